@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <variant>
+#include <vector>
+
+#include "support/shape.h"
+
+/// The operators. Images are NHWC. On quantised tensors each does the arithmetic of TFLite's reference kernel.
+namespace convmill::graph {
+
+/// How a window slides along one axis of an image.
+struct Slide {
+  int64_t stride = 1, dilation = 1, pad_before = 0, pad_after = 0;
+
+  /// The number of input positions from the first of `taps` taps to the last.
+  int64_t span(int64_t taps) const { return (taps - 1) * dilation + 1; }
+  bool operator==(const Slide&) const = default;
+};
+
+/// Which axis of a rank-4 filter holds the output channels, rows, columns and input channels of one group.
+struct FilterLayout {
+  int o, h, w, i;
+  bool operator==(const FilterLayout&) const = default;
+};
+constexpr FilterLayout ohwi{0, 1, 2, 3}, oihw{0, 2, 3, 1}, hwio{3, 0, 1, 2}, hwoi{2, 0, 1, 3}, ihwo{3, 1, 2, 0};
+
+/// (data, filter[, bias]): grouped, depthwise, 1-D and dense layers alike. Padding holds real zero. Output channel k
+/// reads group k / (output channels / groups). The bias has rank 1: the data's float type, int32 for 8-bit data,
+/// int32 or int64 for int16 data. Quantised sums are scaled to the output's type and saturated.
+struct Conv2d {
+  Slide rows, columns;
+  int64_t groups = 1;
+  FilterLayout filter_layout = ohwi;
+};
+
+/// (data): the largest or the mean value of each window, in the data's own type. Padding never wins a maximum.
+struct Pool2d {
+  enum class Kind : uint8_t { max, average };
+  Kind kind = Kind::max;
+  int64_t height = 1, width = 1;
+  Slide rows, columns;
+  /// Whether padding counts in an average's divisor.
+  bool count_padding = false;
+  /// Further padding after the rows and the columns, which never counts: how importers express a ceiling mode.
+  std::array<int64_t, 2> overhang{};
+};
+
+/// (a, b), of equal rank, where an axis of extent 1 is repeated. Of quantised tensors: add, subtract and multiply.
+struct Binary {
+  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum };
+  Kind kind = Kind::add;
+};
+
+/// (data): limits values to a range of real numbers. The result has the data's own type.
+struct Clamp {
+  float low = -std::numeric_limits<float>::infinity(), high = std::numeric_limits<float>::infinity();
+};
+
+/// (data): the same real numbers in the output's type: quantises, dequantises, requantises or changes float type.
+struct Convert {};
+
+/// (data): exp(beta * x), normalised along `axis`.
+struct Softmax {
+  int axis = 0;
+  float beta = 1;
+};
+
+/// (data): the mean over `axes`, which ascend. Each keeps an extent of 1.
+struct Mean {
+  std::vector<int> axes;
+};
+
+/// (data): the same elements in the same order.
+struct Reshape {
+  Shape shape;
+};
+
+/// (data): axis k of the output is axis `axes[k]` of the data.
+struct Transpose {
+  std::vector<int> axes;
+};
+
+/// (data): grows each axis at both ends with the real number `value`. The result has the data's own type.
+struct Pad {
+  std::vector<int64_t> before, after;
+  float value = 0;
+};
+
+using Op = std::variant<Conv2d, Pool2d, Binary, Clamp, Convert, Softmax, Mean, Reshape, Transpose, Pad>;
+
+/// Whether each output element depends only on the inputs' elements at the same position.
+inline bool is_elementwise(const Op& op) {
+  return std::holds_alternative<Binary>(op) || std::holds_alternative<Clamp>(op) || std::holds_alternative<Convert>(op);
+}
+
+}  // namespace convmill::graph

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "support/array.h"
+
+namespace convmill {
+
+/// Decodes NumPy's .npy format. Throws a ModelError at `where`.
+Array parse_npy(std::string_view where, std::string_view bytes);
+std::string to_npy(const Array& array);
+
+}  // namespace convmill

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+namespace convmill {
+
+constexpr uintmax_t max_file_bytes = uintmax_t{1} << 31;
+
+/// The bytes of a file. Throws UsageError if it cannot be read or is over the limit.
+std::string read_file(const std::filesystem::path& file);
+
+/// A file that is yet to be written. Its content is streamed, since weights can be large.
+struct OutputFile {
+  OutputFile(std::string name, std::function<void(std::ostream&)> write);
+  OutputFile(std::string name, std::string content);
+
+  std::string name;
+  std::function<void(std::ostream&)> write;
+};
+
+/// Writes the files into `folder`, which is made if need be. None appears until all have been written whole.
+void write_files(const std::filesystem::path& folder, const std::vector<OutputFile>& files);
+
+/// A new folder that is removed, with its content, at the end of the scope.
+class TemporaryFolder {
+ public:
+  explicit TemporaryFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace convmill

@@ -1,0 +1,14 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# Makes the test program NAME_test of the folder tests/NAME. Further arguments are what it links.
+function(convmill_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  add_executable(${name}_test ${sources})
+  target_include_directories(${name}_test PRIVATE .)
+  target_compile_definitions(${name}_test PRIVATE CONVMILL_ROOT="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name}_test PRIVATE GTest::gmock_main rapidcheck ${ARGN})
+  add_test(NAME ${name} COMMAND ${name}_test)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
