@@ -59,4 +59,7 @@ class Graph {
   std::vector<Port> inputs_, outputs_;
 };
 
+/// For each value, how many times it occurs as a node's input or as an output of the graph.
+std::vector<int> count_uses(const Graph& graph);
+
 }  // namespace convmill::graph

@@ -34,6 +34,9 @@ struct Conv2d {
   Slide rows, columns;
   int64_t groups = 1;
   FilterLayout filter_layout = ohwi;
+  /// Whether the product of the data's and the filter's scales is rounded to float32. TFLite does so in uint8
+  /// convolutions, and in dense layers whose filter has one scale.
+  bool rounds_scale_product = false;
 };
 
 /// (data): the largest or the mean value of each window, in the data's own type. Padding never wins a maximum.

@@ -16,6 +16,7 @@ struct Quantization {
   std::vector<int32_t> zero_points;
   int axis = 0;
 
+  bool per_channel() const { return scales.size() > 1 || zero_points.size() > 1; }
   float scale(int64_t channel = 0) const { return scales[scales.size() == 1 ? 0 : channel]; }
   int32_t zero_point(int64_t channel = 0) const { return zero_points[zero_points.size() == 1 ? 0 : channel]; }
   bool operator==(const Quantization&) const = default;
@@ -25,6 +26,11 @@ struct Quantization {
 struct Element {
   DType dtype = DType::float32;
   std::optional<Quantization> quantization;
+
+  bool per_channel() const { return quantization && quantization->per_channel(); }
+  /// These are 1 and 0 for an element that is not quantised.
+  float scale(int64_t channel = 0) const { return quantization ? quantization->scale(channel) : 1; }
+  int32_t zero_point(int64_t channel = 0) const { return quantization ? quantization->zero_point(channel) : 0; }
   bool operator==(const Element&) const = default;
 };
 

@@ -1,0 +1,101 @@
+#include "graph/fixed_point.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace convmill::graph {
+namespace {
+
+constexpr int64_t power(int bits) { return int64_t{1} << bits; }
+
+/// a * b / 2^31, with ties rounded up.
+int64_t high_product(int64_t a, int64_t b) { return (a * b + power(30)) >> 31; }
+
+/// value / 2^bits, with ties rounded away from zero.
+int64_t rounding_shift(int64_t value, int bits) {
+  const int64_t size = (std::abs(value) + power(bits) / 2) >> bits;
+  return value < 0 ? -size : size;
+}
+
+int64_t saturate32(int64_t value) { return std::clamp<int64_t>(value, INT32_MIN, INT32_MAX); }
+
+int floor_log2(int64_t value) { return 63 - std::countl_zero(static_cast<uint64_t>(value)); }
+
+/// exp(x) with 31 fraction bits, for x <= 0 with 26.
+int64_t exponential(int64_t x) {
+  if (x == 0) return INT32_MAX;
+  // x is a part in [-1/4, 0), for which a series about -1/8 serves, less a whole number of quarters.
+  const int64_t part = (x & (power(24) - 1)) - power(24);
+  const int64_t quarters = (part - x) >> 24;
+
+  constexpr int64_t third = 715827883, exp_of_minus_eighth = 1895147668;
+  const int64_t t = part * 32 + power(28);
+  const int64_t t2 = high_product(t, t), t3 = high_product(t2, t), t4 = high_product(t2, t2);
+  const int64_t series = t + rounding_shift(high_product(rounding_shift(t4, 2) + t3, third) + t2, 1);
+  int64_t result = exp_of_minus_eighth + high_product(exp_of_minus_eighth, series);
+
+  // exp(-1/4), exp(-1/2), and so on to exp(-16).
+  constexpr std::array<int64_t, 7> factors{1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242};
+  for (size_t bit = 0; bit < factors.size(); ++bit) {
+    if ((quarters >> bit & 1) != 0) result = high_product(result, factors[bit]);
+  }
+  return result;
+}
+
+/// 1 / (2 * half) for `half` in [1/2, 1), both with 31 fraction bits: three Newton steps from 48/17 - 32/17 * half.
+int64_t reciprocal(int64_t half) {
+  int64_t x = 1515870810 + high_product(half, -1010580540);
+  for (int step = 0; step < 3; ++step) x += 4 * high_product(x, power(29) - high_product(half, x));
+  return saturate32(2 * x);
+}
+
+}  // namespace
+
+Multiplier::Multiplier(double real) {
+  significand = std::llround(std::ldexp(std::frexp(real, &exponent), 31));
+  if (significand == power(31)) {
+    significand /= 2;
+    ++exponent;
+  }
+  if (exponent < -31) significand = exponent = 0;
+}
+
+int64_t Multiplier::rescale(int64_t value) const {
+  const auto shifted = static_cast<int32_t>(value << std::max(exponent, 0));
+  return rounding_shift(high_product(shifted, significand), std::max(-exponent, 0));
+}
+
+int64_t Multiplier::rescale_wide(int64_t value) const {
+  const uint64_t leading = std::min<int64_t>((significand + power(15)) >> 16, INT16_MAX);
+  const int bits = 15 - exponent;
+  return static_cast<int32_t>(static_cast<int64_t>(value * leading + power(bits - 1)) >> bits);
+}
+
+Multiplier Multiplier::divided_by(int64_t count) const {
+  const int bits = std::min(floor_log2(count), 31 + exponent);
+  Multiplier result = *this;
+  result.significand = (significand << bits) / count;
+  result.exponent -= bits;
+  return result;
+}
+
+std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step) {
+  const Multiplier to_exponent{std::min<double>(std::ldexp(step, 26), INT32_MAX)};
+  const int64_t radius = (31 * power(26)) >> to_exponent.exponent;
+  const int64_t largest = std::ranges::max(row);
+
+  std::vector<int64_t> shares;
+  int64_t sum = 0;  // With 19 fraction bits.
+  for (const int64_t value : row) {
+    shares.push_back(largest - value > radius ? 0 : exponential(to_exponent.rescale(value - largest)));
+    sum = saturate32(sum + rounding_shift(shares.back(), 12));
+  }
+  const int top = floor_log2(sum);
+  const int64_t inverse = reciprocal(sum << (30 - top));
+  for (int64_t& share : shares) share = rounding_shift(high_product(inverse, share), top + 4);
+  return shares;
+}
+
+}  // namespace convmill::graph

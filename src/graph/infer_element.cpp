@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/infer.h"
+
+namespace convmill::graph {
+namespace {
+
+bool is_real(const Element& element) { return is_float(element.dtype) && element.dtype != DType::float64; }
+bool is_quantized(const Element& element) { return element.quantization && size_of(element.dtype) <= 2; }
+
+/// Requires a type on which there is arithmetic.
+void check_number(const Candidate& node, std::string_view what, const TensorType& type) {
+  node.require(is_real(type) || is_quantized(type),
+               "the {} is {}; supported are float32, float16, bfloat16 and quantised int8, uint8 and int16", what,
+               to_string(type));
+  node.require(!type.per_channel(), "the {} has a scale for each channel, but must have only one", what);
+}
+
+void check_dtype(const Candidate& node, std::string_view what, const TensorType& type, DType wanted) {
+  node.require(type.dtype == wanted, "the {} is {}, but must be {} when the data is {}", what, name_of(type.dtype),
+               name_of(wanted), name_of(node.type(0).dtype));
+}
+
+/// Requires a number that is stored as the data is, and a zero point of 0 in int16.
+void check_like_data(const Candidate& node, std::string_view what, const TensorType& type) {
+  check_number(node, what, type);
+  check_dtype(node, what, type, node.type(0).dtype);
+  node.require(type.dtype != DType::int16 || type.zero_point() == 0, "the int16 {} has zero point {}, but must have 0",
+               what, type.zero_point());
+}
+
+void check_unchanged(const Candidate& node, const TensorType& result) {
+  node.require(result == TensorType{default_element(node, result.shape), result.shape},
+               "the result is {}, but must have the element type of the data, {}", to_string(result),
+               to_string(node.type(0)));
+}
+
+void check_multiplier(const Candidate& node, double multiplier, int bits = 29) {
+  node.require(multiplier < std::ldexp(1, bits), "the scales give a multiplier of {:.4g}, over the limit of {}",
+               multiplier, 1 << bits);
+}
+
+/// Requires that a sum of `count` of the data's elements fits 32 bits.
+void check_sum(const Candidate& node, int64_t count) {
+  const int64_t limit = node.type(0).dtype == DType::int16 ? 65000 : 8000000;
+  node.require(!node.type(0).quantization || count <= limit, "it sums {} quantised elements, over the limit of {}",
+               count, limit);
+}
+
+void check_quantized_conv(const Candidate& node, const Conv2d& conv, const TensorType& result) {
+  const TensorType &data = node.type(0), &filter = node.type(1);
+  const Quantization weights = filter.quantization.value_or(Quantization{});
+  node.require(filter.quantization && size_of(filter.dtype) == 1,
+               "the kernel is {}, but must be quantised int8 or uint8 when the data is quantised", to_string(filter));
+  node.require(!weights.per_channel() || weights.axis == conv.filter_layout.o,
+               "the kernel's scales lie along axis {}, but its output channels along axis {}", weights.axis,
+               conv.filter_layout.o);
+  node.require(is_quantized(result), "the result is {}, but must be quantised as the data is", to_string(result));
+  if (data.dtype == DType::int16) {
+    check_dtype(node, "kernel", filter, DType::int8);
+    check_like_data(node, "result", result);
+  }
+  const bool biased = node.inputs.size() == 3;
+  const bool wide = data.dtype == DType::int16 && (!biased || node.type(2).dtype == DType::int64);
+  if (biased && !wide) check_dtype(node, "bias", node.type(2), DType::int32);
+  const float largest = std::ranges::max(weights.scales);
+  const double product = conv.rounds_scale_product ? data.scale() * largest : double{data.scale()} * largest;
+  check_multiplier(node, product / result.scale(), wide ? 13 : 29);
+}
+
+void check(const Candidate& node, const Conv2d& conv, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  check_like_data(node, "data", data);
+  check_number(node, "result", result);
+  if (data.quantization) {
+    check_quantized_conv(node, conv, result);
+    return;
+  }
+  check_dtype(node, "kernel", node.type(1), data.dtype);
+  if (node.inputs.size() == 3) check_dtype(node, "bias", node.type(2), data.dtype);
+  node.require(is_real(result), "the result is {}, but the data is {}", to_string(result), name_of(data.dtype));
+}
+
+void check(const Candidate& node, const Pool2d& pool, const TensorType& result) {
+  check_number(node, "data", node.type(0));
+  check_unchanged(node, result);
+  if (pool.kind == Pool2d::Kind::average) check_sum(node, pool.height * pool.width);
+}
+
+void check(const Candidate& node, const Binary& binary, const TensorType& result) {
+  const TensorType &a = node.type(0), &b = node.type(1);
+  check_like_data(node, "first input", a);
+  check_like_data(node, "second input", b);
+  check_like_data(node, "result", result);
+  if (!a.quantization) return;
+  if (binary.kind == Binary::Kind::multiply) {
+    check_multiplier(node, a.scale() * b.scale() / result.scale());
+    return;
+  }
+  node.require(binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract,
+               "quantised inputs are not supported");
+  check_multiplier(node, double{std::max(a.scale(), b.scale())} / result.scale(), a.dtype == DType::int16 ? 14 : 19);
+}
+
+void check(const Candidate& node, const Convert& /*convert*/, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  // Weights, which never reach generated code unconverted, may have wider types and a scale for each channel.
+  const bool weights = node.inputs[0]->constant || data.per_channel();
+  if (weights && is_real(result) && (data.quantization || is_float(data.dtype))) return;
+  check_number(node, "data", data);
+  if (weights && is_real(data) && is_quantized(result)) return;
+  check_number(node, "result", result);
+  if (data.quantization && result.quantization) check_multiplier(node, double{data.scale()} / result.scale());
+}
+
+void check(const Candidate& node, const Softmax& softmax, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  check_number(node, "data", data);
+  node.require(data.dtype != DType::int16, "int16 data is not supported");
+  check_like_data(node, "result", result);
+  if (!data.quantization) return;
+  node.require(std::abs(result.scale() * 256 - 1) <= 0.001 && result.zero_point() == lowest(result.dtype),
+               "the result has scale {} and zero point {}, but must have 1/256 and {}", result.scale(),
+               result.zero_point(), lowest(result.dtype));
+  const double step = double{softmax.beta} * data.scale();
+  node.require(step > std::ldexp(1, -26), "beta times the data's scale is {:.4g}, but must be over 2^-26", step);
+}
+
+void check(const Candidate& node, const Mean& /*mean*/, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  check_like_data(node, "data", data);
+  check_like_data(node, "result", result);
+  check_sum(node, element_count(data.shape) / element_count(result.shape));
+  check_multiplier(node, double{data.scale()} / result.scale());
+}
+
+/// Clamp, Pad, Reshape and Transpose.
+template <class Movement>
+void check(const Candidate& node, const Movement& /*op*/, const TensorType& result) {
+  if (std::is_same_v<Movement, Clamp> || std::is_same_v<Movement, Pad>) check_number(node, "data", node.type(0));
+  check_unchanged(node, result);
+}
+
+/// The axis of `shape` that is `axis` of the data before a Reshape.
+int reshaped_axis(const Candidate& node, int axis, const Shape& shape) {
+  const Shape& data = node.type(0).shape;
+  int found = 0;
+  int64_t outer = element_count({data.begin(), data.begin() + axis});
+  for (; found < std::ssize(shape) && (outer != 1 || shape[found] == 1); ++found)
+    outer = outer % shape[found] == 0 ? outer / shape[found] : 0;
+  node.require(found < std::ssize(shape) && shape[found] == data[axis],
+               "the shape {} does not keep axis {} of {}, along which the scales lie", convmill::to_string(shape), axis,
+               convmill::to_string(data));
+  return found;
+}
+
+}  // namespace
+
+Element default_element(const Candidate& node, const Shape& shape) {
+  Element element = node.type(0);
+  if (!element.quantization || !element.per_channel()) return element;
+  int& axis = element.quantization->axis;
+  if (const auto* transpose = std::get_if<Transpose>(&node.op))
+    axis = static_cast<int>(std::ranges::find(transpose->axes, axis) - transpose->axes.begin());
+  if (std::holds_alternative<Reshape>(node.op)) axis = reshaped_axis(node, axis, shape);
+  return element;
+}
+
+void check_elements(const Candidate& node, const TensorType& result) {
+  std::visit([&](const auto& op) { check(node, op, result); }, node.op);
+}
+
+}  // namespace convmill::graph

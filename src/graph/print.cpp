@@ -1,0 +1,98 @@
+#include "graph/print.h"
+
+#include <fmt/format.h>
+
+#include "support/overloaded.h"
+#include "support/text.h"
+
+namespace convmill::graph {
+namespace {
+
+std::string to_string(const Slide& rows, const Slide& columns) {
+  std::string text;
+  if (rows.stride != 1 || columns.stride != 1) text += fmt::format(", strides=({}, {})", rows.stride, columns.stride);
+  if (rows.dilation != 1 || columns.dilation != 1)
+    text += fmt::format(", dilations=({}, {})", rows.dilation, columns.dilation);
+  if (rows.pad_before + rows.pad_after + columns.pad_before + columns.pad_after != 0)
+    text += fmt::format(", padding=(({}, {}), ({}, {}))", rows.pad_before, rows.pad_after, columns.pad_before,
+                        columns.pad_after);
+  return text;
+}
+
+std::string attributes(const Conv2d& conv) {
+  std::string layout(4, 'O');
+  layout[conv.filter_layout.h] = 'H';
+  layout[conv.filter_layout.w] = 'W';
+  layout[conv.filter_layout.i] = 'I';
+  std::string text = ", filter=" + layout + to_string(conv.rows, conv.columns);
+  if (conv.groups != 1) text += fmt::format(", groups={}", conv.groups);
+  if (conv.rounds_scale_product) text += ", rounds_scale_product";
+  return text;
+}
+
+std::string attributes(const Pool2d& pool) {
+  std::string text = fmt::format(", window=({}, {}){}", pool.height, pool.width, to_string(pool.rows, pool.columns));
+  if (pool.overhang[0] + pool.overhang[1] != 0) text += fmt::format(", overhang=({})", fmt::join(pool.overhang, ", "));
+  if (pool.count_padding) text += ", count_padding";
+  return text;
+}
+
+/// The attributes that the result's type does not show, each after a comma.
+std::string attributes_of(const Op& op) {
+  return std::visit(
+      Overloaded{[](const Conv2d& conv) { return attributes(conv); },
+                 [](const Pool2d& pool) { return attributes(pool); },
+                 [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
+                 [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
+                 [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
+                 [](const Transpose& transpose) { return fmt::format(", axes=({})", fmt::join(transpose.axes, ", ")); },
+                 [](const Pad& pad) {
+                   return fmt::format(", before=({}), after=({}), value={}", fmt::join(pad.before, ", "),
+                                      fmt::join(pad.after, ", "), pad.value);
+                 },
+                 [](const auto& /*plain*/) { return std::string{}; }},
+      op);
+}
+
+std::string definition(const Graph& graph, ValueId id, std::string_view meaning) {
+  const Value& value = graph.value(id);
+  return fmt::format("%{} = {}: {}  # {}\n", id, meaning, graph::to_string(value.type), printable(value.name));
+}
+
+}  // namespace
+
+std::string_view name_of(const Op& op) {
+  static constexpr std::array binaries{"add", "subtract", "multiply", "divide", "minimum", "maximum"};
+  return std::visit(
+      Overloaded{[](const Conv2d&) { return "conv2d"; },
+                 [](const Pool2d& pool) { return pool.kind == Pool2d::Kind::max ? "max_pool" : "average_pool"; },
+                 [](const Binary& binary) { return binaries.at(static_cast<size_t>(binary.kind)); },
+                 [](const Clamp&) { return "clamp"; }, [](const Convert&) { return "convert"; },
+                 [](const Softmax&) { return "softmax"; }, [](const Mean&) { return "mean"; },
+                 [](const Reshape&) { return "reshape"; }, [](const Transpose&) { return "transpose"; },
+                 [](const Pad&) { return "pad"; }},
+      op);
+}
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  for (const Port& input : graph.inputs()) text += definition(graph, input.value, "input");
+  std::vector<bool> shown(graph.values().size());
+  const auto show_constant = [&](ValueId id) {
+    if (graph.value(id).constant && !shown[id]) text += definition(graph, id, "constant");
+    shown[id] = true;
+  };
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId input : node.inputs) show_constant(input);
+    text +=
+        definition(graph, node.output,
+                   fmt::format("{}(%{}{})", name_of(node.op), fmt::join(node.inputs, ", %"), attributes_of(node.op)));
+  }
+  for (const Port& output : graph.outputs()) {
+    show_constant(output.value);
+    text += fmt::format("output %{}  # {}\n", output.value, printable(output.name));
+  }
+  return text;
+}
+
+}  // namespace convmill::graph
