@@ -26,6 +26,16 @@ Array gather(const Array& array, const Shape& shape, const std::vector<int64_t>&
 
 }  // namespace
 
+std::vector<int> inverse(const std::vector<int>& axes) {
+  std::vector<int> result(axes.size());
+  for (int k = 0; k < std::ssize(axes); ++k) result[axes[k]] = k;
+  return result;
+}
+
+bool keeps_order(const Shape& shape, const std::vector<int>& axes) {
+  return permuted(broadcast_strides(shape), axes) == broadcast_strides(permuted(shape, axes));
+}
+
 std::vector<int64_t> broadcast_strides(const Shape& shape) {
   std::vector<int64_t> strides = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -36,8 +46,8 @@ std::vector<int64_t> broadcast_strides(const Shape& shape) {
 
 Array transposed(const Array& array, const std::vector<int>& axes) {
   const Shape shape = permuted(array.shape(), axes);
-  const std::vector<int64_t> strides = permuted(broadcast_strides(array.shape()), axes);
-  return strides == broadcast_strides(shape) ? array.reshaped(shape) : gather(array, shape, strides);
+  if (keeps_order(array.shape(), axes)) return array.reshaped(shape);
+  return gather(array, shape, permuted(strides_of(array.shape()), axes));
 }
 
 Array broadcast(const Array& array, const Shape& shape) {

@@ -16,6 +16,12 @@ std::vector<T> permuted(const std::vector<T>& items, const std::vector<int>& axe
   return result;
 }
 
+/// The permutation that undoes `axes`.
+std::vector<int> inverse(const std::vector<int>& axes);
+
+/// Whether transposing a tensor of this shape leaves its elements in order, as it does if only axes of extent 1 move.
+bool keeps_order(const Shape& shape, const std::vector<int>& axes);
+
 /// The strides of a shape, but 0 along each axis of extent 1, which is thereby repeated.
 std::vector<int64_t> broadcast_strides(const Shape& shape);
 

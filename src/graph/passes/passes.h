@@ -1,0 +1,36 @@
+#pragma once
+
+#include "graph/graph.h"
+
+/// The passes that `optimize` runs. Each keeps the ports and takes time linear in the graph's size. Any may leave
+/// behind nodes that are dead or constant, for `prune` and `fold_constants` to remove.
+namespace convmill::graph {
+
+/// Drops the nodes and constants that no output depends on, and the nodes that change nothing.
+Graph prune(const Graph& graph);
+
+/// Replaces each node whose inputs are all constant by its result.
+Graph fold_constants(const Graph& graph);
+
+/// conv2d(pad(x)) becomes conv2d(x) with more padding, where the Pad adds zeros to rows and columns alone.
+Graph fold_padding(const Graph& graph);
+
+/// Moves Transposes below the nodes that work in any layout, so that opposite ones meet and cancel.
+Graph sink_transposes(const Graph& graph);
+
+/// Moves Reshapes below elementwise nodes, and merges those that meet.
+Graph sink_reshapes(const Graph& graph);
+
+/// dense(reshape(transpose(x)), w) becomes dense(reshape(x), w'), where w' has the constant w's columns reordered.
+Graph fold_flattening(const Graph& graph);
+
+/// Folds float arithmetic with a constant for each channel, such as batch norm, into the Conv2d before it.
+Graph fold_channel_arithmetic(const Graph& graph);
+
+/// clamp(clamp(x)) becomes clamp(x).
+Graph merge_clamps(const Graph& graph);
+
+/// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
+Graph separate_outputs(const Graph& graph);
+
+}  // namespace convmill::graph

@@ -1,0 +1,59 @@
+#include "graph/passes/rewriter.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace convmill::graph {
+
+Rewriter::Rewriter(const Graph& old) : old_{old}, images_(old.values().size()) {
+  for (const Port& input : old.inputs()) set(input.value, new_.add_input(input.name, old.type(input.value)));
+}
+
+ValueId Rewriter::get(ValueId old) {
+  if (const std::optional<ValueId> image = images_[old]) return *image;
+  const Value& value = old_.value(old);
+  if (!value.constant) throw InternalError{"a pass uses {} before it has made it", value.name};
+  return images_[old].emplace(new_.add_constant(value.name, *value.constant, value.type.quantization));
+}
+
+std::vector<ValueId> Rewriter::inputs_of(const Node& node) {
+  std::vector<ValueId> inputs = node.inputs;
+  for (ValueId& input : inputs) input = get(input);
+  return inputs;
+}
+
+ValueId Rewriter::replace(const Node& node, Op op, std::vector<ValueId> inputs) {
+  return images_[node.output].emplace(new_.add(node.name, std::move(op), std::move(inputs), old_.type(node.output)));
+}
+
+Graph Rewriter::finish() {
+  for (const Port& output : old_.outputs()) new_.add_output(output.name, get(output.value));
+  return std::move(new_);
+}
+
+std::vector<const Node*> sole_users(const Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  std::vector<const Node*> users(uses.size());
+  for (const Node& node : graph.nodes()) {
+    for (const ValueId input : node.inputs) users[input] = uses[input] == 1 ? &node : nullptr;
+  }
+  return users;
+}
+
+std::vector<const Node*> producers(const Graph& graph) {
+  std::vector<const Node*> nodes(graph.values().size());
+  for (const Node& node : graph.nodes()) nodes[node.output] = &node;
+  return nodes;
+}
+
+std::vector<bool> after_window(const Graph& graph) {
+  std::vector<bool> after(graph.values().size());
+  for (const Node& node : graph.nodes()) {
+    after[node.output] = std::holds_alternative<Conv2d>(node.op) || std::holds_alternative<Pool2d>(node.op) ||
+                         std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return after[input]; });
+  }
+  return after;
+}
+
+}  // namespace convmill::graph

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace convmill::graph {
+
+/// Builds a new graph from an old one, and knows which new value stands for each old one.
+class Rewriter {
+ public:
+  /// Starts with the old graph's inputs.
+  explicit Rewriter(const Graph& old);
+
+  Graph& graph() { return new_; }
+  bool has(ValueId old) const { return images_[old].has_value(); }
+  /// A constant is copied when it is first asked for, so unused ones are dropped.
+  ValueId get(ValueId old);
+  void set(ValueId old, ValueId image) { images_[old] = image; }
+  std::vector<ValueId> inputs_of(const Node& node);
+
+  /// Adds a node with the name and element type of an old one, and makes it stand for that one.
+  ValueId replace(const Node& node, Op op, std::vector<ValueId> inputs);
+  ValueId copy(const Node& node) { return replace(node, node.op, inputs_of(node)); }
+  /// The new graph, with the old one's outputs.
+  Graph finish();
+
+ private:
+  const Graph& old_;
+  Graph new_;
+  std::vector<std::optional<ValueId>> images_;
+};
+
+/// For each value, the node that uses it if that is its only use, and otherwise null.
+std::vector<const Node*> sole_users(const Graph& graph);
+
+/// For each value, the node that makes it, or null.
+std::vector<const Node*> producers(const Graph& graph);
+
+/// For each value, whether a Conv2d or a Pool2d comes before it. Those fix a layout, which others had best follow.
+std::vector<bool> after_window(const Graph& graph);
+
+}  // namespace convmill::graph
