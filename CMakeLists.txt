@@ -15,6 +15,11 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${CONVMILL_WERROR}>:-Werror>)
 
 find_package(fmt REQUIRED)
+find_package(FlatBuffers REQUIRED NAMES FlatBuffers Flatbuffers flatbuffers)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 # Makes the library convmill_NAME of the folder src/NAME. Further arguments are what it links.
 function(convmill_layer name)
@@ -26,6 +31,15 @@ endfunction()
 
 convmill_layer(support fmt::fmt)
 convmill_layer(graph convmill_support)
+convmill_layer(import convmill_graph nlohmann_json::nlohmann_json PkgConfig::minizip)
+
+set(tflite_schema ${PROJECT_SOURCE_DIR}/src/import/tflite/schema.fbs)
+set(tflite_generated ${PROJECT_BINARY_DIR}/generated/import/tflite)
+add_custom_command(OUTPUT ${tflite_generated}/schema_generated.h DEPENDS ${tflite_schema}
+  COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${tflite_generated} ${tflite_schema})
+target_sources(convmill_import PRIVATE ${tflite_generated}/schema_generated.h)
+target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${PROTOZERO_INCLUDE_DIR}
+  $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 
 if(CONVMILL_TESTS)
   enable_testing()

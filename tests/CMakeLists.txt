@@ -12,3 +12,6 @@ function(convmill_tests name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 endfunction()
 
+convmill_tests(support convmill_support)
+convmill_tests(graph convmill_graph)
+convmill_tests(import convmill_import)

@@ -1,0 +1,34 @@
+#include "import/common/call.h"
+
+#include "import/common/refusal.h"
+
+namespace convmill::importer {
+
+std::optional<ValueId> Call::optional_input(size_t index) const {
+  const std::optional<ValueId> value = index < inputs.size() ? inputs[index] : std::nullopt;
+  return value && element_count(shape(*value)) > 0 ? value : std::nullopt;
+}
+
+ValueId Call::input(size_t index) const {
+  const std::optional<ValueId> value = optional_input(index);
+  if (!value) throw refusal("input {} is missing or empty", index);
+  return *value;
+}
+
+Array Call::constant_input(size_t index, std::string_view role) const {
+  const std::optional<ValueId> value = index < inputs.size() ? inputs[index] : std::nullopt;
+  if (!value) throw refusal("input {}, {}, is missing", index, role);
+  return constant(*value, role);
+}
+
+std::vector<int64_t> Call::integers(size_t index, std::string_view role) const {
+  const Array array = constant_input(index, role);
+  if (is_float(array.dtype()) || array.size() > 2 * max_rank)
+    throw refusal("{} must be a short list of integers, not {}{}", role, name_of(array.dtype()),
+                  to_string(array.shape()));
+  std::vector<int64_t> list(array.size());
+  for (int64_t at = 0; at < array.size(); ++at) list[at] = array.integer(at);
+  return list;
+}
+
+}  // namespace convmill::importer

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "import/common/builder.h"
+
+namespace convmill::importer {
+
+/// The builder of one operator, with that operator's inputs. An optional input may be left out anywhere in the list.
+struct Call : Builder {
+  std::vector<std::optional<ValueId>> inputs;
+
+  /// An input that has elements; an empty one counts as left out.
+  std::optional<ValueId> optional_input(size_t index) const;
+  /// The same, but throws ModelError if it is left out.
+  ValueId input(size_t index) const;
+
+  /// An input that must be a constant, and may be empty. Errors call it `role`.
+  Array constant_input(size_t index, std::string_view role) const;
+  /// The same as a short list of integers, such as a shape.
+  std::vector<int64_t> integers(size_t index, std::string_view role) const;
+};
+
+}  // namespace convmill::importer

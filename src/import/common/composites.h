@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "import/common/builder.h"
+
+/// Operators that several formats have and that take more than one node of the graph.
+namespace convmill::importer {
+
+/// `a` and `b` combined with NumPy's broadcasting.
+ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
+               const std::optional<graph::Element>& element = {});
+/// `a` and `b` likewise, as a step beside the operator's main node.
+ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b);
+
+/// `value` reshaped to `rank` axes, so that its own start at `axis`.
+ValueId aligned_at(Builder& builder, ValueId value, int axis, int rank);
+
+/// A matrix of weights, with a row (ohwi) or a column (hwio) for each output.
+struct Weights {
+  ValueId matrix = 0;
+  graph::FilterLayout layout = graph::ohwi;
+  /// As in Conv2d.
+  bool rounds_scale_product = false;
+};
+
+/// Sums over the last axis of `data`, which the outputs replace.
+ValueId dense(Builder& builder, ValueId data, const Weights& weights, std::optional<ValueId> bias = {},
+              const std::optional<graph::Element>& element = {});
+
+/// Constants with an element for each channel, of which `gamma` and `beta` may be absent.
+struct BatchNorm {
+  std::optional<ValueId> gamma, beta;
+  ValueId mean = 0, variance = 0;
+  double epsilon = 0;
+};
+
+/// (data - mean) / sqrt(variance + epsilon) * gamma + beta along `axis`, as one multiplication and one addition.
+ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& norm);
+
+/// The mean over `axes`, which may be negative, repeated and in any order.
+ValueId mean(Builder& builder, ValueId data, const std::vector<int64_t>& axes, bool keep_axes,
+             const std::optional<graph::Element>& element = {});
+
+/// One window over the whole of an NHWC image.
+ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image);
+
+/// Pads with `value`; `pairs` holds the amounts before and after the first axis, then those of the next.
+ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, double value);
+
+/// The same numbers as `dtype`, for the casts that the graph can express: those between floating-point types.
+ValueId cast(Builder& builder, ValueId data, DType dtype);
+
+}  // namespace convmill::importer

@@ -1,0 +1,28 @@
+#include "import/common/refusal.h"
+
+#include "support/text.h"
+
+namespace convmill::importer {
+namespace {
+
+std::string shortened(std::string_view name) {
+  constexpr size_t longest = 300;
+  return printable(name.substr(0, longest)) + (name.size() > longest ? "..." : "");
+}
+
+}  // namespace
+
+std::string quote(std::string_view name) { return fmt::format("'{}'", shortened(name)); }
+
+void UnsupportedOperators::add(std::string_view op, std::string_view user) {
+  first_users_.emplace(shortened(op), user);
+}
+
+void UnsupportedOperators::refuse(std::string_view where) const {
+  if (first_users_.empty()) return;
+  std::string list;
+  for (const auto& [op, user] : first_users_) list += fmt::format("\n  {} ({})", op, user);
+  throw ModelError{where, "the model uses operators that are not supported:{}", list};
+}
+
+}  // namespace convmill::importer

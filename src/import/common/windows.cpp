@@ -1,0 +1,72 @@
+#include "import/common/windows.h"
+
+#include <algorithm>
+
+#include "import/common/refusal.h"
+#include "import/common/shapes.h"
+
+namespace convmill::importer {
+namespace {
+
+void check_range(std::string_view what, int64_t value, int64_t least) {
+  if (value < least || value > max_tensor_bytes)
+    throw refusal("the {} is {}, but must be from {} to {}", what, value, least, max_tensor_bytes);
+}
+
+int64_t overhang(const graph::Slide& slide, int64_t extent, int64_t taps, EmptyWindow empty) {
+  check_slide(slide, taps);
+  const int64_t room = slide.pad_before + extent + slide.pad_after - slide.span(taps);
+  const int64_t last_start = round_up(room, slide.stride);
+  if (last_start < 0 || (empty == EmptyWindow::drop && last_start >= slide.pad_before + extent)) return 0;
+  return last_start - room;
+}
+
+}  // namespace
+
+void check_slide(const graph::Slide& slide, int64_t taps) {
+  check_range("window's size", taps, 1);
+  check_range("stride", slide.stride, 1);
+  check_range("dilation", slide.dilation, 1);
+  check_range("padding", slide.pad_before, 0);
+  check_range("padding", slide.pad_after, 0);
+}
+
+graph::Slide pad_same(graph::Slide slide, int64_t extent, int64_t taps, OddPadding odd) {
+  check_slide(slide, taps);
+  const int64_t last_start = (ceil_div(extent, slide.stride) - 1) * slide.stride;
+  const int64_t total = std::max<int64_t>(last_start + slide.span(taps) - extent, 0);
+  slide.pad_before = odd == OddPadding::after ? total / 2 : ceil_div(total, 2);
+  slide.pad_after = total - slide.pad_before;
+  return slide;
+}
+
+graph::Pool2d in_ceil_mode(graph::Pool2d pool, const Shape& image, EmptyWindow empty) {
+  pool.overhang = {overhang(pool.rows, image[1], pool.height, empty),
+                   overhang(pool.columns, image[2], pool.width, empty)};
+  return pool;
+}
+
+std::vector<int> axes_between(std::string_view from, std::string_view to) {
+  const auto once_in_each = [&](char c) { return std::ranges::count(from, c) == 1 && std::ranges::count(to, c) == 1; };
+  if (from.size() != to.size() || !std::ranges::all_of(to, once_in_each))
+    throw refusal("the layout {} is not a reordering of {}", quote(from), quote(to));
+  std::vector<int> axes(to.size());
+  std::ranges::transform(to, axes.begin(), [&](char c) { return static_cast<int>(from.find(c)); });
+  return axes;
+}
+
+ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout) {
+  const bool one_row = layout.size() == 3;
+  const std::vector<int> axes = axes_between(layout, one_row ? "NWC" : "NHWC");
+  if (builder.rank(value) != std::ssize(axes))
+    throw refusal("the data has the shape {}, but must be {}", to_string(builder.shape(value)), layout);
+  const ValueId image = builder.transpose(value, axes);
+  return one_row ? builder.reshape(image, unsqueezed(builder.shape(image), {1})) : image;
+}
+
+ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout) {
+  if (layout.size() != 3) return builder.transpose(image, axes_between("NHWC", layout));
+  return builder.transpose(builder.reshape(image, squeezed(builder.shape(image), {1})), axes_between("NWC", layout));
+}
+
+}  // namespace convmill::importer

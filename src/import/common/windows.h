@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "import/common/builder.h"
+
+/// What convolutions and pools need to become the graph's two-dimensional NHWC ones.
+namespace convmill::importer {
+
+/// Throws ModelError unless the numbers are in range, and small enough for arithmetic on them.
+void check_slide(const graph::Slide& slide, int64_t taps);
+
+/// The side that gets the larger half of an odd padding.
+enum class OddPadding : uint8_t { after, before };
+/// `slide`, padded so that there are ceil(extent / stride) outputs.
+graph::Slide pad_same(graph::Slide slide, int64_t extent, int64_t taps, OddPadding odd = OddPadding::after);
+
+/// What a ceiling mode does with a last window that starts past the end of the data.
+enum class EmptyWindow : uint8_t { drop, keep };
+/// `pool` with the overhang that rounds its output's extents up, for NHWC data of shape `image`.
+graph::Pool2d in_ceil_mode(graph::Pool2d pool, const Shape& image, EmptyWindow empty);
+
+/// For each letter of `to`, its position in `from`. Throws ModelError unless they hold the same letters once each.
+std::vector<int> axes_between(std::string_view from, std::string_view to);
+
+/// Changes between NHWC and `layout`, which is some order of "NHWC" or, for an image of one row, of "NWC".
+ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout);
+ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout);
+
+}  // namespace convmill::importer

@@ -1,0 +1,92 @@
+#include "import/tflite/file.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+namespace convmill::importer::tflite {
+namespace {
+
+DType dtype_of(schema::TensorType type) {
+  switch (type) {
+    case schema::TensorType::BOOL: return DType::boolean;
+    case schema::TensorType::INT8: return DType::int8;
+    case schema::TensorType::UINT8: return DType::uint8;
+    case schema::TensorType::INT16: return DType::int16;
+    case schema::TensorType::INT32: return DType::int32;
+    case schema::TensorType::INT64: return DType::int64;
+    case schema::TensorType::FLOAT16: return DType::float16;
+    case schema::TensorType::BFLOAT16: return DType::bfloat16;
+    case schema::TensorType::FLOAT32: return DType::float32;
+    case schema::TensorType::FLOAT64: return DType::float64;
+    default: throw refusal("element type {} {} is not supported", static_cast<int>(type), EnumNameTensorType(type));
+  }
+}
+
+/// The verifier lets a list of int64 pass that is aligned to only four bytes, so it is read as bytes.
+int32_t zero_point_at(const flatbuffers::Vector<int64_t>& list, size_t index) {
+  int64_t value = 0;
+  std::memcpy(&value, list.Data() + index * sizeof value, sizeof value);
+  if (!std::in_range<int32_t>(value)) throw refusal("the zero point {} is out of range", value);
+  return static_cast<int32_t>(value);
+}
+
+}  // namespace
+
+std::vector<int64_t> short_list(const flatbuffers::Vector<int32_t>* list) {
+  if (length(list) > max_rank) throw refusal("the rank is {}, over the limit of {}", length(list), max_rank);
+  return list == nullptr ? std::vector<int64_t>{} : std::vector<int64_t>(list->begin(), list->end());
+}
+
+graph::Element element_of(const schema::Tensor& tensor) {
+  const DType dtype = dtype_of(tensor.type());
+  const schema::Quantization* stored = tensor.quantization();
+  const bool narrow = dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16;
+  if (!narrow || stored == nullptr) return {dtype};
+  if (stored->details_type() != 0) throw refusal("custom and blockwise quantisation are not supported");
+  const int64_t scales = length(stored->scales()), zero_points = length(stored->zero_points());
+  if (scales == 0) return {dtype};
+  if (zero_points != scales && zero_points != 1)
+    throw refusal("there are {} scales, but {} zero points", scales, zero_points);
+
+  graph::Quantization quantization{.scales{stored->scales()->begin(), stored->scales()->end()},
+                                   .axis = scales == 1 ? 0 : stored->axis()};
+  for (int64_t k = 0; k < scales; ++k)
+    quantization.zero_points.push_back(zero_point_at(*stored->zero_points(), zero_points == 1 ? 0 : k));
+  return {dtype, std::move(quantization)};
+}
+
+File::File(std::string_view bytes) : bytes_{bytes} {
+  if (bytes.size() < 8 || !schema::ModelBufferHasIdentifier(bytes.data()))
+    throw refusal("this is not a TFLite model: it lacks the mark TFL3");
+  const size_t size = std::min<size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
+  flatbuffers::Verifier verifier{reinterpret_cast<const uint8_t*>(bytes.data()), size};
+  if (!schema::VerifyModelBuffer(verifier)) throw refusal("the TFLite model is damaged or cut short");
+  model_ = schema::GetModel(bytes.data());
+  if (model_->version() != 3) throw refusal("the TFLite format has version {}, but must be 3", model_->version());
+}
+
+std::string File::tensor_name(int64_t index) const {
+  const flatbuffers::String* name = tensor(index).name();
+  return length(name) == 0 ? fmt::format("tensor{}", index) : name->str();
+}
+
+std::string_view File::data_of(const schema::Tensor& tensor) const {
+  if (tensor.buffer() == 0) return {};
+  const schema::Buffer& buffer = *element_at(model_->buffers(), tensor.buffer(), "buffer");
+  if (buffer.data() != nullptr) return {reinterpret_cast<const char*>(buffer.data()->data()), buffer.data()->size()};
+  if (buffer.offset() > bytes_.size() || buffer.size() > bytes_.size() - buffer.offset())
+    throw refusal("its data lies past the end of the file");
+  return bytes_.substr(buffer.offset(), buffer.size());
+}
+
+std::string File::kind_of(const schema::Operator& op) const {
+  const schema::OperatorCode& code = *element_at(model_->codes(), op.code(), "operator code");
+  // Older files fill only the old field, and newer ones cap it at 127.
+  const auto builtin = std::max(code.builtin(), static_cast<schema::Builtin>(code.old_builtin()));
+  if (builtin == schema::Builtin::CUSTOM) return "CUSTOM " + quote(flatbuffers::GetStringView(code.custom()));
+  const std::string_view name = EnumNameBuiltin(builtin);
+  return name.empty() ? fmt::format("builtin operator {}", static_cast<int>(builtin)) : std::string{name};
+}
+
+}  // namespace convmill::importer::tflite

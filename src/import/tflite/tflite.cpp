@@ -1,0 +1,138 @@
+#include "import/tflite/tflite.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "import/common/inputs.h"
+#include "import/tflite/operators.h"
+
+namespace convmill::importer::tflite {
+namespace {
+
+/// Pools and operators that only move data keep their input's type, whatever the model declares for their result.
+/// TFLite lets the two scales differ by a rounding error.
+void check_result(const graph::TensorType& result, const graph::Element& declared) {
+  const bool same_scale =
+      result.zero_point() == declared.zero_point() && std::abs(result.scale() - declared.scale()) <= 1e-6;
+  if (result.dtype != declared.dtype || (declared.quantization && !same_scale))
+    throw refusal("the result is {}, but the model declares {}", to_string(result),
+                  to_string(graph::TensorType{declared, result.shape}));
+}
+
+class Translation {
+ public:
+  Translation(std::string_view bytes, Budget& budget) : file_{bytes}, subgraph_{file_.subgraph()}, budget_{budget} {}
+
+  graph::Graph run(const ImportOptions& options) && {
+    check_operators();
+    add_inputs(options);
+    for (int64_t k = 0; k < length(subgraph_.operators()); ++k) add_operator(operator_at(k));
+    for (int64_t k = 0; k < length(subgraph_.outputs()); ++k) {
+      const int32_t index = element_at(subgraph_.outputs(), k, "output");
+      graph_.add_output(name_of(index), value_of(index));
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  const schema::Operator& operator_at(int64_t k) const { return *element_at(subgraph_.operators(), k, "operator"); }
+
+  /// Many tensors can share one long name, so each copy is paid for.
+  std::string name_of(int32_t tensor) {
+    std::string name = file_.tensor_name(tensor);
+    budget_.spend(static_cast<int64_t>(sizeof(DeclaredInput) + name.size()));
+    return name;
+  }
+
+  void check_operators() {
+    check_operator_count(length(subgraph_.operators()));
+    UnsupportedOperators unsupported;
+    for (int64_t k = 0; k < length(subgraph_.operators()); ++k) {
+      const schema::Operator& op = operator_at(k);
+      const std::string kind = blame(fmt::format("operator {}", k), [&] { return file_.kind_of(op); });
+      if (find_translator(kind) != nullptr) continue;
+      const bool named = length(op.outputs()) > 0;
+      unsupported.add(kind, "node " + (named ? quote(name_of(op.outputs()->Get(0))) : std::to_string(k)));
+    }
+    unsupported.refuse();
+  }
+
+  DeclaredInput declared_input(int32_t index) {
+    const schema::Tensor& tensor = file_.tensor(index);
+    const std::string name = name_of(index);
+    return blame("input " + quote(name), [&] {
+      const auto* signature = length(tensor.shape_signature()) > 0 ? tensor.shape_signature() : tensor.shape();
+      const Shape open = short_list(signature), usual = short_list(tensor.shape());
+      DeclaredInput input{name, open, element_of(tensor), usual};
+      // For an open extent the converter writes 1 into the shape, which is of use only as a batch.
+      for (size_t axis = 1; axis < std::min(open.size(), usual.size()); ++axis)
+        if (open[axis] == dynamic_extent && usual[axis] == 1) input.usual_shape.reset();
+      return input;
+    });
+  }
+
+  void add_inputs(const ImportOptions& options) {
+    std::vector<DeclaredInput> inputs;
+    for (int64_t k = 0; k < length(subgraph_.inputs()); ++k)
+      inputs.push_back(declared_input(subgraph_.inputs()->Get(k)));
+    apply_options(inputs, options);
+    for (size_t k = 0; k < inputs.size(); ++k)
+      define(subgraph_.inputs()->Get(k), add_input(graph_, inputs[k], options));
+  }
+
+  void add_operator(const schema::Operator& stored) {
+    const std::string kind = file_.kind_of(stored);
+    const int32_t output = blame(kind, [&] { return element_at(stored.outputs(), 0, "output"); });
+    const std::string name = blame(kind, [&] { return name_of(output); });
+    blame(fmt::format("{} {}", kind, quote(name)), [&] {
+      Operator op{{Builder{graph_, budget_, name}}, stored, file_.tensor(output)};
+      budget_.spend(length(stored.inputs()) * static_cast<int64_t>(sizeof(ValueId)));
+      for (int64_t k = 0; k < length(stored.inputs()); ++k) {
+        const int32_t input = stored.inputs()->Get(k);
+        op.inputs.push_back(is_left_out(input) ? std::nullopt : std::optional{value_of(input)});
+      }
+      const ValueId result = find_translator(kind)(op);
+      check_result(graph_.type(result), element_of(op.output));
+      define(output, result);
+    });
+  }
+
+  /// An optional input is -1, or a tensor without elements such as the shape of a scalar.
+  bool is_left_out(int32_t index) const {
+    return index == -1 || (!values_.contains(index) && short_list(file_.tensor(index).shape()) == Shape{0});
+  }
+
+  void define(int32_t index, ValueId value) {
+    if (!values_.emplace(index, value).second) throw refusal("tensor {} is defined twice", quote(name_of(index)));
+  }
+
+  /// A constant enters the graph when it is first used.
+  ValueId value_of(int32_t index) {
+    if (const auto found = values_.find(index); found != values_.end()) return found->second;
+    const std::string name = name_of(index);
+    return values_[index] = blame("tensor " + quote(name), [&] {
+             const schema::Tensor& tensor = file_.tensor(index);
+             if (tensor.sparsity() != nullptr) throw refusal("sparse tensors are not supported");
+             const std::string_view data = file_.data_of(tensor);
+             if (data.empty()) throw refusal("it has no data, and no earlier operator computes it");
+             const graph::Element element = element_of(tensor);
+             return Builder{graph_, budget_, name}.add_constant(
+                 budget_.copy(element.dtype, short_list(tensor.shape()), data), element.quantization);
+           });
+  }
+
+  File file_;
+  const schema::Subgraph& subgraph_;
+  Budget& budget_;
+  graph::Graph graph_;
+  std::map<int32_t, ValueId> values_;
+};
+
+}  // namespace
+
+graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget) {
+  return Translation{bytes, budget}.run(options);
+}
+
+}  // namespace convmill::importer::tflite

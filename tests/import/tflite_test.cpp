@@ -1,0 +1,209 @@
+#include "import/tflite/tflite.h"
+
+#include <functional>
+
+#include "import/checks.h"
+#include "import/tflite/schema_generated.h"
+
+namespace convmill {
+namespace {
+
+namespace schema = importer::tflite::schema;
+using schema::Activation;
+using schema::Builtin;
+using schema::Padding;
+using schema::TensorType;
+template <class T>
+using Offsets = std::vector<flatbuffers::Offset<T>>;
+
+struct Tensor {
+  std::string name;
+  std::vector<int> shape;
+  TensorType type = TensorType::FLOAT32;
+  std::vector<float> scales;
+  std::vector<int64_t> zero_points;
+  int axis = 0;
+  std::vector<int> signature;
+};
+
+/// Writes a model whose input is its first tensor, and whose output is the result of its last operator.
+class Model {
+ public:
+  flatbuffers::FlatBufferBuilder file;
+
+  explicit Model(const Tensor& input) { add(input); }
+
+  int add(const Tensor& tensor, std::string_view data = {}) {
+    const std::vector<uint8_t> bytes(data.begin(), data.end());
+    buffers_.push_back(schema::CreateBufferDirect(file, &bytes));
+    const auto quantization =
+        schema::CreateQuantizationDirect(file, &tensor.scales, &tensor.zero_points, 0, tensor.axis);
+    tensors_.push_back(schema::CreateTensorDirect(file, &tensor.shape, tensor.type, buffers_.size() - 1,
+                                                  tensor.name.c_str(), quantization, 0, &tensor.signature));
+    return static_cast<int>(tensors_.size()) - 1;
+  }
+  int add_floats(const std::vector<int>& shape, const std::vector<double>& values) {
+    return add({"weights", shape}, floats({std::ssize(values)}, values).bytes());
+  }
+  int add_integers(const std::vector<int>& shape, const std::vector<double>& values) {
+    return add({"integers", shape, TensorType::INT32}, Array::of(DType::int32, {std::ssize(values)}, values).bytes());
+  }
+
+  template <class Options = void>
+  int call(Builtin code, const std::vector<int>& inputs, flatbuffers::Offset<Options> options = {},
+           const Tensor& result = {"y"}) {
+    outputs_ = {add(result)};
+    codes_.push_back(schema::CreateOperatorCode(file, 0, 0, code));
+    operators_.push_back(schema::CreateOperatorDirect(file, codes_.size() - 1, &inputs, &outputs_,
+                                                      schema::OptionsTraits<Options>::enum_value, options.Union()));
+    return outputs_[0];
+  }
+
+  std::string bytes() {
+    const std::vector<int> inputs{0};
+    const Offsets<schema::Subgraph> subgraphs{
+        schema::CreateSubgraphDirect(file, &tensors_, &inputs, &outputs_, &operators_)};
+    schema::FinishModelBuffer(file, schema::CreateModelDirect(file, 3, &codes_, &subgraphs, &buffers_));
+    return {reinterpret_cast<const char*>(file.GetBufferPointer()), file.GetSize()};
+  }
+  graph::Graph load(const ImportOptions& options = {}) { return import_bytes("net.tflite", bytes(), options); }
+  std::string error(const ImportOptions& options = {}) {
+    return error_of([&] { load(options); });
+  }
+
+ private:
+  Offsets<schema::Buffer> buffers_{schema::CreateBuffer(file)};
+  Offsets<schema::Tensor> tensors_;
+  Offsets<schema::OperatorCode> codes_;
+  Offsets<schema::Operator> operators_;
+  std::vector<int> outputs_;
+};
+
+Array int8s(const Shape& shape, const std::vector<double>& values) { return Array::of(DType::int8, shape, values); }
+
+TEST(Tflite, PadsSameAtTheEndAndSplitsOffTheActivation) {
+  Model model{{"x", {1, 1, 4, 1}}};
+  model.call(Builtin::CONV_2D, {0, model.add_floats({1, 1, 3, 1}, {1, 1, -1}), model.add_floats({1}, {1})},
+             schema::CreateConvOptions(model.file, Padding::SAME, 2, 1, Activation::RELU6));
+  const graph::Graph graph = model.load();
+  expect_output(graph, {counting({1, 1, 4, 1})}, floats({1, 1, 2, 1}, {1, 6}));
+  ASSERT_EQ(graph.nodes().size(), 2);
+  EXPECT_EQ(graph.nodes()[0].name, "y");
+  EXPECT_EQ(graph.nodes()[1].name, "y/clamp");
+}
+
+TEST(Tflite, TakesGroupsFromTheFilter) {
+  Model grouped{{"x", {1, 1, 1, 4}}};
+  grouped.call(Builtin::CONV_2D, {0, grouped.add_floats({2, 1, 1, 2}, {1, 10, 100, 1000}), -1},
+               schema::CreateConvOptions(grouped.file, Padding::VALID, 1, 1));
+  expect_output(grouped.load(), {counting({1, 1, 1, 4})}, floats({1, 1, 1, 2}, {21, 4300}));
+
+  Model depthwise{{"x", {1, 1, 1, 2}}};
+  depthwise.call(Builtin::DEPTHWISE_CONV_2D, {0, depthwise.add_floats({1, 1, 1, 4}, {1, 10, 100, 1000})},
+                 schema::CreateDepthwiseOptions(depthwise.file, Padding::VALID, 1, 1));
+  expect_output(depthwise.load(), {counting({1, 1, 1, 2})}, floats({1, 1, 1, 4}, {1, 10, 200, 2000}));
+}
+
+Model per_channel_dense() {
+  Model model{{"x", {1, 2, 2, 1}, TensorType::INT8, {1}, {0}}};
+  const int weights = model.add({"w", {2, 4}, TensorType::INT8, {0.25, 0.5}, {0, 0}}, std::string(8, '\2'));
+  const int bias =
+      model.add({"b", {2}, TensorType::INT32, {0.25, 0.5}, {0, 0}, 3}, Array::of(DType::int32, {2}, {4, 4}).bytes());
+  model.call(Builtin::FULLY_CONNECTED, {0, weights, bias}, {}, {"y", {1, 2}, TensorType::INT8, {1}, {-3}});
+  return model;
+}
+
+TEST(Tflite, FlattensDenseDataAndKeepsAScaleForEachUnit) {
+  expect_output(per_channel_dense().load(), {int8s({1, 2, 2, 1}, {1, 2, 3, 4})}, int8s({1, 2}, {3, 9}));
+}
+
+TEST(Tflite, WidensHybridAndHalfWeights) {
+  Model model{{"x", {1, 1, 2}}};
+  const int weights = model.add({"w", {1, 2}, TensorType::INT8, {0.5}, {0}}, "\2\6");
+  const int half = model.add({"h", {1}, TensorType::FLOAT16}, Array::of(DType::float16, {1}, {0.25}).bytes());
+  const int bias = model.call(Builtin::DEQUANTIZE, {half});
+  model.call(Builtin::FULLY_CONNECTED, {0, weights, bias},
+             schema::CreateFullyConnectedOptions(model.file, Activation::NONE, 0, true));
+  expect_output(model.load(), {counting({1, 1, 2})}, floats({1, 1, 1}, {7.25}));
+}
+
+TEST(Tflite, PoolsWithoutCountingPadding) {
+  for (const auto& [code, expected] : {std::pair{Builtin::AVERAGE_POOL_2D, floats({1, 1, 2, 1}, {1.5, 3})},
+                                       std::pair{Builtin::MAX_POOL_2D, floats({1, 1, 2, 1}, {2, 3})}}) {
+    Model model{{"x", {1, 1, 3, 1}}};
+    model.call(code, {0}, schema::CreatePoolOptions(model.file, Padding::SAME, 2, 1, 2, 1));
+    expect_output(model.load(), {counting({1, 1, 3, 1})}, expected);
+  }
+}
+
+TEST(Tflite, BroadcastsArithmetic) {
+  const std::map<Builtin, std::vector<double>> cases{
+      {Builtin::ADD, {3, 6, 5, 8}},       {Builtin::SUB, {-1, -2, 1, 0}},   {Builtin::MUL, {2, 8, 6, 16}},
+      {Builtin::DIV, {0.5, 0.5, 1.5, 1}}, {Builtin::MINIMUM, {1, 2, 2, 4}}, {Builtin::MAXIMUM, {2, 4, 3, 4}}};
+  for (const auto& [code, expected] : cases) {
+    Model model{{"x", {2, 2}}};
+    model.call(code, {0, model.add_floats({2}, {2, 4})});
+    expect_output(model.load(), {counting({2, 2})}, floats({2, 2}, expected));
+  }
+}
+
+TEST(Tflite, MovesData) {
+  Model model{{"x", {6}}};
+  int y = model.call(Builtin::RESHAPE, {0},
+                     schema::CreateReshapeOptions(model.file, model.file.CreateVector(std::vector{2, -1})));
+  y = model.call(Builtin::EXPAND_DIMS, {y, model.add_integers({}, {-1})});
+  y = model.call(Builtin::TRANSPOSE, {y, model.add_integers({3}, {1, 2, 0})});
+  y = model.call(Builtin::SQUEEZE, {y});
+  y = model.call(Builtin::PADV2, {y, model.add_integers({2, 2}, {0, 0, 1, 0}), model.add_floats({}, {7})});
+  model.call(Builtin::MEAN, {y, model.add_integers({2}, {-1, 1})});
+  expect_output(model.load(), {counting({6})}, floats({3}, {4, 14.0 / 3, 16.0 / 3}));
+}
+
+TEST(Tflite, RequantisesInALoneRelu) {
+  Model model{{"x", {3}}};
+  int y = model.call(Builtin::QUANTIZE, {0}, {}, {"q", {3}, TensorType::INT8, {1}, {0}});
+  y = model.call(Builtin::RELU6, {y}, {}, {"r", {3}, TensorType::INT8, {0.5}, {-128}});
+  model.call(Builtin::DEQUANTIZE, {y});
+  expect_output(model.load(), {floats({3}, {-4, 2, 9})}, floats({3}, {0, 2, 6}));
+}
+
+TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
+  const auto relu = [](const std::vector<int>& signature) {
+    Model model{{.name = "x", .shape = {1, 1}, .signature = signature}};
+    model.call(Builtin::RELU, {0});
+    return model;
+  };
+  const ImportOptions batch{.input_types = {{"x", {{5, 1}}}}};
+  EXPECT_EQ(relu({-1, 1}).load().type(0).shape, (Shape{1, 1}));
+  EXPECT_EQ(relu({-1, 1}).load(batch).type(0).shape, (Shape{5, 1}));
+  EXPECT_THAT(relu({}).error(batch), HasSubstr("given the shape 5x1, but must be 1x1"));
+  EXPECT_THAT(relu({1, -1}).error(), HasSubstr("--input-shape"));
+}
+
+TEST(Tflite, ListsEveryUnsupportedOperator) {
+  Model model{{"x", {4}}};
+  model.call(Builtin::LSTM, {model.call(Builtin::CUMSUM, {0}, {}, {"first"})}, {}, {"second"});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("CUMSUM (node 'first')"), HasSubstr("LSTM (node 'second')")));
+}
+
+TEST(Tflite, NamesTheNodeAtFault) {
+  const auto error = [](const std::function<int(Model&)>& filter, int stride) {
+    Model model{{"x", {1, 1, 1, 1}}};
+    model.call(Builtin::CONV_2D, {0, filter(model)}, schema::CreateConvOptions(model.file, Padding::SAME, stride, 1));
+    return model.error();
+  };
+  EXPECT_THAT(error([](Model&) { return 0; }, 0), HasSubstr("net.tflite: error: CONV_2D 'y': the stride is 0"));
+  EXPECT_THAT(error([](Model&) { return 99; }, 1), HasSubstr("CONV_2D 'y': there is no tensor 99"));
+  EXPECT_THAT(error([](Model& m) { return m.add({"w", {1, 1, 1, 1}}); }, 1), HasSubstr("tensor 'w': it has no data"));
+  EXPECT_THAT(error([](Model& m) { return m.add_floats({1, 1, 1, 2}, {1}); }, 1), HasSubstr("has 4 bytes"));
+}
+
+TEST(Tflite, SurvivesDamage) {
+  expect_survives_damage(per_channel_dense().bytes(), [](const std::string& bytes) {
+    importer::Budget budget;
+    importer::tflite::translate(bytes, {}, budget);
+  });
+}
+
+}  // namespace
+}  // namespace convmill
