@@ -5,7 +5,7 @@
 namespace convmill::graph {
 
 std::string to_string(const TensorType& type) {
-  const std::string stored = fmt::format("{}{}", name_of(type.dtype), convmill::to_string(type.shape));
+  std::string stored = fmt::format("{}{}", name_of(type.dtype), convmill::to_string(type.shape));
   if (!type.quantization) return stored;
   const Quantization& quantization = *type.quantization;
   if (quantization.per_channel()) return fmt::format("{} scales along axis {}", stored, quantization.axis);
