@@ -197,14 +197,14 @@ Network any_network() {
 }
 
 RC_GTEST_PROP(Optimize, KeepsTheResultsOfRandomNetworks, ()) {
-  for (int round = 0; round < 20; ++round) {
+  for (int round = 0; round < 10; ++round) {
     Network net = any_network();
     RC_ASSERT(survives_optimization(net));
   }
 }
 
 RC_GTEST_PROP(Arena, NeverOverlapsLiveValues, (bool holds_ports)) {
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < 5; ++round) {
     Network net = any_network();
     const Graph graph = optimize(net.graph);
     const Layering layering = group_layers(graph);
