@@ -2,6 +2,7 @@
 
 #include "import/common/refusal.h"
 #include "import/npz.h"
+#include "import/onnx/onnx.h"
 #include "import/relay/arrays.h"
 #include "import/tflite/tflite.h"
 #include "support/files.h"
@@ -43,6 +44,7 @@ graph::Graph translate(const fs::path& file, const ImportOptions& options) {
   budget.allow_for_file(std::ssize(bytes));
   const std::string extension = lower_case(file.extension().string());
   if (extension == ".tflite") return importer::tflite::translate(bytes, options, budget);
+  if (extension == ".onnx") return importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
   throw refusal("the name of a model must end in .tflite, .onnx or .relay");
 }
 

@@ -122,12 +122,19 @@ TEST_P(Corpus, GivesTheExpectedOutputs) {
 }
 
 const std::vector<Corpus::ParamType> corpus{
-    {"coral-mbv1-025-uint8/model.tflite", 0},     {"mcunet-vww-int8/model.tflite", 0},
-    {"mlperf-ad-float/model.tflite", 1e-4},       {"mlperf-ad-int8/model.tflite", 0},
-    {"mlperf-kws-float/model.tflite", 0.1},       {"mlperf-kws-int8/model.tflite", 0},
-    {"mlperf-resnet8-float/model.tflite", 1e-4},  {"mlperf-resnet8-int8/model.tflite", 0},
-    {"mlperf-sww-int8/model.tflite", 0},          {"mlperf-vww-int8/model.tflite", 0},
-    {"tflm-magic-wand-float/model.tflite", 1e-4}, {"tflm-micro-speech/model.tflite", 0},
+    {"coral-mbv1-025-uint8/model.tflite", 0},
+    {"mcunet-vww-int8/model.tflite", 0},
+    {"mlperf-ad-float/model.tflite", 1e-4},
+    {"mlperf-ad-int8/model.tflite", 0},
+    {"mlperf-kws-float/model.tflite", 0.1},
+    {"mlperf-kws-int8/model.tflite", 0},
+    {"mlperf-resnet8-float/model.tflite", 1e-4},
+    {"mlperf-resnet8-int8/model.tflite", 0},
+    {"mlperf-sww-int8/model.tflite", 0},
+    {"mlperf-vww-int8/model.tflite", 0},
+    {"onnx-mnist8/model.onnx", 1e-4},
+    {"tflm-magic-wand-float/model.tflite", 1e-4},
+    {"tflm-micro-speech/model.tflite", 0},
     {"tflm-person-detect/model.tflite", 0},
 };
 INSTANTIATE_TEST_SUITE_P(Import, Corpus, testing::ValuesIn(corpus));

@@ -15,11 +15,13 @@ ValueId Call::input(size_t index) const {
   return *value;
 }
 
-Array Call::constant_input(size_t index, std::string_view role) const {
+ValueId Call::any_input(size_t index) const {
   const std::optional<ValueId> value = index < inputs.size() ? inputs[index] : std::nullopt;
-  if (!value) throw refusal("input {}, {}, is missing", index, role);
-  return constant(*value, role);
+  if (!value) throw refusal("input {} is missing", index);
+  return *value;
 }
+
+Array Call::constant_input(size_t index, std::string_view role) const { return constant(any_input(index), role); }
 
 std::vector<int64_t> Call::integers(size_t index, std::string_view role) const {
   const Array array = constant_input(index, role);

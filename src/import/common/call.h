@@ -16,6 +16,8 @@ struct Call : Builder {
   std::optional<ValueId> optional_input(size_t index) const;
   /// The same, but throws ModelError if it is left out.
   ValueId input(size_t index) const;
+  /// An input that must be there, but may be empty.
+  ValueId any_input(size_t index) const;
 
   /// An input that must be a constant, and may be empty. Errors call it `role`.
   Array constant_input(size_t index, std::string_view role) const;

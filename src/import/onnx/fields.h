@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+/// The numbers of the fields that we read, for each message of the ONNX format.
+namespace convmill::importer::onnx {
+
+using Field = uint32_t;
+
+struct ModelField {
+  static constexpr Field graph = 7, opset_import = 8;
+};
+struct OpsetField {
+  static constexpr Field domain = 1, version = 2;
+};
+struct GraphField {
+  static constexpr Field node = 1, initializer = 5, input = 11, output = 12, sparse_initializer = 15;
+};
+struct NodeField {
+  static constexpr Field input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7;
+};
+struct AttributeField {
+  static constexpr Field name = 1, real = 2, integer = 3, text = 4, tensor = 5, reals = 7, integers = 8, type = 20;
+};
+struct TensorField {
+  static constexpr Field dims = 1, data_type = 2, float_data = 4, int32_data = 5, int64_data = 7, name = 8,
+                         raw_data = 9, double_data = 10, external_data = 13, data_location = 14;
+};
+struct EntryField {
+  static constexpr Field key = 1, value = 2;
+};
+struct ValueInfoField {
+  static constexpr Field name = 1, type = 2;
+};
+struct TypeField {
+  static constexpr Field tensor_type = 1;
+};
+struct TensorTypeField {
+  static constexpr Field elem_type = 1, shape = 2;
+};
+struct ShapeField {
+  static constexpr Field dim = 1;
+};
+struct DimensionField {
+  static constexpr Field value = 1;
+};
+
+/// The values of an attribute's `type`.
+struct AttributeType {
+  static constexpr int64_t real = 1, integer = 2, text = 3, tensor = 4, reals = 6, integers = 7;
+};
+
+}  // namespace convmill::importer::onnx

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "import/onnx/node.h"
+
+/// The operators that slide a window over NCHW or NCW data.
+namespace convmill::importer::onnx {
+
+ValueId conv(Node& node);
+ValueId max_pool(Node& node);
+ValueId average_pool(Node& node);
+ValueId global_max_pool(Node& node);
+ValueId global_average_pool(Node& node);
+
+}  // namespace convmill::importer::onnx

@@ -1,0 +1,284 @@
+#include "import/onnx/onnx.h"
+
+#include <protozero/pbf_writer.hpp>
+
+#include <cmath>
+
+#include "import/checks.h"
+#include "import/common/attributes.h"
+#include "support/overloaded.h"
+
+namespace convmill {
+namespace {
+
+using importer::AttributeMap;
+using Ints = std::vector<int64_t>;
+using protozero::pbf_writer;
+
+std::string text_field(uint32_t field, std::string_view text) {
+  std::string bytes;
+  pbf_writer{bytes}.add_bytes(field, text.data(), text.size());
+  return bytes;
+}
+
+std::string integer_fields(uint32_t field, const Ints& values) {
+  std::string bytes;
+  for (const int64_t value : values) pbf_writer{bytes}.add_int64(field, value);
+  return bytes;
+}
+
+std::string float_field(uint32_t field, double value) {
+  std::string bytes;
+  pbf_writer{bytes}.add_float(field, static_cast<float>(value));
+  return bytes;
+}
+
+std::string tensor(const Array& array) {
+  return integer_fields(1, array.shape()) + integer_fields(2, {array.dtype() == DType::int64 ? 7 : 1}) +
+         text_field(9, array.bytes());
+}
+
+std::string attribute(const importer::Attribute& value) {
+  const auto type = [](int64_t code) { return integer_fields(20, {code}); };
+  return std::visit(Overloaded{[&](double real) { return type(1) + float_field(2, real); },
+                               [&](int64_t integer) { return type(2) + integer_fields(3, {integer}); },
+                               [&](const std::string& text) { return type(3) + text_field(4, text); },
+                               [&](const Array& array) { return type(4) + text_field(5, tensor(array)); },
+                               [&](const Ints& list) { return type(7) + integer_fields(8, list); },
+                               [](const auto&) { return std::string{}; }},
+                    value);
+}
+
+Array int64s(const Shape& shape, const std::vector<double>& values) { return Array::of(DType::int64, shape, values); }
+
+/// Writes a model whose first input is "x", and whose output is that of its last node.
+class Model {
+ public:
+  explicit Model(const Shape& shape, int64_t opset = 17) : shape_{shape}, opset_{opset} { input("x", shape); }
+
+  std::string input(const std::string& name, const Shape& shape) {
+    std::string dimensions;
+    for (const int64_t extent : shape)
+      dimensions += text_field(1, extent < 0 ? text_field(2, "N") : integer_fields(1, {extent}));
+    const std::string type = text_field(1, integer_fields(1, {1}) + text_field(2, dimensions));
+    graph_ += text_field(11, text_field(1, name) + text_field(2, type));
+    return name;
+  }
+
+  std::string stored(const std::string& fields) {
+    std::string name = fmt::format("c{}", ++count_);
+    graph_ += text_field(5, text_field(8, name) + fields);
+    return name;
+  }
+  std::string constant(const Array& array) { return stored(tensor(array)); }
+  std::string list(const std::vector<double>& values) { return constant(int64s({std::ssize(values)}, values)); }
+
+  std::string node(const std::string& op_type, const std::vector<std::string>& inputs,
+                   const AttributeMap& attributes = {}) {
+    output_ = fmt::format("y{}", ++count_);
+    std::string node = text_field(2, output_) + text_field(3, "my" + op_type) + text_field(4, op_type);
+    for (const std::string& input : inputs) node += text_field(1, input);
+    for (const auto& [name, value] : attributes) node += text_field(5, text_field(1, name) + attribute(value));
+    graph_ += text_field(1, node);
+    return output_;
+  }
+
+  std::string bytes() const {
+    return text_field(7, graph_ + text_field(12, text_field(1, output_))) + text_field(8, integer_fields(2, {opset_}));
+  }
+  graph::Graph load(const ImportOptions& options = {}) const { return import_bytes("net.onnx", bytes(), options); }
+  std::string error(const ImportOptions& options = {}) const {
+    return error_of([&] { load(options); });
+  }
+  /// Expects this output for an input of 1, 2, 3 and so on.
+  void expect(const Shape& shape, const std::vector<double>& values) const {
+    expect_output(load(), {counting(shape_)}, floats(shape, values));
+  }
+
+ private:
+  Shape shape_;
+  int64_t opset_;
+  std::string graph_, output_;
+  int count_ = 0;
+};
+
+/// A model of one node, whose further inputs are constants.
+Model one(const std::string& op_type, const Shape& shape, const std::vector<Array>& constants = {},
+          const AttributeMap& attributes = {}, int64_t opset = 17) {
+  Model model{shape, opset};
+  std::vector<std::string> inputs{"x"};
+  for (const Array& constant : constants) inputs.push_back(model.constant(constant));
+  model.node(op_type, inputs, attributes);
+  return model;
+}
+
+TEST(Onnx, ConvolvesChannelsFirst) {
+  const Model model = one("Conv", {1, 2, 2, 2}, {floats({2, 1, 1, 2}, {1, 10, 100, 1000}), floats({2}, {0.5, 0})},
+                          {{"group", 2}, {"pads", Ints{0, 1, 0, 0}}, {"strides", Ints{2, 1}}});
+  model.expect({1, 2, 1, 2}, {10.5, 21.5, 5000, 6500});
+  const graph::Node conv = model.load().nodes().at(1);
+  EXPECT_EQ(conv.name, "myConv");
+  EXPECT_EQ(std::get<graph::Conv2d>(conv.op).filter_layout, graph::oihw);
+}
+
+TEST(Onnx, PadsOneDimensionAutomatically) {
+  const Array filter = floats({1, 1, 2}, {1, 10});
+  one("Conv", {1, 1, 3}, {filter}, {{"auto_pad", "SAME_UPPER"}}).expect({1, 1, 3}, {21, 32, 3});
+  one("Conv", {1, 1, 3}, {filter}, {{"auto_pad", "SAME_LOWER"}}).expect({1, 1, 3}, {10, 21, 32});
+  one("Conv", {1, 1, 3}, {filter}, {{"auto_pad", "VALID"}, {"dilations", Ints{2}}}).expect({1, 1, 1}, {31});
+}
+
+TEST(Onnx, PoolsInCeilMode) {
+  const Model counted = one("AveragePool", {1, 1, 9}, {},
+                            {{"kernel_shape", Ints{7}},
+                             {"strides", Ints{3}},
+                             {"pads", Ints{3, 3}},
+                             {"ceil_mode", 1},
+                             {"count_include_pad", 1}});
+  expect_output(counted.load(), {floats({1, 1, 9}, std::vector(9, 1.0))},
+                floats({1, 1, 4}, {4.0 / 7, 1, 6.0 / 7, 0.5}));
+  one("MaxPool", {1, 1, 2, 2}, {}, {{"kernel_shape", Ints{1, 1}}, {"strides", Ints{2, 2}}, {"ceil_mode", 1}})
+      .expect({1, 1, 1, 1}, {1});
+}
+
+TEST(Onnx, Reduces) {
+  one("GlobalAveragePool", {1, 2, 1, 2}).expect({1, 2, 1, 1}, {1.5, 3.5});
+  one("GlobalMaxPool", {1, 2, 2}).expect({1, 2, 1}, {2, 4});
+  one("ReduceMean", {2, 2}).expect({1, 1}, {2.5});
+  one("ReduceMean", {2, 2}, {int64s({1}, {-2})}, {{"keepdims", 0}}, 18).expect({2}, {2, 3});
+}
+
+TEST(Onnx, MultipliesMatrices) {
+  const Array b = floats({2, 2}, {1, 10, 100, 1000}), c = floats({2}, {1, 2});
+  one("MatMul", {2, 1, 2}, {b}).expect({2, 1, 2}, {201, 2010, 403, 4030});
+  one("Gemm", {1, 2}, {b, c}, {{"transB", 1}}).expect({1, 2}, {22, 2102});
+  one("Gemm", {2, 1}, {b, c}, {{"transA", 1}, {"alpha", 2.0}, {"beta", 0.5}}).expect({1, 2}, {402.5, 4021});
+}
+
+TEST(Onnx, NormalisesBatches) {
+  one("BatchNormalization", {1, 2, 2},
+      {floats({2}, {4, 3}), floats({2}, {0, 10}), floats({2}, {1, 2}), floats({2}, {3, 8})}, {{"epsilon", 1.0}})
+      .expect({1, 2, 2}, {0, 2, 11, 12});
+}
+
+TEST(Onnx, ReadsBothOldAndNewSpellings) {
+  one("Sub", {2, 2}, {floats({2}, {1, 2})}).expect({2, 2}, {0, 0, 2, 2});
+  one("Sub", {2, 2}, {floats({2}, {1, 2})}, {{"broadcast", 1}, {"axis", 0}}, 6).expect({2, 2}, {0, 1, 1, 2});
+  one("Clip", {3}, {}, {{"max", 2.0}}, 6).expect({3}, {1, 2, 2});
+  one("Clip", {3}, {floats({}, {2})}).expect({3}, {2, 2, 3});
+  one("Pad", {1, 2}, {}, {{"pads", Ints{0, 1, 0, 0}}, {"value", 7.0}}, 6).expect({1, 3}, {7, 1, 2});
+  one("Pad", {1, 2}, {int64s({2}, {0, 1}), floats({}, {7}), int64s({1}, {-1})}, {}, 18).expect({1, 3}, {1, 2, 7});
+  one("Unsqueeze", {2}, {}, {{"axes", Ints{2, 0}}}, 11).expect({1, 2, 1}, {1, 2});
+  one("Squeeze", {1, 2, 1}, {int64s({1}, {-1})}).expect({1, 2}, {1, 2});
+  const double low = 1 / (1 + std::exp(1));
+  one("Softmax", {1, 1, 2}, {}, {{"axis", 1}}, 12).expect({1, 1, 2}, {low, 1 - low});
+  one("Softmax", {1, 1, 2}, {}, {{"axis", 1}}, 13).expect({1, 1, 2}, {1, 1});
+}
+
+/// What PyTorch writes for `x.view(x.size(0), x.size(2) / 2, -1)`.
+Model computed_reshape() {
+  Model model{{2, 1, 4}};
+  const std::string shape = model.node("Shape", {"x"});
+  const std::string batch = model.node("Gather", {shape, model.node("Constant", {}, {{"value", int64s({}, {0})}})});
+  const std::string last = model.node("Slice", {shape, model.list({-1}), model.list({1e18})});
+  const std::string half =
+      model.node("Div", {last, model.node("Cast", {model.constant(floats({}, {2}))}, {{"to", 7}})});
+  const std::string target =
+      model.node("Concat", {model.node("Unsqueeze", {batch, model.list({0})}), half, model.list({-1})}, {{"axis", 0}});
+  model.node("Reshape", {"x", target});
+  return model;
+}
+
+TEST(Onnx, ComputesShapesAtCompileTime) {
+  computed_reshape().expect({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8});
+  EXPECT_EQ(computed_reshape().load().nodes().size(), 1);
+}
+
+TEST(Onnx, ComputesPaddingsAsPyTorchDoes) {
+  Model model{{1, 2}};
+  std::string y = model.node("ConstantOfShape", {model.list({2})}, {{"value", int64s({1}, {0})}});
+  y = model.node("Reshape", {model.node("Concat", {model.list({1, 2}), y}, {{"axis", 0}}), model.list({-1, 2})});
+  y = model.node("Slice", {y, model.list({-1}), model.list({-1e18}), model.list({0}), model.list({-1})});
+  model.node("Pad", {"x", model.node("Reshape", {model.node("Transpose", {y}), model.list({-1})}), ""});
+  model.expect({1, 5}, {0, 1, 2, 0, 0});
+}
+
+TEST(Onnx, TakesListedInitializersThatAreAlsoInputs) {
+  Model model{{2}};
+  const std::string addend =
+      model.stored(integer_fields(1, {2}) + integer_fields(2, {1}) + float_field(4, 5) + float_field(4, 7));
+  model.node("Add", {"x", model.input(addend, {2})});
+  model.expect({2}, {6, 9});
+}
+
+TEST(Onnx, BindsInputs) {
+  Model model{{-1, 2}};
+  model.node("Mul", {"x", model.input("w", {-1})});
+  const std::map<std::string, Array> params{{"w", floats({2}, {3, 4})}};
+  expect_output(model.load({.params = params}), {counting({1, 2})}, floats({1, 2}, {3, 8}));
+  EXPECT_EQ(model.load({.positional_types = {{{3, 2}}}, .params = params}).type(0).shape, (Shape{3, 2}));
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("input 'w'"), HasSubstr("--input-shape")));
+  EXPECT_THAT(model.error({.input_types = {{"z", {{1}}}}}), HasSubstr("its inputs are: 'x', 'w'"));
+  EXPECT_THAT(model.error({.params = {{"z", counting({1})}}}), HasSubstr("--params names 'z'"));
+  EXPECT_THAT(model.error({.input_types = {{"w", {{2}, DType::int8}}}}), HasSubstr("int8, but must be float32"));
+  EXPECT_THAT(model.error({.positional_types = {{{1, 2}}}}), HasSubstr("1 inputs were given, but the model takes 2"));
+}
+
+TEST(Onnx, KeepsExternalDataInsideTheFolder) {
+  const TemporaryFolder outer;
+  const std::filesystem::path inner = outer.path() / "model";
+  const std::string data{counting({3}).bytes()};
+  write_files(outer.path(), {{"outside", data}});
+  write_files(inner, {{"inside", data}});
+  std::filesystem::create_symlink(outer.path() / "outside", inner / "link");
+  const auto load = [&](const std::string& location, const std::string& offset = "4") {
+    const auto entry = [](const char* key, const std::string& value) {
+      return text_field(13, text_field(1, key) + text_field(2, value));
+    };
+    Model model{{2}};
+    model.node("Add", {"x", model.stored(integer_fields(1, {2}) + integer_fields(2, {1}) + integer_fields(14, {1}) +
+                                         entry("location", location) + entry("offset", offset))});
+    write_files(inner, {{"net.onnx", model.bytes()}});
+    return import_model(inner / "net.onnx");
+  };
+  expect_output(load("inside"), {counting({2})}, floats({2}, {3, 5}));
+  EXPECT_THAT(error_of([&] { load("inside", "8"); }), HasSubstr("past the end"));
+  EXPECT_THAT(error_of([&] { load("absent"); }), HasSubstr("cannot read the external data 'absent'"));
+  for (const std::string& location : std::vector<std::string>{"../outside", "link", outer.path() / "outside"})
+    EXPECT_THAT(error_of([&] { load(location); }), HasSubstr("outside the model's folder"));
+}
+
+TEST(Onnx, ListsEveryUnsupportedOperator) {
+  Model model{{2, 2}};
+  model.node("LSTM", {model.node("Concat", {model.node("Det", {"x"}), "x"})});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("Det (node 'myDet')"), HasSubstr("LSTM (node 'myLSTM')"),
+                                   HasSubstr("Concat of run-time tensors (node 'myConcat')")));
+}
+
+TEST(Onnx, NamesTheNodeAtFault) {
+  EXPECT_THAT(one("Conv", {1, 1, 2, 2}, {counting({1, 1, 1, 1})}, {{"strides", Ints{2}}}).error(),
+              HasSubstr("net.onnx: error: Conv 'myConv': the attribute strides has 1 values, but needs 2"));
+  EXPECT_THAT(one("Conv", {1, 3, 2, 2}, {counting({1, 2, 1, 1})}).error(),
+              HasSubstr("'myConv': the data has 3 channels"));
+  EXPECT_THAT(one("Reshape", {4}, {int64s({1}, {3})}).error(), HasSubstr("(4) cannot be reshaped to (3)"));
+  EXPECT_THAT(one("Relu", {int64_t{1} << 31, int64_t{1} << 31, 4}).error(), HasSubstr("over the limit"));
+}
+
+TEST(Onnx, StopsConstantsThatKeepDoubling) {
+  Model model{{1}};
+  std::string y = model.list({1});
+  for (int k = 0; k < 60; ++k) y = model.node("Concat", {y, y}, {{"axis", 0}});
+  EXPECT_THAT(model.error(), HasSubstr("the limit for a file of its size"));
+}
+
+TEST(Onnx, SurvivesDamage) {
+  const Model conv = one("Conv", {1, 1, 3}, {counting({1, 1, 2})}, {{"auto_pad", "SAME_UPPER"}, {"strides", Ints{2}}});
+  for (const Model& model : {conv, computed_reshape()})
+    expect_survives_damage(model.bytes(), [](const std::string& bytes) {
+      importer::Budget budget;
+      importer::onnx::translate(bytes, CONVMILL_ROOT, {}, budget);
+    });
+}
+
+}  // namespace
+}  // namespace convmill
