@@ -4,6 +4,7 @@
 #include "import/npz.h"
 #include "import/onnx/onnx.h"
 #include "import/relay/arrays.h"
+#include "import/relay/relay.h"
 #include "import/tflite/tflite.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -13,17 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using importer::refusal;
-
-/// Runs `step`, and gives the file as the place of any ModelError that has none.
-template <class Step>
-auto in_file(const fs::path& file, const Step& step) {
-  try {
-    return step();
-  } catch (const ModelError& error) {
-    if (!error.where().empty()) throw;
-    throw ModelError{file.string(), "{}", error.message()};
-  }
-}
 
 /// The bytes of a file, unless it is one of the things that a failed download leaves behind.
 std::string read_download(const fs::path& file) {
@@ -45,13 +35,14 @@ graph::Graph translate(const fs::path& file, const ImportOptions& options) {
   const std::string extension = lower_case(file.extension().string());
   if (extension == ".tflite") return importer::tflite::translate(bytes, options, budget);
   if (extension == ".onnx") return importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
+  if (extension == ".relay") return importer::relay::translate(bytes, file.string(), options, budget);
   throw refusal("the name of a model must end in .tflite, .onnx or .relay");
 }
 
 }  // namespace
 
 graph::Graph import_model(const fs::path& file, const ImportOptions& options) {
-  return in_file(file, [&] {
+  return importer::placed_at(file.string(), [&] {
     graph::Graph graph = translate(file, options);
     if (graph.outputs().empty()) throw refusal("the model has no outputs");
     return graph;
@@ -59,7 +50,7 @@ graph::Graph import_model(const fs::path& file, const ImportOptions& options) {
 }
 
 std::map<std::string, Array> read_params(const fs::path& file) {
-  return in_file(file, [&] {
+  return importer::placed_at(file.string(), [&] {
     const std::string bytes = read_download(file);
     const std::string extension = lower_case(file.extension().string());
     if (extension == ".npz") return importer::read_npz(file);

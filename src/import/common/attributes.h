@@ -38,6 +38,8 @@ class Attributes {
   /// A list of exactly `count` integers.
   std::vector<int64_t> integers(std::string_view name, size_t count, std::optional<int64_t> fallback = {});
 
+  /// Counts an attribute as read.
+  void ignore(std::string_view name) { find(name); }
   /// Throws ModelError if there is an attribute that nothing has asked for.
   void check_all_read() const;
 

@@ -18,11 +18,11 @@ void UnsupportedOperators::add(std::string_view op, std::string_view user) {
   first_users_.emplace(shortened(op), user);
 }
 
-void UnsupportedOperators::refuse(std::string_view where) const {
+void UnsupportedOperators::refuse() const {
   if (first_users_.empty()) return;
   std::string list;
   for (const auto& [op, user] : first_users_) list += fmt::format("\n  {} ({})", op, user);
-  throw ModelError{where, "the model uses operators that are not supported:{}", list};
+  throw refusal("the model uses operators that are not supported:{}", list);
 }
 
 }  // namespace convmill::importer

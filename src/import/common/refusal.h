@@ -9,7 +9,7 @@
 
 namespace convmill::importer {
 
-/// An error without a place. `blame` adds the node on its way up, and `import_model` the file.
+/// An error without a place. `blame` adds the node on its way up, and `placed_at` the file or the position.
 template <class... Args>
 ModelError refusal(fmt::format_string<Args...> message, Args&&... args) {
   return ModelError{"", message, std::forward<Args>(args)...};
@@ -29,6 +29,17 @@ auto blame(std::string_view subject, const Step& step) {
   return blame("", subject, step);
 }
 
+/// Runs `step`, and gives `where` as the place of any ModelError from it that has none.
+template <class Step>
+auto placed_at(std::string_view where, const Step& step) {
+  try {
+    return step();
+  } catch (const ModelError& error) {
+    if (!error.where().empty()) throw;
+    throw ModelError{where, "{}", error.message()};
+  }
+}
+
 /// A name from a model as messages show it: printable, in quotes, and cut short if it is very long.
 std::string quote(std::string_view name);
 
@@ -37,8 +48,8 @@ class UnsupportedOperators {
  public:
   /// `user` says which node uses the operator, or where it is.
   void add(std::string_view op, std::string_view user);
-  /// Throws a ModelError at `where` if any was added.
-  void refuse(std::string_view where = "") const;
+  /// Throws ModelError if any was added.
+  void refuse() const;
 
  private:
   std::map<std::string, std::string> first_users_;

@@ -13,6 +13,15 @@ void check_range(std::string_view what, int64_t value, int64_t least) {
     throw refusal("the {} is {}, but must be from {} to {}", what, value, least, max_tensor_bytes);
 }
 
+/// Requires numbers that are small enough for arithmetic on them.
+void check_slide(const graph::Slide& slide, int64_t taps) {
+  check_range("window's size", taps, 1);
+  check_range("stride", slide.stride, 1);
+  check_range("dilation", slide.dilation, 1);
+  check_range("padding", slide.pad_before, 0);
+  check_range("padding", slide.pad_after, 0);
+}
+
 int64_t overhang(const graph::Slide& slide, int64_t extent, int64_t taps, EmptyWindow empty) {
   check_slide(slide, taps);
   const int64_t room = slide.pad_before + extent + slide.pad_after - slide.span(taps);
@@ -23,12 +32,16 @@ int64_t overhang(const graph::Slide& slide, int64_t extent, int64_t taps, EmptyW
 
 }  // namespace
 
-void check_slide(const graph::Slide& slide, int64_t taps) {
-  check_range("window's size", taps, 1);
-  check_range("stride", slide.stride, 1);
-  check_range("dilation", slide.dilation, 1);
-  check_range("padding", slide.pad_before, 0);
-  check_range("padding", slide.pad_after, 0);
+std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
+                                        const std::vector<int64_t>& pads) {
+  const auto along = [&](size_t k) {
+    return graph::Slide{strides[k], dilations[k], pads[k], pads[strides.size() + k]};
+  };
+  return {strides.size() == 2 ? along(0) : graph::Slide{}, along(strides.size() - 1)};
+}
+
+graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const std::array<graph::Slide, 2>& slides) {
+  return {kind, taps.size() == 2 ? taps[0] : 1, taps.back(), slides[0], slides[1]};
 }
 
 graph::Slide pad_same(graph::Slide slide, int64_t extent, int64_t taps, OddPadding odd) {

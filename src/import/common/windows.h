@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -9,8 +10,12 @@
 /// What convolutions and pools need to become the graph's two-dimensional NHWC ones.
 namespace convmill::importer {
 
-/// Throws ModelError unless the numbers are in range, and small enough for arithmetic on them.
-void check_slide(const graph::Slide& slide, int64_t taps);
+/// The slides along the rows and the columns, from lists with an entry for each axis of a 1-D or 2-D window. `pads`
+/// has all that come before, then all that come after. A 1-D window moves along the columns.
+std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
+                                        const std::vector<int64_t>& pads);
+/// A pool whose 1-D or 2-D window has the size `taps`.
+graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const std::array<graph::Slide, 2>& slides);
 
 /// The side that gets the larger half of an odd padding.
 enum class OddPadding : uint8_t { after, before };

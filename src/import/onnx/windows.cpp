@@ -18,25 +18,20 @@ std::string_view layout_of(const Node& node) {
   return rank == 3 ? "NCW" : "NCHW";
 }
 
-/// How a window of the size `taps` moves along the rows and the columns. A 1-D window moves along the columns.
 std::array<graph::Slide, 2> slides_of(Node& node, const Shape& taps) {
   const size_t count = taps.size();
-  const Shape data = node.shape(node.input(0));
-  const auto strides = node.attributes.integers("strides", count, 1);
-  const auto dilations = node.attributes.integers("dilations", count, 1);
-  const auto pads = node.attributes.integers("pads", 2 * count, 0);
   const std::string mode = node.attributes.text("auto_pad", "NOTSET");
-
-  std::array<graph::Slide, 2> slides;
+  const bool stated = mode == "NOTSET" || mode.empty();
+  std::array<graph::Slide, 2> slides =
+      slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
+                  stated ? node.attributes.integers("pads", 2 * count, 0) : std::vector<int64_t>(2 * count));
+  if (stated || mode == "VALID") return slides;
+  if (mode != "SAME_UPPER" && mode != "SAME_LOWER")
+    throw refusal("auto_pad is {}, but must be NOTSET, SAME_UPPER, SAME_LOWER or VALID", quote(mode));
+  const Shape data = node.shape(node.input(0));
   for (size_t k = 0; k < count; ++k) {
     graph::Slide& slide = slides.at(2 - count + k);
-    slide = {strides[k], dilations[k]};
-    if (mode == "NOTSET" || mode.empty())
-      slide = {strides[k], dilations[k], pads[k], pads[count + k]};
-    else if (mode == "SAME_UPPER" || mode == "SAME_LOWER")
-      slide = pad_same(slide, data[2 + k], taps[k], mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
-    else if (mode != "VALID")
-      throw refusal("auto_pad is {}, but must be NOTSET, SAME_UPPER, SAME_LOWER or VALID", quote(mode));
+    slide = pad_same(slide, data[2 + k], taps[k], mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
   }
   return slides;
 }
@@ -44,13 +39,8 @@ std::array<graph::Slide, 2> slides_of(Node& node, const Shape& taps) {
 ValueId pool(Node& node, PoolKind kind) {
   const std::string_view layout = layout_of(node);
   const Shape taps = node.attributes.integers("kernel_shape", layout.size() - 2);
-  const auto [rows, columns] = slides_of(node, taps);
-  graph::Pool2d op{.kind = kind,
-                   .height = taps.size() == 2 ? taps[0] : 1,
-                   .width = taps.back(),
-                   .rows = rows,
-                   .columns = columns,
-                   .count_padding = node.attributes.flag("count_include_pad")};
+  graph::Pool2d op = pool_from(kind, taps, slides_of(node, taps));
+  op.count_padding = node.attributes.flag("count_include_pad");
   const ValueId image = to_nhwc(node, node.input(0), layout);
   if (node.attributes.flag("ceil_mode")) op = in_ceil_mode(op, node.shape(image), EmptyWindow::drop);
   return from_nhwc(node, node.add(op, {image}), layout);

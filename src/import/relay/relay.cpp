@@ -1,0 +1,62 @@
+#include "import/relay/relay.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "import/common/refusal.h"
+#include "import/relay/inliner.h"
+#include "import/relay/metadata.h"
+#include "import/relay/operators.h"
+#include "import/relay/parser.h"
+
+namespace convmill::importer::relay {
+namespace {
+
+void check_operators(const Program& program) {
+  UnsupportedOperators unsupported;
+  const auto check = [&](const Function& function) {
+    for (const Step& step : function.steps)
+      if (const auto* call = std::get_if<CallOperator>(&step.action);
+          call != nullptr && find_operator(call->op) == nullptr)
+        unsupported.add(call->op, to_string(step.position));
+  };
+  check(program.entry);
+  std::ranges::for_each(program.functions, check);
+  unsupported.refuse();
+}
+
+/// TVM prints a `v` before a name that does not start with a letter, but saves its parameter without.
+std::string input_name(std::string_view printed, const ImportOptions& options) {
+  const std::string bare{printed.substr(1)};
+  const bool prefixed = printed[0] == 'v' && !bare.empty() && std::isalpha(static_cast<unsigned char>(bare[0])) == 0;
+  return prefixed && options.params.contains(bare) ? bare : std::string{printed};
+}
+
+DeclaredInput declared_input(const Parameter& parameter, const ImportOptions& options) {
+  DeclaredInput input{input_name(parameter.name, options), parameter.type.shape};
+  if (!parameter.type.dtype.empty())
+    input.element = blame(to_string(parameter.position), "input " + quote(parameter.name),
+                          [&] { return graph::Element{dtype_of(parameter.type.dtype)}; });
+  return input;
+}
+
+}  // namespace
+
+graph::Graph translate(std::string_view text, std::string_view file, const ImportOptions& options, Budget& budget) {
+  const Program program = parse(text, file, budget);
+  check_operators(program);
+  std::vector<Array> constants;
+  if (!program.metadata.empty())
+    constants = blame(to_string(program.metadata_position), "#[metadata]",
+                      [&] { return parse_constants(program.metadata, budget); });
+
+  std::vector<DeclaredInput> inputs;
+  for (const Parameter& parameter : program.entry.parameters) inputs.push_back(declared_input(parameter, options));
+  apply_options(inputs, options);
+  // Ports must come in the order of the parameters, so the shapes that only their uses imply are found beforehand.
+  if (std::ranges::any_of(inputs, [](const DeclaredInput& input) { return !input.shape; }))
+    inline_program(program, constants, inputs, options, budget);
+  return inline_program(program, constants, inputs, options, budget);
+}
+
+}  // namespace convmill::importer::relay

@@ -1,0 +1,152 @@
+#include "import/relay/windows.h"
+
+#include <utility>
+
+#include "graph/strided.h"
+#include "import/common/composites.h"
+#include "import/common/refusal.h"
+#include "import/common/shapes.h"
+#include "import/common/windows.h"
+
+namespace convmill::importer::relay {
+namespace {
+
+/// A layout with a letter for each of the window's axes and two more. `standard` is the default in 2-D.
+std::string layout_of(Node& node, std::string_view attribute, std::string standard, size_t dimensions) {
+  if (dimensions == 1) std::erase(standard, 'H');
+  std::string layout = node.attributes.text(attribute, standard);
+  axes_between(layout, standard);
+  return layout;
+}
+
+/// Runs `operation` on the data as an NHWC image, and gives its result the layout that the call asks for.
+template <class Operation>
+ValueId on_image(Node& node, std::string_view attribute, size_t dimensions, const Operation& operation) {
+  const std::string layout = layout_of(node, attribute, "NCHW", dimensions);
+  const std::string out_layout = node.attributes.text("out_layout", "");
+  if (!out_layout.empty()) axes_between(out_layout, layout);
+  return from_nhwc(node, operation(to_nhwc(node, node.input(0), layout)), out_layout.empty() ? layout : out_layout);
+}
+
+std::array<graph::Slide, 2> slides_of(Node& node, size_t dimensions) {
+  const std::vector<int64_t> given = node.attributes.integers("padding");
+  std::vector<int64_t> pads(2 * dimensions);
+  if (given.size() > 1 && given.size() != dimensions && given.size() != pads.size())
+    throw refusal("the attribute padding has {} values, but needs one for all sides, each axis or each side",
+                  given.size());
+  for (size_t k = 0; k < pads.size() && !given.empty(); ++k) pads[k] = given[k % given.size()];
+  return slides_from(node.attributes.integers("strides", dimensions, 1),
+                     node.attributes.integers("dilation", dimensions, 1), pads);
+}
+
+int64_t groups_of(Node& node, int64_t channels) {
+  const int64_t groups = node.attributes.integer("groups", 1);
+  if (groups < 1 || channels % groups != 0) throw refusal("{} channels do not divide into {} groups", channels, groups);
+  return groups;
+}
+
+/// A rank-4 filter, with a letter for each of its axes.
+struct Kernel {
+  ValueId value = 0;
+  std::string layout;
+
+  int64_t extent(const Node& node, char axis) const { return node.shape(value)[layout.find(axis)]; }
+};
+
+Kernel kernel_of(Node& node, size_t dimensions) {
+  Kernel kernel{node.input(1), layout_of(node, "kernel_layout", "OIHW", dimensions)};
+  const Shape shape = node.shape(kernel.value);
+  if (shape.size() != kernel.layout.size())
+    throw refusal("the kernel has the shape {}, but must be {}", to_string(shape), kernel.layout);
+  if (dimensions == 2) return kernel;
+  const size_t columns = kernel.layout.find('W');
+  return {node.reshape(kernel.value, unsqueezed(shape, {static_cast<int64_t>(columns)})),
+          kernel.layout.insert(columns, "H")};
+}
+
+/// Turns the depthwise form, where O is the input channel and I the multiplier, into the grouped one.
+Kernel grouped_form(Node& node, const Kernel& depthwise) {
+  std::string layout = depthwise.layout;
+  std::erase(layout, 'I');
+  const size_t outputs = layout.find('O');
+  layout.insert(outputs + 1, "I");
+  const ValueId adjacent = node.transpose(depthwise.value, axes_between(depthwise.layout, layout));
+  Shape shape = node.shape(adjacent);
+  shape[outputs] *= std::exchange(shape[outputs + 1], 1);
+  return {node.reshape(adjacent, shape), layout};
+}
+
+void check_kernel(Node& node, const Kernel& kernel, size_t dimensions, int64_t channels, int64_t groups) {
+  const auto misread = [&](ModelError error) {
+    return std::move(error).hint("kernel {} was read as {}; set kernel_layout if it is stored otherwise",
+                                 to_string(node.shape(node.input(1))),
+                                 layout_of(node, "kernel_layout", "OIHW", dimensions));
+  };
+  if (const int64_t taken = kernel.extent(node, 'I') * groups; taken != channels)
+    throw misread(refusal("the data has {} channels, but the kernel takes {}", channels, taken));
+  const int64_t outputs = kernel.extent(node, 'O');
+  if (const int64_t stated = node.attributes.integer("channels", outputs); stated != outputs)
+    throw misread(refusal("channels is {}, but the kernel gives {}", stated, outputs));
+  Shape taps{kernel.extent(node, 'W')};
+  if (dimensions == 2) taps.insert(taps.begin(), kernel.extent(node, 'H'));
+  if (const Shape stated = node.attributes.integers("kernel_size"); !stated.empty() && stated != taps)
+    throw misread(refusal("kernel_size is {}, but the kernel has {}", to_string(stated), to_string(taps)));
+}
+
+}  // namespace
+
+ValueId conv(Node& node, size_t dimensions) {
+  // These only record what TVM's tuners did.
+  for (const char* ignored : {"auto_scheduler_rewritten_layout", "meta_schedule_original_shape"})
+    node.attributes.ignore(ignored);
+  return on_image(node, "data_layout", dimensions, [&](ValueId image) {
+    const int64_t channels = node.shape(image)[3], groups = groups_of(node, channels);
+    Kernel kernel = kernel_of(node, dimensions);
+    if (groups > 1 && groups == channels && kernel.extent(node, 'O') == channels && kernel.extent(node, 'I') > 1)
+      kernel = grouped_form(node, kernel);
+    check_kernel(node, kernel, dimensions, channels, groups);
+    const auto [rows, columns] = slides_of(node, dimensions);
+    const std::vector<int> axes = axes_between(kernel.layout, "OHWI");
+    const graph::Conv2d op{rows, columns, groups, {axes[0], axes[1], axes[2], axes[3]}};
+    return node.add(op, {image, kernel.value}, node.out_element());
+  });
+}
+
+std::optional<Shape> kernel_shape(Node& node, size_t dimensions) {
+  const std::string layout = layout_of(node, "data_layout", "NCHW", dimensions);
+  const Shape data = node.shape(node.input(0));
+  if (!node.attributes.has("channels") || !node.attributes.has("kernel_size") || data.size() != layout.size())
+    return std::nullopt;
+  const int64_t channels = data[layout.find('C')];
+  Shape shape = node.attributes.integers("kernel_size", dimensions);
+  shape.insert(shape.begin(), {node.attributes.integer("channels"), channels / groups_of(node, channels)});
+  return graph::permuted(
+      shape, axes_between(dimensions == 2 ? "OIHW" : "OIW", layout_of(node, "kernel_layout", "OIHW", dimensions)));
+}
+
+ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions) {
+  graph::Pool2d op = pool_from(kind, node.attributes.integers("pool_size", dimensions), slides_of(node, dimensions));
+  op.count_padding = kind == graph::Pool2d::Kind::average && node.attributes.flag("count_include_pad");
+  return on_image(node, "layout", dimensions, [&](ValueId image) {
+    const bool ceil_mode = node.attributes.flag("ceil_mode");
+    return node.add(ceil_mode ? in_ceil_mode(op, node.shape(image), EmptyWindow::keep) : op, {image});
+  });
+}
+
+ValueId pool_whole(Node& node, graph::Pool2d::Kind kind) {
+  return on_image(node, "layout", 2, [&](ValueId image) { return global_pool(node, kind, image); });
+}
+
+ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind) {
+  return on_image(node, "layout", 2, [&](ValueId image) {
+    const Shape data = node.shape(image), given = node.attributes.integers("output_size");
+    const Shape size = given.empty() ? Shape{data[1], data[2]} : Shape{given.front(), given.back()};
+    if (given.size() > 2 || size[0] < 1 || size[1] < 1 || data[1] % size[0] != 0 || data[2] % size[1] != 0)
+      throw refusal("output_size is {}, but must divide the data's {} rows and {} columns", to_string(given), data[1],
+                    data[2]);
+    const int64_t height = data[1] / size[0], width = data[2] / size[1];
+    return node.add(graph::Pool2d{kind, height, width, {.stride = height}, {.stride = width}}, {image});
+  });
+}
+
+}  // namespace convmill::importer::relay
