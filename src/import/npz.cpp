@@ -40,7 +40,7 @@ std::string current_content(unzFile archive, Budget& budget) {
 
 std::map<std::string, Array> read_npz(const std::filesystem::path& file) {
   const std::unique_ptr<void, int (*)(unzFile)> archive{unzOpen64(file.c_str()), unzClose};
-  if (!archive) throw refusal("this is not a .npz archive, or it is cut short");
+  if (!archive) throw refusal("this is not a .npz archive, or it is empty or cut short");
   Budget budget;
   budget.allow_for_file(static_cast<int64_t>(std::filesystem::file_size(file)));
   std::map<std::string, Array> arrays;

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "import/common/refusal.h"
+#include "support/text.h"
 
 namespace convmill::importer {
 namespace {
@@ -49,12 +50,13 @@ void narrow(DeclaredInput& input, const InputType& given) {
 Shape fixed_shape(const DeclaredInput& input) {
   if (input.usual_shape) return *input.usual_shape;
   if (!input.shape)
-    throw refusal("the model does not give its shape").hint("give it with --input-shape NAME=1x3x224x224, for example");
+    throw refusal("the model does not give its shape")
+        .hint("give it with --input-shape {}=1x3x224x224, for example", printable(input.name));
   Shape shape = *input.shape;
   if (shape.size() > 1 && shape[0] == dynamic_extent) shape[0] = 1;
   if (std::ranges::count(shape, dynamic_extent) > 0)
     throw refusal("its shape, {}, has open extents", pattern(*input.shape))
-        .hint("fix them with --input-shape NAME={}, with a number for each ?", pattern(shape));
+        .hint("fix them with --input-shape {}={}, with a number for each ?", printable(input.name), pattern(shape));
   return shape;
 }
 
