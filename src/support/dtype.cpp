@@ -68,7 +68,8 @@ double from_bits16(DType dtype, uint16_t bits) {
   const Format16 format{dtype};
   const int rest = bits & 0x7fff;
   const int exponent = std::max(rest >> format.fraction_bits, 1);
-  double size = std::ldexp(rest - ((exponent - 1) << format.fraction_bits), exponent - format.bias - format.fraction_bits);
+  double size =
+      std::ldexp(rest - ((exponent - 1) << format.fraction_bits), exponent - format.bias - format.fraction_bits);
   if (rest == format.infinity) size = std::numeric_limits<double>::infinity();
   if (rest > format.infinity) size = std::numeric_limits<double>::quiet_NaN();
   return bits == rest ? size : -size;
@@ -81,7 +82,8 @@ uint16_t to_bits16(DType dtype, double value) {
   const int exponent = std::max(std::ilogb(value), 1 - format.bias);
   if (exponent > format.bias) return static_cast<uint16_t>(sign | format.infinity);
   // A significand that rounds up to the next power of two carries into the exponent, as far as infinity.
-  const int significand = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
+  const int significand =
+      static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
   return static_cast<uint16_t>(sign | (((exponent + format.bias - 1) << format.fraction_bits) + significand));
 }
 
