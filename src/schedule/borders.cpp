@@ -1,0 +1,118 @@
+#include "schedule/borders.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/schedule.h"
+
+namespace convmill::ir {
+namespace {
+
+void visit_nodes(Stmt stmt, const std::function<void(const Expr&)>& visit) {
+  change_own_exprs(stmt, [&](const Expr& expr) {
+    any_node(expr, [&](const Expr& node) { return visit(node), false; });
+    return expr;
+  });
+}
+
+/// Indices that are not negative in a loop's interior, because of this node.
+std::vector<Expr> margins_of(const Expr& node) {
+  std::vector<Expr> margins;
+  if (const auto* read = node.as<Load>()) {
+    for (const int axis : read->checked) {
+      margins.push_back(read->ref.indices[axis]);
+      margins.push_back(read->ref.buffer->shape[axis] - 1 - read->ref.indices[axis]);
+    }
+  } else if (const auto* op = node.as<Apply>();
+             op != nullptr && op->args.back().dtype() == DType::int32 && !has_load(node)) {
+    const Expr &a = op->args.front(), &b = op->args.back();
+    if (op->op == Op::less) margins.push_back(b - a - 1);
+    if (op->op == Op::less_equal || (op->op == Op::min && as_integer(a))) margins.push_back(b - a);
+  }
+  return margins;
+}
+
+/// The iterations in which as many margins as possible hold, whatever the other loops do.
+Interval interior_of(const For& loop, const Scope& outer) {
+  Interval interior = outer.inside(loop).bounds(loop.var);
+  const auto narrow = [&](const Expr& margin, const Scope& scope) {
+    Linear rest = Linear::of(margin);
+    const Linear own = rest.take([&](const Linear::Term& term) { return uses(term.atom, loop.var); });
+    const int64_t factor = own.factor_of(loop.var), least = rest.bounds(scope).low;
+    if (factor == 0 || own.terms.size() > 1) return;
+    Interval narrowed = interior;
+    if (factor > 0) narrowed.low = std::max(narrowed.low, ceil_div(-least, factor));
+    if (factor < 0) narrowed.high = std::min(narrowed.high, floor_div(least, -factor));
+    if (narrowed.low <= narrowed.high) interior = narrowed;
+  };
+  // Tails come first: later primitives need constant extents, whereas a test for padding only costs time.
+  for (const bool of_loops : {true, false}) {
+    visit_scoped(loop.body, outer.inside(loop), [&](const Stmt& stmt, const Scope& scope) {
+      if ((stmt.as<For>() != nullptr) != of_loops) return;
+      visit_nodes(stmt, [&](const Expr& node) {
+        for (const Expr& margin : margins_of(node)) narrow(margin, scope);
+      });
+    });
+  }
+  return interior;
+}
+
+std::optional<Expr> first_invariant_check(const Block& block) {
+  const std::vector<Var> inside = loop_vars(block);
+  std::optional<Expr> found;
+  const auto look = [&](const Expr& node) {
+    const auto* read = node.as<Load>();
+    if (read == nullptr) return;
+    for (const int axis : read->checked) {
+      const Expr& index = read->ref.indices[axis];
+      if (!found && !uses_any(index, inside) && !has_load(index)) found = is_inside(read->ref, axis);
+    }
+  };
+  visit_stmts(block, [&](const Stmt& stmt) { visit_nodes(stmt, look); });
+  return found;
+}
+
+/// The block, knowing the outcome of a check.
+Block assuming(Block block, const Expr& check, bool holds) {
+  const auto settle = [&](const Expr& node) {
+    const auto* read = node.as<Load>();
+    if (read == nullptr) return node;
+    std::vector<int> checked = read->checked;
+    if (std::erase_if(checked, [&](int axis) { return is_inside(read->ref, axis) == check; }) == 0) return node;
+    return holds ? load(read->ref, checked, read->fill) : read->fill.value_or(0);
+  };
+  return map_exprs(std::move(block), [&](const Expr& expr) { return map_nodes(expr, settle); });
+}
+
+}  // namespace
+
+Block hoist_checks(Block block) {
+  const std::optional<Expr> check = first_invariant_check(block);
+  if (!check) return block;
+  return {If{*check, hoist_checks(assuming(block, *check, true)), hoist_checks(assuming(block, *check, false))}};
+}
+
+Schedule& Schedule::partition(const Site& site) {
+  return rewrite("partition", site, [&](const For& loop, const Scope& scope) {
+    const auto extent = as_integer(loop.extent);
+    if (!extent) throw ScheduleError{"partition", "the extent of {} is not constant", loop.var.name};
+    const Interval interior = interior_of(loop, scope);
+    Block parts;
+    for (const auto& [first, end] : {std::pair<int64_t, int64_t>{0, interior.low},
+                                     {interior.low, interior.high + 1},
+                                     {interior.high + 1, *extent}})
+      if (first < end)
+        parts.emplace_back(For{loop.var, end - first, substitute(loop.body, loop.var, loop.var + first), loop.marks});
+    return parts;
+  });
+}
+
+Schedule& Schedule::guard(const Site& site) {
+  return rewrite("guard", site, [](For loop, const Scope&) -> Block {
+    loop.body = hoist_checks(std::move(loop.body));
+    return {std::move(loop)};
+  });
+}
+
+}  // namespace convmill::ir

@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "ir/walk.h"
+#include "schedule/dependence.h"
+#include "schedule/schedule.h"
+
+namespace convmill::ir {
+namespace {
+
+constexpr int64_t max_unrolled_extent = 256;
+
+}  // namespace
+
+Schedule& Schedule::unroll(const std::vector<Var>& loops) {
+  Schedule changed = *this;
+  for (const Var& var : loops) {
+    changed.rewrite("unroll", var, [](For loop, const Scope&) -> Block {
+      if (as_integer(loop.extent).value_or(INT64_MAX) > max_unrolled_extent)
+        throw ScheduleError{"unroll", "the extent of {} is not a constant of at most {}", loop.var.name,
+                            max_unrolled_extent};
+      loop.marks.unrolled = true;
+      return {std::move(loop)};
+    });
+  }
+  return *this = std::move(changed);
+}
+
+Schedule& Schedule::bind(const Site& site, const std::string& workers) {
+  return rewrite("bind", site, [&](For loop, const Scope& scope) -> Block {
+    if (const auto buffer = carried_buffer(loop, scope))
+      throw ScheduleError{"bind", "the iterations of {} share {}", loop.var.name, *buffer};
+    loop.marks.bound_to = workers;
+    return {std::move(loop)};
+  });
+}
+
+Schedule& Schedule::pipeline(const Site& site, int stages) {
+  if (stages < 1) throw ScheduleError{"pipeline", "it takes at least one stage"};
+  return rewrite("pipeline", site, [&](For loop, const Scope&) -> Block {
+    const Alloc* staged = loop.body.size() == 1 ? loop.body[0].as<Alloc>() : nullptr;
+    if (staged == nullptr) throw ScheduleError{"pipeline", "nothing is staged at {}", loop.var.name};
+    const std::set<std::string> written = written_buffers(loop.body);
+    for (; staged != nullptr; staged = staged->body.back().as<Alloc>()) {
+      for (const Access& access : accesses({staged->body.front()}))
+        if (written.contains(access.ref.buffer->name))
+          throw ScheduleError{"pipeline", "the copy to {} cannot run ahead: {} changes {}", staged->buffer->name,
+                              loop.var.name, access.ref.buffer->name};
+    }
+    loop.marks.stages = stages;
+    return {std::move(loop)};
+  });
+}
+
+Schedule& Schedule::hint(const Site& site, const Call& call) {
+  if (!call.instruction->meaning.empty()) throw ScheduleError{"hint", "{} has an effect", call.instruction->name};
+  return rewrite("hint", site, [&](For loop, const Scope&) -> Block {
+    loop.body.insert(loop.body.begin(), call);
+    return {std::move(loop)};
+  });
+}
+
+}  // namespace convmill::ir

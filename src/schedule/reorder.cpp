@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/dependence.h"
+#include "schedule/schedule.h"
+
+namespace convmill::ir {
+namespace {
+
+For around(const For& loop, Block body) { return {loop.var, loop.extent, std::move(body), loop.marks}; }
+
+/// Sorts loops by insertion: each sinks through its sorted body until nothing inside should be outside it.
+class Sorter {
+ public:
+  explicit Sorter(const std::vector<Var>& order) : order_{order} {}
+
+  Block sort(Block block, const Scope& scope) const {
+    Block result;
+    for (Stmt& stmt : block) {
+      auto* loop = stmt.as<For>();
+      for (Block* inner : blocks_of(stmt))
+        *inner = sort(std::move(*inner), loop != nullptr ? scope.inside(*loop) : scope);
+      append(result, loop != nullptr ? sink(std::move(*loop), scope) : Block{std::move(stmt)});
+    }
+    return result;
+  }
+
+ private:
+  Block sink(For loop, const Scope& scope) const {
+    const std::span before{order_.begin(), std::ranges::find(order_, loop.var)};
+    const std::vector<Var> inside = loop_vars(loop.body);
+    if (before.size() == order_.size() || std::ranges::find_first_of(inside, before) == inside.end())
+      return {std::move(loop)};
+    if (loop.body.size() > 1) return distribute(loop, scope);
+    const Stmt& only = loop.body.front();
+    if (const auto* alloc = only.as<Alloc>()) return pass(loop, *alloc, scope);
+    if (const auto* branch = only.as<If>()) return pass(loop, *branch, scope);
+    return pass(loop, std::get<For>(only.kind), scope);
+  }
+
+  Block distribute(const For& loop, const Scope& scope) const {
+    if (const auto buffer = carried_buffer(loop, scope))
+      throw ScheduleError{"reorder", "{} cannot be copied around each of its statements: its iterations share {}",
+                          loop.var.name, *buffer};
+    Block result;
+    for (const Stmt& stmt : loop.body) append(result, sink(around(loop, {stmt}), scope));
+    return result;
+  }
+
+  Block pass(const For& loop, const Alloc& alloc, const Scope& scope) const {
+    Shape shape = alloc.buffer->shape;
+    shape.insert(shape.begin(), scope.bounds(loop.extent).high);
+    const Buffer grown = make_buffer(alloc.buffer->name, alloc.buffer->dtype, shape, alloc.buffer->memory);
+    Block body = map_refs(alloc.body, grown->name, [&](Ref ref) {
+      ref.indices.insert(ref.indices.begin(), loop.var);
+      return Ref{grown, ref.indices};
+    });
+    return {Alloc{grown, sink(around(loop, std::move(body)), scope)}};
+  }
+
+  Block pass(const For& loop, const If& branch, const Scope& scope) const {
+    if (uses(branch.condition, loop.var) || has_load(branch.condition))
+      throw ScheduleError{"reorder", "{} cannot move inside a condition that depends on it", loop.var.name};
+    return {If{branch.condition, sink(around(loop, branch.body), scope), sink(around(loop, branch.otherwise), scope)}};
+  }
+
+  Block pass(const For& loop, const For& inner, const Scope& scope) const {
+    if (uses(inner.extent, loop.var) || has_load(inner.extent))
+      throw ScheduleError{"reorder", "the extent of {} depends on {}", inner.var.name, loop.var.name};
+    const For swapped = around(inner, {around(loop, inner.body)});
+    if (!only_reduces(inner.body) && carried_buffer(swapped, scope)) {
+      if (const auto buffer = carried_buffer(loop, scope))
+        throw ScheduleError{"reorder", "{} cannot move inside {}: the iterations of both share {}", loop.var.name,
+                            inner.var.name, *buffer};
+    }
+    return {around(inner, sink(around(loop, inner.body), scope.inside(inner)))};
+  }
+
+  const std::vector<Var>& order_;
+};
+
+}  // namespace
+
+Schedule& Schedule::reorder(const std::vector<Var>& order) {
+  const std::vector<Var> present = loop_vars(kernel_.body);
+  for (const Var& var : order) {
+    if (std::ranges::count(present, var) == 0) throw ScheduleError{"reorder", "there is no loop {}", var.name};
+    if (std::ranges::count(order, var) > 1) throw ScheduleError{"reorder", "{} is named twice", var.name};
+  }
+  kernel_.body = simplify(Sorter{order}.sort(kernel_.body, {}));
+  return *this;
+}
+
+}  // namespace convmill::ir

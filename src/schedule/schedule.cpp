@@ -1,0 +1,63 @@
+#include "schedule/schedule.h"
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+
+namespace convmill::ir {
+namespace {
+
+Buffer find_buffer(const Kernel& kernel, const std::string& name) {
+  Buffer found;
+  for (const Buffer& parameter : kernel.parameters)
+    if (parameter->name == name) found = parameter;
+  visit_stmts(kernel.body, [&](const Stmt& stmt) {
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->buffer->name == name) found = alloc->buffer;
+  });
+  return found;
+}
+
+Block rewrite_loops(Block block, const Scope& scope, const Site& site,
+                    const std::function<Block(For, const Scope&)>& change) {
+  Block result;
+  for (Stmt& stmt : block) {
+    auto* loop = stmt.as<For>();
+    if (loop != nullptr && loop->var == site.loop && (!site.outer || scope.depth_of(*site.outer) > 0)) {
+      append(result, simplify(change(std::move(*loop), scope), scope));
+      continue;
+    }
+    for (Block* inner : blocks_of(stmt))
+      *inner = rewrite_loops(std::move(*inner), loop != nullptr ? scope.inside(*loop) : scope, site, change);
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
+}  // namespace
+
+Schedule::Schedule(Kernel kernel) : kernel_{std::move(kernel)} { kernel_.body = simplify(std::move(kernel_.body)); }
+
+Buffer Schedule::buffer(const std::string& name) const {
+  Buffer found = find_buffer(kernel_, name);
+  if (!found) throw ScheduleError{kernel_.name, "there is no buffer {}", name};
+  return found;
+}
+
+Schedule& Schedule::rewrite(std::string_view primitive, const Site& site,
+                            const std::function<Block(For, const Scope&)>& change) {
+  bool found = false;
+  Block body = rewrite_loops(kernel_.body, {}, site, [&](For loop, const Scope& scope) {
+    found = true;
+    return change(std::move(loop), scope);
+  });
+  if (!found)
+    throw ScheduleError{primitive, "there is no loop {}{}", site.loop.name,
+                        site.outer ? " inside " + site.outer->name : ""};
+  kernel_.body = std::move(body);
+  return *this;
+}
+
+void Schedule::require_new_buffer(std::string_view primitive, const std::string& name) const {
+  if (find_buffer(kernel_, name)) throw ScheduleError{primitive, "there is a buffer {} already", name};
+}
+
+}  // namespace convmill::ir

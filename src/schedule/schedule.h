@@ -1,0 +1,96 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/instruction.h"
+#include "support/error.h"
+
+namespace convmill::ir {
+
+/// A primitive's refusal, with the reason.
+using ScheduleError = ErrorOf<struct ScheduleFault>;
+
+/// Every loop with this variable or, if `outer` is given, those inside a loop with that one. There can be several,
+/// since `reorder` and `partition` copy loops.
+struct Site {
+  Site(Var loop, std::optional<Var> outer = {}) : loop{std::move(loop)}, outer{std::move(outer)} {}
+  Var loop;
+  std::optional<Var> outer;
+};
+
+/// What `split` does if the factor does not divide the extent.
+enum class Tail : uint8_t {
+  refuse,
+  shorten,  ///< The inner loop is shorter the last time. `partition` gives that time code of its own.
+  pad,      ///< For sums of products: the extra steps add zero.
+};
+
+/// A new buffer for a copy of some values.
+struct Staging {
+  std::string name;
+  Memory memory = arena_memory;
+  /// A narrower integer type, which must hold every value.
+  std::optional<DType> dtype;
+};
+
+/// Rewrites a kernel's loops without changing what it computes, bar the order of floating-point sums. Each primitive
+/// throws ScheduleError, and changes nothing, if it cannot show that it is legal.
+class Schedule {
+ public:
+  explicit Schedule(Kernel kernel);
+  const Kernel& kernel() const { return kernel_; }
+  /// The parameter or allocation of this name.
+  Buffer buffer(const std::string& name) const;
+
+  /// `for i < n` becomes `for outer < n / factor: for inner < factor`. Either may keep the old name.
+  Schedule& split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail = Tail::shorten);
+  /// `for outer < m: for inner < n` becomes `for fused < m * n`.
+  Schedule& fuse(const Var& outer, const Var& inner, const Var& fused);
+  /// Nests the loops in this order, outermost first. A loop that moves inwards past several statements is copied
+  /// around each, and a buffer that it passes gains an axis: that is how one sum becomes a tile of sums.
+  Schedule& reorder(const std::vector<Var>& order);
+
+  /// Splits a loop into its interior, where no tail is short and no index is outside, and the borders around that.
+  Schedule& partition(const Site& site);
+  /// Tests for padding once at the top of the loop's body, where the test does not depend on the loops inside.
+  Schedule& guard(const Site& site);
+
+  /// Moves an allocation to another memory.
+  Schedule& place(const std::string& buffer, Memory memory);
+  /// Copies, in each iteration, the window of `buffer` that the iteration uses; the copy's loops are named after
+  /// `into`: win0, win1 and so on. Padding, and constant arithmetic on each element, move into the copy. A window that
+  /// the iteration writes is copied back.
+  Schedule& stage(const std::string& buffer, const Site& site, const Staging& into);
+  /// Lays out the values read from `buffer` in the order of these loops. For a constant that happens now, and
+  /// otherwise at the start of the kernel.
+  Schedule& pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into);
+  /// Moves the loops that fill an allocation into a loop that reads it, to compute just the window read there.
+  Schedule& compute_at(const std::string& buffer, const Site& site);
+
+  /// Has the emitter write out every iteration.
+  Schedule& unroll(const std::vector<Var>& loops);
+  /// Marks a loop's iterations, which must be independent, as shared among the hardware's `workers`.
+  Schedule& bind(const Site& site, const std::string& workers);
+  /// Marks the copies staged at a loop as free to run `stages - 1` iterations ahead.
+  Schedule& pipeline(const Site& site, int stages);
+  /// Starts each iteration with an instruction that means nothing, such as a prefetch.
+  Schedule& hint(const Site& site, const Call& call);
+
+  /// Replaces a loop by a call of the first instruction that means the same.
+  Schedule& tensorize(const Site& site, std::span<const Instruction> instructions);
+  /// The same, but where no single instruction fits, covers each expression with several, through registers.
+  Schedule& vectorize(const Site& site, std::span<const Instruction> instructions);
+
+ private:
+  /// Replaces each loop at the site by what `change` makes of it, given the scope around the loop.
+  Schedule& rewrite(std::string_view primitive, const Site& site,
+                    const std::function<Block(For, const Scope&)>& change);
+  void require_new_buffer(std::string_view primitive, const std::string& name) const;
+
+  Kernel kernel_;
+};
+
+}  // namespace convmill::ir

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/window.h"
+
+namespace convmill::ir {
+namespace {
+
+/// The load in an expression that has one, and otherwise only constants.
+const Load* sole_load(const Expr& expr) {
+  if (const auto* read = expr.as<Load>()) return read;
+  const Load* found = nullptr;
+  for (const Expr& child : children(expr)) {
+    if (child.as<Integer>() != nullptr || child.as<Real>() != nullptr) continue;
+    if (found != nullptr || (found = sole_load(child)) == nullptr) return nullptr;
+  }
+  return found;
+}
+
+/// Reads an element that may lie outside its buffer, since a window is only an estimate.
+Expr load_anywhere(const Ref& element, const std::optional<Expr>& fill) {
+  std::vector<int> axes(element.indices.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return load(element, axes, fill);
+}
+
+Block stage_reads(Block body, const Buffer& source, const Window& window, const Staging& into) {
+  const std::vector<Var> vars = numbered(into.name, window.shape.size());
+  const std::optional<Expr> fill = padding_of(body, source->name);
+  Buffer copy;
+  std::optional<Expr> staged;
+  body = map_operands(std::move(body), source->name, sole_load, [&](const Expr& operand) {
+    const Load& read = *sole_load(operand);
+    const Expr value = map_nodes(operand, [&](const Expr& node) {
+      return node.as<Load>() != nullptr ? load_anywhere(window.to_original(vars, source), read.fill ? read.fill : fill)
+                                        : node;
+    });
+    if (staged && *staged != value) throw ScheduleError{"stage", "{} is read in two different ways", source->name};
+    staged = value;
+    copy = make_buffer(into.name, storage_type("stage", value, into), window.shape, into.memory);
+    return cast(operand.dtype(), load(window.to_copy(read.ref, copy)));
+  });
+  Block filled = nest(vars, window.shape, {Store{{copy, as_indices(vars)}, cast(copy->dtype, staged.value_or(0))}});
+  append(filled, std::move(body));
+  return {Alloc{copy, std::move(filled)}};
+}
+
+Block stage_writes(Block body, const Buffer& source, const Window& window, const Staging& into) {
+  if (into.dtype.value_or(source->dtype) != source->dtype)
+    throw ScheduleError{"stage", "the loop writes {}, so its type cannot change", source->name};
+  if (padding_of(body, source->name))
+    throw ScheduleError{"stage", "the loop both writes {} and reads its padding", source->name};
+  const std::vector<Var> vars = numbered(into.name, window.shape.size());
+  const Ref original = window.to_original(vars, source);
+  const Ref copy{make_buffer(into.name, source->dtype, window.shape, into.memory), as_indices(vars)};
+  Expr exists = integer(DType::boolean, 1);
+  for (int axis = 0; axis < std::ssize(vars); ++axis) exists = both(exists, is_inside(original, axis));
+
+  Block all = nest(vars, window.shape, {Store{copy, load_anywhere(original, {})}});
+  append(all,
+         map_refs(std::move(body), source->name, [&](const Ref& ref) { return window.to_copy(ref, copy.buffer); }));
+  append(all, nest(vars, window.shape, {If{exists, {Store{original, load(copy)}}}}));
+  return {Alloc{copy.buffer, std::move(all)}};
+}
+
+/// The buffer of this name as the block sees it, which must be from outside the block.
+Buffer outside_buffer(const Block& block, const std::string& name) {
+  visit_stmts(block, [&](const Stmt& stmt) {
+    if (stmt.as<Alloc>() != nullptr && stmt.as<Alloc>()->buffer->name == name)
+      throw ScheduleError{"stage", "{} is allocated inside the loop", name};
+  });
+  for (const Access& access : accesses(block))
+    if (access.ref.buffer->name == name) return access.ref.buffer;
+  throw ScheduleError{"stage", "the loop does not use {}", name};
+}
+
+}  // namespace
+
+Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Staging& into) {
+  require_new_buffer("stage", into.name);
+  return rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
+    const Buffer source = outside_buffer(loop.body, buffer);
+    const Window window = Window::of("stage", loop.body, source, scope.inside(loop));
+    const auto how = written_buffers(loop.body).contains(buffer) ? stage_writes : stage_reads;
+    loop.body = how(std::move(loop.body), source, window, into);
+    return {std::move(loop)};
+  });
+}
+
+Schedule& Schedule::place(const std::string& buffer, Memory memory) {
+  if (this->buffer(buffer)->memory == main_memory || memory == main_memory)
+    throw ScheduleError{"place", "only parameters lie in main memory, and they stay there"};
+  kernel_.body = rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
+    const Buffer moved = make_buffer(buffer, alloc.buffer->dtype, alloc.buffer->shape, memory);
+    for (const Access& access : accesses(alloc.body))
+      if (access.is_view && access.ref.buffer->name == buffer)
+        throw ScheduleError{"place", "{} is an instruction's operand already", buffer};
+    return Alloc{moved, map_refs(alloc.body, buffer, [&](const Ref& ref) { return Ref{moved, ref.indices}; })};
+  });
+  return *this;
+}
+
+}  // namespace convmill::ir
