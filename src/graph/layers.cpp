@@ -11,6 +11,9 @@ namespace {
 /// Layers by their output so far. Values are numbered as they are made, so this is an order in which they can run.
 using Layers = std::map<ValueId, Layer>;
 
+/// A layer's nodes become one expression, so a long chain of them is cut up.
+constexpr size_t max_nodes = 8;
+
 bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.head().op); }
 
 /// The input whose layer an elementwise node joins: a convolution's for choice, and then the later.
@@ -21,7 +24,7 @@ std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layer
   std::erase_if(hosts, [&](ValueId input) {
     if (uses[input] != 1 || !layers.contains(input)) return true;
     const Layer& layer = layers.at(input);
-    return graph.type(input).shape != graph.type(node.output).shape ||
+    return layer.nodes.size() >= max_nodes || graph.type(input).shape != graph.type(node.output).shape ||
            !(is_conv(layer) || is_elementwise(layer.head().op));
   });
   if (hosts.empty()) return std::nullopt;

@@ -1,0 +1,58 @@
+#include "cli/load.h"
+
+#include <charconv>
+
+#include "import/import.h"
+#include "import/npy.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/text.h"
+
+namespace convmill {
+namespace {
+
+/// Reads NAME=1x3x224x224[:float16]. The name may hold any character.
+std::pair<std::string, InputType> parse_input_shape(std::string_view text) {
+  const auto wrong = [&] {
+    return UsageError{"--input-shape", "cannot read '{}'", printable(text)}.hint(
+        "write NAME=1x3x224x224, or NAME=1x3x224x224:int8");
+  };
+  const size_t equals = text.rfind('=');
+  if (equals == std::string_view::npos) throw wrong();
+  std::string_view extents = text.substr(equals + 1);
+  InputType type;
+  if (const size_t colon = extents.find(':'); colon != std::string_view::npos) {
+    type.dtype = dtype_named(extents.substr(colon + 1));
+    if (!type.dtype) throw wrong();
+    extents = extents.substr(0, colon);
+  }
+  for (const char* at = extents.begin(); at != extents.end();) {
+    if (at != extents.begin() && *at++ != 'x') throw wrong();
+    const auto [end, error] = std::from_chars(at, extents.end(), type.shape.emplace_back());
+    if (error != std::errc{}) throw wrong();
+    at = end;
+  }
+  return {std::string{text.substr(0, equals)}, type};
+}
+
+}  // namespace
+
+Loaded load(const Request& request) {
+  target_named(request.options.target);  // a mistyped name is reported before a large file is read
+  ImportOptions import;
+  for (const std::string& text : request.input_shapes) {
+    if (!import.input_types.insert(parse_input_shape(text)).second)
+      throw UsageError{"--input-shape", "'{}' names an input for the second time", printable(text)};
+  }
+  if (!request.params.empty()) import.params = read_params(request.params);
+  std::vector<Array> inputs;
+  for (const std::string& file : request.inputs) {
+    const Array& input = inputs.emplace_back(parse_npy(file, read_file(file)));
+    import.positional_types.push_back({input.shape(), input.dtype()});
+  }
+  CompileOptions options = request.options;
+  if (options.name.empty()) options.name = identifier(std::filesystem::path{request.model}.stem().string());
+  return {compile(import_model(request.model, import), options), std::move(inputs)};
+}
+
+}  // namespace convmill

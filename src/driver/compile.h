@@ -1,0 +1,32 @@
+#pragma once
+
+#include "emit/program.h"
+#include "graph/layers.h"
+#include "targets/target.h"
+
+namespace convmill {
+
+struct CompileOptions {
+  /// A C identifier, which starts every file name, symbol and macro.
+  std::string name = "model";
+  std::string target = "native";
+  /// Whether inputs and outputs lie inside the arena.
+  bool ports_in_arena = false;
+};
+
+/// A model at each stage. Step k of the program is layer k of the optimised graph.
+struct Compilation {
+  const Target* target;
+  graph::Graph imported, optimized;
+  graph::Layering layering;
+  Program program;
+};
+
+Compilation compile(graph::Graph model, const CompileOptions& options);
+
+enum class Stage : uint8_t { graph, loops, scheduled, source };
+
+/// A stage as text.
+std::string show(const Compilation& compilation, Stage stage);
+
+}  // namespace convmill

@@ -1,0 +1,109 @@
+#include "driver/harness.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "emit/c_kernel.h"
+#include "emit/source.h"
+
+namespace convmill {
+namespace {
+
+constexpr std::string_view head = R"(#define _POSIX_C_SOURCE 200809L
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static void (*hook)(int);
+#define @AFTER_LAYER(index) if (hook) hook(index)
+
+static FILE *in, *out;
+static void *arena;
+
+static void *junk(size_t bytes) {
+  void *memory;
+  if (posix_memalign(&memory, 64, bytes ? bytes : 1)) { puts("out of memory"); exit(1); }
+  return memset(memory, 0xff, bytes);
+}
+static void *get(size_t bytes) {
+  void *memory = junk(bytes);
+  if (fread(memory, 1, bytes, in) != bytes) exit(1);
+  return memory;
+}
+static void put(const void *memory, size_t bytes) {
+  if (fwrite(memory, 1, bytes, out) != bytes) { perror("out.bin"); exit(1); }
+}
+)";
+
+constexpr std::string_view tail = R"(
+static double least[@LAYER_COUNT + 1], last;
+static double now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
+}
+static void lap(int index) {
+  const double seconds = now() - last;
+  if (least[index] == 0 || seconds < least[index]) least[index] = seconds;
+  last = now();
+}
+
+int main(int argc, char **argv) {
+  in = fopen("in.bin", "rb");
+  out = fopen("out.bin", "wb");
+  if (!in || !out) { perror("in.bin or out.bin"); return 1; }
+  arena = junk(@ARENA_SIZE);
+  start();
+  if (argc > 2) {
+    const double end = now() + atof(argv[2]);
+    for (int round = 0; round < 2 || now() < end; ++round) {
+      hook = round % 2 ? NULL : lap;
+      last = now();
+      run();
+      if (!hook) lap(@LAYER_COUNT);
+    }
+    put(least, sizeof least);
+  } else {
+    hook = strcmp(argv[1], "trace") ? NULL : trace;
+    run();
+    finish();
+  }
+  return fclose(out) != 0;
+}
+)";
+
+}  // namespace
+
+std::string harness_source(const Program& program) {
+  std::string globals, arguments, start, finish, trace;
+  for (size_t k = 0; k < program.ports.size(); ++k) {
+    const ProgramPort& port = program.ports[k];
+    const std::string name = program.port_name(k);
+    const int64_t bytes = port.type.bytes();
+    const bool is_input = k < program.input_count;
+    globals += fmt::format("static void *{};\n", name);
+    arguments += name + ", ";
+    const std::string own = fmt::format("{}({})", is_input ? "get" : "junk", bytes);
+    const std::string shared = c_address(program, InArena{port.offset.value_or(0)});
+    start += fmt::format("  {} = {};\n", name, !port.offset ? own : shared);
+    if (port.offset && is_input) start += fmt::format("  if (fread({0}, 1, {1}, in) != {1}) exit(1);\n", name, bytes);
+    if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
+  }
+  for (size_t k = 0; k < program.steps.size(); ++k) {
+    const Step& step = program.steps[k];
+    const auto result =
+        std::ranges::find(step.kernel.parameters, "out", &ir::BufferInfo::name) - step.kernel.parameters.begin();
+    trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.arguments.at(result)),
+                         step.result.bytes());
+  }
+  return with_prefix(
+      fmt::format(
+          "{}#include \"{}.c\"\n\n{}static void start(void) {{\n{}}}\nstatic void run(void) {{ @run({}arena); }}\n"
+          "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n{}",
+          head, program.name, globals, start, arguments, trace, finish, tail),
+      program.name);
+}
+
+}  // namespace convmill

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "emit/program.h"
+
+namespace convmill {
+
+/// A C program that includes the model's source, reads its inputs from "in.bin" and writes "out.bin". Its arguments:
+///   run         writes the outputs
+///   trace       writes each layer's result, then the outputs
+///   time S      runs for about S seconds, and writes as doubles the least time of each layer, then of a whole run
+std::string harness_source(const Program& program);
+
+}  // namespace convmill

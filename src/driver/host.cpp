@@ -1,0 +1,111 @@
+#include "driver/host.h"
+
+#include <cstdlib>
+#include <iterator>
+#include <sstream>
+
+#include "driver/harness.h"
+#include "emit/package.h"
+#include "support/error.h"
+#include "support/process.h"
+#include "targets/c/portable.h"
+
+namespace convmill {
+namespace {
+
+/// No model's name holds a hyphen.
+constexpr const char* harness_file = "convmill-harness.c";
+
+Program emulated(Program program) {
+  program.dialect = portable_target().dialect;
+  for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
+  return program;
+}
+
+std::vector<std::string> compiler_command(const std::vector<std::string>& arguments) {
+  const char* chosen = std::getenv("CC");
+  std::istringstream command{chosen != nullptr ? chosen : ""};
+  std::vector<std::string> words{std::istream_iterator<std::string>{command}, {}};
+  if (words.empty()) words = {"cc"};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return words;
+}
+
+}  // namespace
+
+bool has_c_compiler() { return run_process(compiler_command({"--version"}), ".").has_value(); }
+
+void run_c_compiler(const std::vector<std::string>& arguments, const std::filesystem::path& folder) {
+  const std::vector<std::string> words = compiler_command(arguments);
+  const std::optional<ProcessResult> result = run_process(words, folder);
+  if (!result)
+    throw ToolError{words[0], "cannot start the C compiler"}.hint(
+        "install one (apt-get install gcc), or name it in CC");
+  if (result->status != 0) throw ToolError{words[0], "the C compiler failed:\n{}", result->output.substr(0, 4000)};
+}
+
+HostBuild::HostBuild(const Compilation& compilation)
+    : program_{compilation.target->runs_here ? compilation.program : emulated(compilation.program)},
+      is_emulated_{!compilation.target->runs_here} {
+  Package package = make_package(program_);
+  package.files.emplace_back(harness_file, harness_source(program_));
+  write_files(folder_.path(), package.files);
+  package.sources[0] = harness_file;
+  std::vector<std::string> arguments{"-o", "harness"};
+  for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
+    arguments.insert(arguments.end(), words->begin(), words->end());
+  run_c_compiler(arguments, folder_.path());
+}
+
+std::string HostBuild::description() const {
+  return program_.target + (is_emulated_
+                                ? " code, emulated: this CPU lacks its instructions, so each is replaced by its meaning"
+                                : " code on this CPU");
+}
+
+std::string HostBuild::execute(const std::vector<Array>& inputs, const std::string& mode, double seconds) const {
+  if (inputs.size() != program_.input_count)
+    throw UsageError{"--input", "the model takes {} inputs, not {}", program_.input_count, inputs.size()};
+  std::string bytes;
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    const graph::TensorType &wanted = program_.ports[k].type, given{{inputs[k].dtype()}, inputs[k].shape()};
+    if (given.dtype != wanted.dtype || given.shape != wanted.shape)
+      throw UsageError{program_.ports[k].name, "the input is {}, but the model takes {}", to_string(given),
+                       to_string(wanted)};
+    bytes += inputs[k].bytes();
+  }
+  write_files(folder_.path(), {{"in.bin", bytes}});
+  std::vector<std::string> words{(folder_.path() / "harness").string(), mode};
+  if (mode == "time") words.push_back(fmt::format("{}", seconds));
+  const std::optional<ProcessResult> result = run_process(words, folder_.path());
+  if (!result)
+    throw ToolError{words[0], "cannot start the program"}.hint("set TMPDIR to a folder where programs may run");
+  if (result->status != 0)
+    throw InternalError{"the generated code ended with status {}\n{}", result->status, result->output};
+  return read_file(folder_.path() / "out.bin");
+}
+
+std::vector<Array> HostBuild::tensors(const std::vector<Array>& inputs, bool with_layers) const {
+  const std::string bytes = execute(inputs, with_layers ? "trace" : "run");
+  std::string_view rest = bytes;
+  std::vector<Array> arrays;
+  const auto take = [&](const graph::TensorType& type) {
+    arrays.emplace_back(type.dtype, type.shape, rest.substr(0, type.bytes()));
+    rest.remove_prefix(type.bytes());
+  };
+  for (size_t k = 0; with_layers && k < program_.steps.size(); ++k) take(program_.steps[k].result);
+  for (size_t k = program_.input_count; k < program_.ports.size(); ++k) take(program_.ports[k].type);
+  return arrays;
+}
+
+std::vector<Array> HostBuild::run(const std::vector<Array>& inputs) const { return tensors(inputs, false); }
+
+std::vector<Array> HostBuild::trace(const std::vector<Array>& inputs) const { return tensors(inputs, true); }
+
+Timing HostBuild::time(const std::vector<Array>& inputs, double seconds) const {
+  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, execute(inputs, "time", seconds)};
+  const std::span<const double> all = times.elements<double>();
+  return {all.back(), {all.begin(), all.end() - 1}};
+}
+
+}  // namespace convmill

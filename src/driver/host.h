@@ -1,0 +1,45 @@
+#pragma once
+
+#include "driver/compile.h"
+#include "support/files.h"
+
+namespace convmill {
+
+/// The least times seen, in seconds.
+struct Timing {
+  double total;
+  std::vector<double> layers;
+};
+
+/// A model's generated source, built with this machine's C compiler (`$CC`, or `cc`) and run as a program of its own.
+/// If the processor lacks the target's instructions, each is replaced by its declared meaning.
+class HostBuild {
+ public:
+  explicit HostBuild(const Compilation& compilation);
+
+  bool is_emulated() const { return is_emulated_; }
+  /// Such as "x86-avx2 code on this CPU".
+  std::string description() const;
+
+  /// Gives the outputs. The inputs must have the ports' types and shapes.
+  std::vector<Array> run(const std::vector<Array>& inputs) const;
+  /// Gives the result of every layer, and then the outputs.
+  std::vector<Array> trace(const std::vector<Array>& inputs) const;
+  /// Runs over and over for about so long.
+  Timing time(const std::vector<Array>& inputs, double seconds) const;
+
+ private:
+  /// The bytes that the program writes in one of its modes.
+  std::string execute(const std::vector<Array>& inputs, const std::string& mode, double seconds = 0) const;
+  std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers) const;
+
+  Program program_;
+  bool is_emulated_;
+  TemporaryFolder folder_;
+};
+
+bool has_c_compiler();
+/// Runs the C compiler in `folder`. Throws ToolError if there is none, or if it fails.
+void run_c_compiler(const std::vector<std::string>& arguments, const std::filesystem::path& folder);
+
+}  // namespace convmill

@@ -1,0 +1,102 @@
+#include "driver/verify.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "graph/reference.h"
+#include "support/text.h"
+
+namespace convmill {
+namespace {
+
+constexpr double float_tolerance = 1e-4;
+
+/// Whether nodes quantise floats that others of them computed: a last bit can then move the result by a step.
+bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<graph::Node>& nodes) {
+  bool computes_floats = false;
+  return std::ranges::any_of(nodes, [&](const graph::Node& node) {
+    const bool from_float = is_float(graph.type(node.inputs[0]).dtype);
+    if (from_float && !is_float(graph.type(node.output).dtype)) return computes_floats;
+    computes_floats |= from_float && !std::holds_alternative<graph::Reshape>(node.op) &&
+                       !std::holds_alternative<graph::Transpose>(node.op);
+    return false;
+  });
+}
+
+Shape position_of(int64_t flat, const Shape& shape) {
+  Shape position = strides_of(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) position[axis] = flat / position[axis] % shape[axis];
+  return position;
+}
+
+}  // namespace
+
+std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed) {
+  std::mt19937_64 bits{seed};
+  std::vector<Array> inputs;
+  for (const graph::Port& port : graph.inputs()) {
+    Array& input = inputs.emplace_back(graph.type(port.value).dtype, graph.type(port.value).shape);
+    for (int64_t at = 0, size = input.size(); at < size; ++at) {
+      const auto drawn = static_cast<int64_t>(bits());
+      if (is_float(input.dtype()))
+        input.set_real(at, std::ldexp(static_cast<double>(drawn), -63));
+      else
+        input.set_integer(at, input.dtype() == DType::boolean ? drawn & 1 : drawn);
+    }
+  }
+  return inputs;
+}
+
+std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps) {
+  const int64_t size = expected.size();
+  double largest = 0;
+  for (int64_t at = 0; at < size; ++at)
+    if (std::isfinite(expected.real(at))) largest = std::max(largest, std::abs(expected.real(at)));
+  const double allowed = is_float(expected.dtype()) ? float_tolerance * largest : static_cast<double>(steps);
+  int64_t wrong = 0, first = 0;
+  for (int64_t at = size; at-- > 0;) {
+    const double a = got.real(at), b = expected.real(at);
+    if (a == b || std::abs(a - b) <= allowed || (std::isnan(a) && std::isnan(b))) continue;
+    ++wrong;
+    first = at;
+  }
+  if (wrong == 0) return {};
+  return fmt::format("{} of {} values differ; the first, at {}, is {:.9g} and should be {:.9g}", wrong, size,
+                     to_string(position_of(first, expected.shape())), got.real(first), expected.real(first));
+}
+
+std::optional<std::string> first_difference(const Compilation& compilation, const std::vector<Array>& inputs,
+                                            const std::vector<Array>& trace) {
+  const graph::Graph& graph = compilation.optimized;
+  const auto& [layers, homes] = compilation.layering;
+  std::map<graph::ValueId, Array> known;
+  for (size_t k = 0; k < inputs.size(); ++k) known.emplace(homes[graph.inputs()[k].value], inputs[k]);
+  const auto elements = [&](graph::ValueId id) {
+    const std::optional<Array>& constant = graph.value(id).constant;
+    return constant ? *constant : known.at(compilation.layering.homes[id]).reshaped(graph.type(id).shape);
+  };
+  for (size_t k = 0; k < layers.size(); ++k) {
+    for (const graph::Node& node : layers[k].nodes) {
+      std::vector<Array> operands;
+      std::ranges::transform(node.inputs, std::back_inserter(operands), elements);
+      known.emplace(node.output, graph::evaluate(graph, node, operands));
+    }
+    Array& result = known.at(layers[k].output());
+    if (const auto found = difference(trace[k], result, quantizes_computed_floats(graph, layers[k].nodes) ? 1 : 0))
+      return fmt::format("layer {} ({}): {}", k, printable(layers[k].head().name), *found);
+    result = trace[k];
+  }
+  if (quantizes_computed_floats(graph, graph.nodes())) return {};
+  const std::vector<Array> outputs = graph::evaluate(compilation.imported, inputs);
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (const auto found = difference(trace[layers.size() + k], outputs[k]))
+      return fmt::format("output {} ({}), though no layer on its own: {}", k, printable(graph.outputs()[k].name),
+                         *found);
+  }
+  return {};
+}
+
+}  // namespace convmill

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "driver/compile.h"
+
+namespace convmill {
+
+/// Inputs that are the same on every machine: floats from [-1, 1], integers from their whole range.
+std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed);
+
+/// How `got` differs from `expected`, if it does: integers by more than `steps`, floats by more than 1e-4 of the
+/// largest expected magnitude.
+std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps = 0);
+
+/// Checks a trace (each layer's result, then the outputs) against the reference evaluator, and describes the first
+/// layer that differs. Each layer is judged on the inputs that it really had; the outputs are then compared with those
+/// of the model as it was imported, which checks the graph's passes too.
+std::optional<std::string> first_difference(const Compilation& compilation, const std::vector<Array>& inputs,
+                                            const std::vector<Array>& trace);
+
+}  // namespace convmill

@@ -1,0 +1,144 @@
+#include "emit/c_expr.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/print.h"
+#include "ir/simplify.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+constexpr int unary_precedence = 5;
+
+/// The body of the helper function for an operation that C lacks. Its operands are `a` and `b`.
+std::string_view helper_body(Op op) {
+  switch (op) {
+    case Op::min: return "return a < b ? a : b;";
+    case Op::max: return "return a > b ? a : b;";
+    case Op::divide: return "return a / b - (a % b < 0);";
+    case Op::remainder: return "return a % b + (a % b < 0 ? b : 0);";
+    case Op::multiply_high: return "return (int32_t)(((int64_t)a * b + INT32_C(0x40000000)) >> 31);";
+    case Op::round_shift:
+      return "const uint32_t size = ((a < 0 ? 0 - (uint32_t)a : (uint32_t)a) + (UINT32_C(1) << b >> 1)) >> b;\n"
+             "  return (int32_t)(a < 0 ? 0 - size : size);";
+    case Op::leading_zeros: return "int32_t zeros = 32;\n  for (; a > 0; a >>= 1) --zeros;\n  return zeros;";
+    default: throw InternalError{"no C helper for '{}'", info_of(op).spelling};
+  }
+}
+
+class ExprPrinter {
+ public:
+  ExprPrinter(const Scope& scope, Prelude& prelude) : scope_{scope}, prelude_{prelude} {}
+
+  /// In parentheses if it binds less tightly than `least`.
+  std::string print(const Expr& expr, int least = 0) {
+    return std::visit(
+        Overloaded{[&](const Integer& node) { return c_literal(expr.dtype(), node.value); },
+                   [&](const Real& node) { return c_literal(node.value, prelude_); },
+                   [](const Var& node) { return node.name; }, [&](const Load& node) { return read(node); },
+                   [&](const Apply& node) { return operation(expr.dtype(), node, least); }},
+        expr.node().kind);
+  }
+
+  std::string element(const Ref& ref) {
+    const BufferInfo& buffer = *ref.buffer;
+    if (buffer.memory.is_register())
+      throw InternalError{"{} is a register, and no instruction's operand", to_string(ref)};
+    if (buffer.shape.empty() && buffer.memory == stack_memory) return buffer.name;
+    return fmt::format("{}[{}]", buffer.name, print(flat_offset(ref, scope_).to_expr(scope_)));
+  }
+
+ private:
+  std::string read(const Load& node) {
+    if (!node.fill) return element(node.ref);
+    Expr inside = integer(DType::boolean, 1);
+    for (const int axis : node.checked) inside = both(inside, is_inside(node.ref, axis));
+    return fmt::format("({} ? {} : {})", print(simplify(inside, scope_)), element(node.ref), print(*node.fill));
+  }
+
+  std::string operation(DType dtype, const Apply& node, int least) {
+    const Expr &a = node.args.front(), &b = node.args.back();
+    const OpInfo& info = info_of(node.op);
+    switch (node.op) {
+      case Op::cast: return fmt::format("({}){}", c_type(dtype), print(a, unary_precedence));
+      case Op::select: return fmt::format("({} ? {} : {})", print(a), print(node.args[1]), print(b));
+      case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
+      case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
+      case Op::exp:
+      case Op::round: prelude_.uses_math = true; return fmt::format("{}f({})", info.spelling, print(a));
+      case Op::divide:
+      case Op::remainder:
+        if (is_float(dtype) || scope_.bounds(a).low >= 0) break;
+        return helper(node.op == Op::divide ? "floor_divide" : "floor_remainder", dtype, node);
+      default:
+        if (info.precedence == 0) return helper(info.spelling, dtype, node);
+    }
+    const std::string text =
+        fmt::format("{} {} {}", print(a, info.precedence), info.spelling, print(b, info.precedence + 1));
+    return info.precedence < least ? "(" + text + ")" : text;
+  }
+
+  std::string helper(std::string_view operation, DType dtype, const Apply& node) {
+    const std::string name = fmt::format("@{}_{}", operation, name_of(dtype));
+    const std::string parameters =
+        fmt::format(fmt::runtime(node.args.size() == 1 ? "{0} a" : "{0} a, {0} b"), c_type(dtype));
+    prelude_.add(
+        fmt::format("static inline {} {}({}) {{\n  {}\n}}", c_type(dtype), name, parameters, helper_body(node.op)));
+    std::vector<std::string> args;
+    for (const Expr& arg : node.args) args.push_back(print(arg));
+    return fmt::format("{}({})", name, fmt::join(args, ", "));
+  }
+
+  const Scope& scope_;
+  Prelude& prelude_;
+};
+
+}  // namespace
+
+void Prelude::add(const std::string& helper) {
+  if (std::ranges::count(helpers, helper) == 0) helpers.push_back(helper);
+}
+
+bool has_c_type(DType dtype) { return dtype != DType::float16 && dtype != DType::bfloat16; }
+
+std::string_view c_type(DType dtype) {
+  switch (dtype) {
+    case DType::boolean:
+    case DType::uint8: return "uint8_t";
+    case DType::int8: return "int8_t";
+    case DType::int16: return "int16_t";
+    case DType::int32: return "int32_t";
+    case DType::int64: return "int64_t";
+    case DType::float32: return "float";
+    case DType::float64: return "double";
+    default: throw InternalError{"C has no type for {}", name_of(dtype)};
+  }
+}
+
+std::string c_literal(DType dtype, int64_t value) {
+  if (dtype == DType::int64) return value == INT64_MIN ? "INT64_MIN" : fmt::format("INT64_C({})", value);
+  return value == INT32_MIN ? "INT32_MIN" : std::to_string(value);
+}
+
+std::string c_literal(double value, Prelude& prelude) {
+  if (std::isfinite(value)) return float_text(value) + "f";
+  prelude.uses_math = true;
+  return std::isnan(value) ? "NAN" : value > 0 ? "INFINITY" : "-INFINITY";
+}
+
+std::string c_expr(const Expr& expr, const Scope& scope, Prelude& prelude) {
+  return ExprPrinter{scope, prelude}.print(expr);
+}
+
+std::string c_element(const Ref& ref, const Scope& scope, Prelude& prelude) {
+  return ExprPrinter{scope, prelude}.element(ref);
+}
+
+}  // namespace convmill

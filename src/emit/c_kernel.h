@@ -1,0 +1,17 @@
+#pragma once
+
+#include "emit/c_expr.h"
+
+namespace convmill {
+
+/// The working memory that a kernel takes from the arena. Each allocation in it starts at a multiple of `alignment`.
+int64_t scratch_bytes(const ir::Block& block, int64_t alignment);
+
+/// A kernel as a C function, from the parenthesis after its name to its closing brace. It takes a pointer for each
+/// parameter and then, if it needs scratch, a pointer to that. `@RESTRICT` must be defined before it.
+std::string c_kernel(const ir::Kernel& kernel, int64_t alignment, Prelude& prelude);
+
+/// Puts the model's name in place of each `@`: in upper case before an upper-case letter.
+std::string with_prefix(std::string_view text, const std::string& name);
+
+}  // namespace convmill

@@ -1,0 +1,77 @@
+#include "emit/header.h"
+
+#include <fmt/format.h>
+
+#include "emit/c_kernel.h"
+#include "support/text.h"
+
+namespace convmill {
+namespace {
+
+std::string port_macros(const Program& program, size_t index) {
+  const ProgramPort& port = program.ports[index];
+  std::string text = fmt::format("\n/* {}: {} */\n", program.port_name(index), identifier(port.name));
+  const auto define = [&](std::string_view suffix, const auto& value) {
+    text += fmt::format("#define @{}_{} {}\n", upper_case(program.port_name(index)), suffix, value);
+  };
+  define("SIZE", element_count(port.type.shape));
+  define("BYTES", port.type.bytes());
+  define("RANK", port.type.shape.size());
+  if (!port.type.shape.empty()) define("SHAPE", fmt::format("{{{}}}", fmt::join(port.type.shape, ", ")));
+  if (port.type.quantization) {
+    Prelude unused;
+    define("SCALE", c_literal(port.type.scale(), unused));
+    define("ZERO_POINT", fmt::format("({})", port.type.zero_point()));
+  }
+  if (port.offset) define("OFFSET", *port.offset);
+  return text;
+}
+
+}  // namespace
+
+std::string run_signature(const Program& program) {
+  std::string parameters;
+  for (size_t k = 0; k < program.ports.size(); ++k)
+    parameters += fmt::format("{}{} *{}, ", k < program.input_count ? "const " : "",
+                              c_type(program.ports[k].type.dtype), program.port_name(k));
+  return fmt::format("int {}_run({}void *arena)", program.name, parameters);
+}
+
+std::string c_header(const Program& program) {
+  std::string ports;
+  for (size_t k = 0; k < program.ports.size(); ++k) ports += port_macros(program, k);
+  const std::string text = fmt::format(
+      R"(/* {name}, compiled by convmill for the target {target}. */
+#ifndef @H
+#define @H
+
+#include <stdint.h>
+
+#define @ARENA_SIZE {size}
+#define @ARENA_ALIGN {align}
+#define @LAYER_COUNT {layers}
+{ports}
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Runs the model and returns 0. The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
+   @ARENA_ALIGN. {rule} */
+{signature};
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+)",
+      fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("size", program.arena_bytes),
+      fmt::arg("align", program.arena_align), fmt::arg("layers", program.steps.size()), fmt::arg("ports", ports),
+      fmt::arg("rule", program.ports.back().offset
+                           ? "Pass the arena plus its offset for each tensor; the inputs are overwritten."
+                           : "No output may overlap another argument."),
+      fmt::arg("signature", run_signature(program)));
+  return with_prefix(text, program.name);
+}
+
+}  // namespace convmill

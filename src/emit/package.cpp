@@ -1,0 +1,70 @@
+#include "emit/package.h"
+
+#include <nlohmann/json.hpp>
+
+#include "emit/header.h"
+#include "emit/source.h"
+#include "emit/weights.h"
+
+namespace convmill {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int manifest_format = 1;
+
+Json describe(const ProgramPort& port) {
+  Json entry{{"name", port.name}, {"dtype", name_of(port.type.dtype)}, {"shape", port.type.shape}};
+  if (port.type.quantization) {
+    entry["scale"] = port.type.scale();
+    entry["zero_point"] = port.type.zero_point();
+  }
+  if (port.offset) entry["offset"] = *port.offset;
+  return entry;
+}
+
+Json describe(const Step& step) {
+  return {{"name", step.name},
+          {"operators", step.operators},
+          {"shape", step.result.shape},
+          {"macs", step.macs},
+          {"instructions", mnemonics(step.kernel)},
+          {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+}
+
+std::string manifest(const Program& program, const Package& package) {
+  Json all{{"format", manifest_format},
+           {"name", program.name},
+           {"target", program.target},
+           {"header", program.name + ".h"},
+           {"sources", package.sources},
+           {"cflags", package.cflags},
+           {"ldflags", package.ldflags},
+           {"inputs", Json::array()},
+           {"outputs", Json::array()},
+           {"arena_bytes", program.arena_bytes},
+           {"arena_align", program.arena_align},
+           {"weight_bytes", program.weight_bytes()},
+           {"layers", Json::array()}};
+  for (size_t k = 0; k < program.ports.size(); ++k)
+    all[k < program.input_count ? "inputs" : "outputs"].push_back(describe(program.ports[k]));
+  for (const Step& step : program.steps) all["layers"].push_back(describe(step));
+  return all.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+Package make_package(const Program& program) {
+  Source source = c_source(program);
+  Package package{{}, {program.name + ".c"}, program.dialect.cflags, source.ldflags};
+  package.files.emplace_back(program.name + ".h", c_header(program));
+  package.files.emplace_back(package.sources[0], std::move(source.text));
+  if (program.weight_bytes() > 0) {
+    package.files.emplace_back(package.sources.emplace_back(program.name + "_weights.c"),
+                               [&program](std::ostream& out) { Weights{program}.write(out); });
+  }
+  package.files.emplace_back(program.name + ".json", manifest(program, package));
+  return package;
+}
+
+}  // namespace convmill

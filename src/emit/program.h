@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/type.h"
+#include "ir/stmt.h"
+
+namespace convmill {
+
+/// What a target adds to plain C. In all of it, `@` stands for the prefix of the model's symbols.
+struct Dialect {
+  /// Text before and after the kernels.
+  std::string prologue, epilogue;
+  std::string kernel_attributes, constant_attributes;
+  std::vector<std::string> cflags;
+};
+
+/// Where a tensor lies while the model runs.
+struct InPort {
+  size_t index;
+};
+struct InArena {
+  int64_t offset;
+};
+struct InWeights {};
+using Location = std::variant<InWeights, InPort, InArena>;
+
+/// An input or output of the generated function.
+struct ProgramPort {
+  std::string name;
+  graph::TensorType type;
+  /// Set if the port lies in the arena.
+  std::optional<int64_t> offset;
+};
+
+/// One layer, ready to be emitted.
+struct Step {
+  /// The model's name for it, and its operators, such as "conv2d+add+clamp".
+  std::string name, operators;
+  graph::TensorType result;
+  int64_t macs = 0;
+  /// Why a convolution has plain loops, if it has.
+  std::optional<std::string> fallback;
+
+  ir::Kernel kernel;
+  /// For each of the kernel's parameters.
+  std::vector<Location> arguments;
+  int64_t scratch_offset = 0;
+};
+
+/// A compiled model, before it becomes text.
+struct Program {
+  std::string name, target;
+  Dialect dialect;
+  /// The inputs, then the outputs.
+  std::vector<ProgramPort> ports;
+  size_t input_count = 0;
+  std::vector<Step> steps;
+  int64_t arena_bytes = 0, arena_align = 16;
+
+  /// "input0", "output1" and so on.
+  std::string port_name(size_t index) const;
+  int64_t weight_bytes() const;
+};
+
+/// The mnemonics of the instructions that a kernel calls, each once.
+std::vector<std::string> mnemonics(const ir::Kernel& kernel);
+
+}  // namespace convmill

@@ -1,0 +1,94 @@
+#include "emit/source.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "emit/c_kernel.h"
+#include "emit/header.h"
+#include "emit/weights.h"
+#include "support/text.h"
+
+namespace convmill {
+namespace {
+
+std::string call_arguments(const Program& program, const Weights& weights, size_t index) {
+  const Step& step = program.steps[index];
+  std::vector<std::string> arguments;
+  for (size_t k = 0; k < step.arguments.size(); ++k) {
+    const ir::BufferInfo& parameter = *step.kernel.parameters[k];
+    const Location& location = step.arguments[k];
+    if (std::holds_alternative<InWeights>(location))
+      arguments.push_back(weights.pointer(index, parameter));
+    else if (std::holds_alternative<InArena>(location))
+      arguments.push_back(fmt::format("({} *)(void *)({})", c_type(parameter.dtype), c_address(program, location)));
+    else
+      arguments.push_back(c_address(program, location));
+  }
+  if (scratch_bytes(step.kernel.body, program.arena_align) > 0)
+    arguments.push_back(c_address(program, InArena{step.scratch_offset}));
+  return fmt::format("{}", fmt::join(arguments, ", "));
+}
+
+}  // namespace
+
+std::string c_address(const Program& program, const Location& location) {
+  if (const auto* port = std::get_if<InPort>(&location)) return program.port_name(port->index);
+  return fmt::format("(unsigned char *)arena + {}", std::get<InArena>(location).offset);
+}
+
+Source c_source(const Program& program) {
+  const Weights weights{program};
+  Prelude prelude;
+  std::map<std::string, std::string> names;  // by text, so that layers of one shape share a kernel
+  std::string kernels, calls = "  (void)arena;\n";
+  for (size_t k = 0; k < program.ports.size(); ++k) calls += fmt::format("  (void){};\n", program.port_name(k));
+  for (size_t index = 0; index < program.steps.size(); ++index) {
+    const Step& step = program.steps[index];
+    const auto [entry, is_new] =
+        names.try_emplace(c_kernel(step.kernel, program.arena_align, prelude), "@" + step.kernel.name);
+    if (is_new)
+      kernels += fmt::format("\n{}static void {}{}", program.dialect.kernel_attributes, entry->second, entry->first);
+    calls += fmt::format("  /* {} */\n  {}({});\n  @AFTER_LAYER({});\n", identifier(step.name), entry->second,
+                         call_arguments(program, weights, index), index);
+  }
+  std::string helpers;
+  for (const std::string& helper : prelude.helpers) helpers += "\n" + helper + "\n";
+
+  const std::string text = fmt::format(R"(/* {name}, compiled by convmill for the target {target}. */
+#include "{name}.h"
+
+{math}#include <stddef.h>
+{prologue}
+#if !defined(__cplusplus)
+#define @RESTRICT restrict
+#elif defined(__GNUC__) || defined(_MSC_VER)
+#define @RESTRICT __restrict
+#else
+#define @RESTRICT
+#endif
+
+/* Define this to time the layers or to look at their results. */
+#ifndef @AFTER_LAYER
+#define @AFTER_LAYER(index) ((void)0)
+#endif
+
+{weights}{helpers}{kernels}
+{signature} {{
+{calls}  return 0;
+}}
+
+#undef @AFTER_LAYER
+#undef @RESTRICT
+{epilogue})",
+                                       fmt::arg("name", program.name), fmt::arg("target", program.target),
+                                       fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
+                                       fmt::arg("prologue", program.dialect.prologue),
+                                       fmt::arg("weights", weights.declarations()), fmt::arg("helpers", helpers),
+                                       fmt::arg("kernels", kernels), fmt::arg("signature", run_signature(program)),
+                                       fmt::arg("calls", calls), fmt::arg("epilogue", program.dialect.epilogue));
+  return {with_prefix(text, program.name),
+          prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
+}
+
+}  // namespace convmill

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "emit/program.h"
+
+namespace convmill {
+
+struct Source {
+  std::string text;
+  std::vector<std::string> ldflags;
+};
+
+/// NAME.c: the kernels, and the function that calls them in turn.
+Source c_source(const Program& program);
+
+/// The address of a tensor that is not a constant, as C inside that function.
+std::string c_address(const Program& program, const Location& location);
+
+}  // namespace convmill

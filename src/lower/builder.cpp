@@ -1,0 +1,72 @@
+#include "lower/builder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "lower/elementwise.h"
+
+namespace convmill {
+
+using namespace ir;
+
+Buffer KernelBuilder::parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape) {
+  const graph::Value& source = graph.value(value);
+  const Shape& seen = shape ? *shape : source.type.shape;
+  if (!source.constant) result_.values.emplace(name, value);
+  return result_.kernel.parameters.emplace_back(source.constant ? make_constant(name, source.constant->reshaped(seen))
+                                                                : make_buffer(name, source.type.dtype, seen));
+}
+
+Expr KernelBuilder::look_up(const std::string& name, DType dtype, const std::vector<int64_t>& values,
+                            const Expr& index) {
+  if (std::ranges::count(values, values.front()) == std::ssize(values)) return integer(dtype, values.front());
+  Array table{dtype, {std::ssize(values)}};
+  for (int64_t at = 0; at < std::ssize(values); ++at) table.set_integer(at, values[at]);
+  return load({result_.kernel.parameters.emplace_back(make_constant(name, table)), {index}});
+}
+
+Store KernelBuilder::store(const std::vector<Expr>& indices, Expr head_result) {
+  return store_through(std::span{layer.nodes}.subspan(1), indices, {{layer.head().output, std::move(head_result)}});
+}
+
+Store KernelBuilder::store_elementwise(const std::vector<Expr>& indices) {
+  return store_through(layer.nodes, indices, {});
+}
+
+Store KernelBuilder::store_through(std::span<const graph::Node> nodes, const std::vector<Expr>& indices,
+                                   std::map<graph::ValueId, Expr> known) {
+  int operands = 0;
+  const auto read = [&](graph::ValueId id) {
+    const graph::Value& value = graph.value(id);
+    if (value.constant && value.constant->size() == 1) return constant(value.type.dtype, value.constant->real(0));
+    Ref element{parameter(id, fmt::format("in{}", operands++)), indices};
+    for (size_t axis = 0; axis < indices.size(); ++axis)
+      if (value.type.shape[axis] == 1) element.indices[axis] = 0;
+    return load(element);
+  };
+  for (const graph::Node& node : nodes) {
+    std::vector<Expr> inputs;
+    for (const graph::ValueId id : node.inputs) {
+      if (!known.contains(id)) known.emplace(id, read(id));
+      inputs.push_back(known.at(id));
+    }
+    known.emplace(node.output, lower_elementwise(graph, node, inputs));
+  }
+  return {{parameter(layer.output(), "out"), indices}, known.at(layer.output())};
+}
+
+Lowered KernelBuilder::finish(Block body) {
+  result_.kernel.body = std::move(body);
+  return std::move(result_);
+}
+
+Block with_sum(const Ref& sum, const Expr& start, Block steps, Stmt last) {
+  steps.insert(steps.begin(), Store{sum, cast(sum.buffer->dtype, start)});
+  steps.push_back(std::move(last));
+  return {Alloc{sum.buffer, std::move(steps)}};
+}
+
+Ref scalar(const std::string& name, DType dtype) { return {make_buffer(name, dtype, {}, stack_memory)}; }
+
+}  // namespace convmill

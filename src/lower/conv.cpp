@@ -1,0 +1,128 @@
+#include "lower/conv.h"
+
+#include <algorithm>
+
+#include "lower/quantized.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+/// `of(k)` for each output channel k.
+std::vector<int64_t> per_channel(const KernelBuilder& builder, const std::function<int64_t(int64_t)>& of) {
+  std::vector<int64_t> values(builder.result_type().shape[3]);
+  for (int64_t k = 0; k < std::ssize(values); ++k) values[k] = of(k);
+  return values;
+}
+
+/// The bias, less what the data's distance from its zero point adds to each sum.
+Expr corrected_bias(KernelBuilder& builder, const graph::Conv2d& op, DType sum_type, int64_t distance, const Var& k) {
+  const std::vector<graph::ValueId>& inputs = builder.layer.head().inputs;
+  const Array& filter = builder.graph.value(inputs[1]).constant.value();
+  std::vector<int64_t> bias = per_channel(builder, [&](int64_t channel) {
+    return inputs.size() > 2 ? builder.graph.value(inputs[2]).constant.value().integer(channel) : 0;
+  });
+  const int64_t stride = strides_of(filter.shape())[op.filter_layout.o];
+  for (int64_t at = 0, size = filter.size(); at < size; ++at) {
+    const int64_t channel = at / stride % std::ssize(bias);
+    bias[channel] -= distance * (filter.integer(at) - builder.input_type(1).zero_point(channel));
+  }
+  for (int64_t& value : bias) value = wrap_to(sum_type, value);
+  return builder.look_up("bias", sum_type, bias, k);
+}
+
+Expr requantize(KernelBuilder& builder, const graph::Conv2d& op, const Expr& sum, const Var& k) {
+  const auto table = [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
+    const auto of_channel = [&](int64_t channel) {
+      const double product = static_cast<double>(builder.input_type(0).scale()) * builder.input_type(1).scale(channel);
+      return part(Multiplier::of((op.rounds_scale_product ? static_cast<float>(product) : product) /
+                                 builder.result_type().scale()));
+    };
+    return builder.look_up(name, dtype, per_channel(builder, of_channel), k);
+  };
+  if (sum.dtype() == DType::int32) {
+    const Expr factor = table("factor", DType::int32, [](const Multiplier& m) { return m.factor_before(); });
+    const Expr fraction = table("multiplier", DType::int32, [](const Multiplier& m) { return m.fraction; });
+    return rescale(sum, factor, fraction,
+                   table("shift", DType::int32, [](const Multiplier& m) { return m.shift_after(); }));
+  }
+  const Expr fraction = table("multiplier", DType::int16, [](const Multiplier& m) {
+    return std::min<int64_t>((m.fraction + (1 << 15)) >> 16, INT16_MAX);
+  });
+  const Expr shift = table("shift", DType::int8, [](const Multiplier& m) -> int64_t { return 14 - m.exponent; });
+  const Expr doubled = apply(Op::shift_right, {sum * cast(DType::int64, fraction), cast(DType::int64, shift)});
+  return cast(DType::int32, apply(Op::shift_right, {doubled + 1, 1}));
+}
+
+DType sum_type_of(const KernelBuilder& builder) {
+  if (is_float(builder.input_type(0).dtype)) return DType::float32;
+  if (builder.layer.head().inputs.size() > 2) return builder.input_type(2).dtype;
+  return builder.input_type(0).dtype == DType::int16 ? DType::int64 : DType::int32;
+}
+
+}  // namespace
+
+ConvShape ConvShape::of(const graph::Graph& graph, const graph::Node& node) {
+  const auto& op = std::get<graph::Conv2d>(node.op);
+  const Shape &in = graph.type(node.inputs[0]).shape, &filter = graph.type(node.inputs[1]).shape;
+  const Shape& out = graph.type(node.output).shape;
+  return {op,
+          in[0],
+          in[1],
+          in[2],
+          out[1],
+          out[2],
+          filter[op.filter_layout.h],
+          filter[op.filter_layout.w],
+          in[3] / op.groups,
+          out[3] / op.groups};
+}
+
+bool has_constant_weights(const graph::Graph& graph, const graph::Node& node) {
+  return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
+                     [&](graph::ValueId id) { return graph.value(id).constant.has_value(); });
+}
+
+Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
+  const graph::Node& node = builder.layer.head();
+  const ConvShape shape = ConvShape::of(builder.graph, node);
+  const graph::Conv2d& op = shape.op;
+  const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
+  const graph::Element &data_type = builder.input_type(0), &filter_type = builder.input_type(1);
+  const DType sum_type = sum_type_of(builder);
+
+  const Ref pixel{
+      builder.data(),
+      {n, position(op.rows, y, ry), position(op.columns, x, rx), k / shape.out_channels * shape.in_channels + c}};
+  Ref tap{builder.parameter(node.inputs[1], "kernel"), {0, 0, 0, 0}};
+  tap.indices[op.filter_layout.o] = k;
+  tap.indices[op.filter_layout.h] = ry;
+  tap.indices[op.filter_layout.w] = rx;
+  tap.indices[op.filter_layout.i] = c;
+  const DType factor_type = is_float(sum_type) ? DType::float32 : DType::int32;
+  Expr input = cast(factor_type, load(pixel, {1, 2}, data_type.zero_point()));
+  Expr weight = cast(factor_type, load(tap));
+  const int32_t origin = options.data_origin.value_or(data_type.zero_point());
+  if (!is_float(sum_type)) {
+    input = input - origin;
+    const auto zero_points = per_channel(builder, [&](int64_t channel) { return filter_type.zero_point(channel); });
+    weight = weight - cast(DType::int32, builder.look_up("kernel_zero", filter_type.dtype, zero_points, k));
+  }
+
+  Expr bias = 0;
+  if (origin != data_type.zero_point())
+    bias = corrected_bias(builder, op, sum_type, data_type.zero_point() - origin, k);
+  else if (node.inputs.size() > 2)
+    bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
+
+  const Ref sum = scalar("sum", sum_type);
+  Block steps = nest({{ry, rx, c}}, {shape.taps_down, shape.taps_across, shape.in_channels},
+                     {Reduce{Op::add, sum, cast(sum_type, input * weight)}});
+  const Expr result =
+      repack(is_float(sum_type) ? load(sum) : requantize(builder, op, load(sum), k), builder.result_type());
+  return nest({{n, y, x, k}}, builder.result_type().shape,
+              with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
+}
+
+}  // namespace convmill

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "lower/builder.h"
+
+namespace convmill {
+
+/// A convolution's sizes, for schedules to choose by.
+struct ConvShape {
+  graph::Conv2d op;
+  int64_t batch, in_rows, in_columns, rows, columns, taps_down, taps_across;
+  /// Of one group.
+  int64_t in_channels, out_channels;
+
+  static ConvShape of(const graph::Graph& graph, const graph::Node& node);
+
+  bool is_depthwise() const { return op.groups > 1 && in_channels == 1 && out_channels == 1; }
+  bool is_padded() const {
+    return op.rows.pad_before + op.rows.pad_after + op.columns.pad_before + op.columns.pad_after > 0;
+  }
+  /// The number of products in one sum.
+  int64_t depth() const { return taps_down * taps_across * in_channels; }
+  int64_t macs() const { return batch * rows * columns * op.groups * out_channels * depth(); }
+};
+
+/// The seven loops of a convolution, outermost first. They add `data` times `kernel` to `sum`.
+struct ConvLoops {
+  ir::Var n{"n"}, y{"y"}, x{"x"}, k{"k"}, ry{"ry"}, rx{"rx"}, c{"c"};
+};
+
+/// Whether a convolution's filter and bias are known at compile time.
+bool has_constant_weights(const graph::Graph& graph, const graph::Node& node);
+
+ir::Block lower_conv(KernelBuilder& builder, const LowerOptions& options);
+
+}  // namespace convmill

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graph/layers.h"
+#include "ir/stmt.h"
+
+namespace convmill {
+
+/// A layer as loops.
+struct Lowered {
+  ir::Kernel kernel;
+  /// The value that each parameter stands for, by the parameter's name. Constants need no entry.
+  std::map<std::string, graph::ValueId> values;
+};
+
+/// Forms of a layer that give the same results, and suit different instructions.
+struct LowerOptions {
+  /// If set, a quantised convolution multiplies `x - data_origin` rather than `x - zero point`, and its bias makes up
+  /// the difference. Its filter and bias must be constant.
+  std::optional<int32_t> data_origin;
+};
+
+/// The plain loops of a layer. The result is written to `out`, and the head's first input is read from `data`.
+/// A convolution's loops are those of ConvLoops. Other layers have i0, i1, ... over the axes of `out` and, if they
+/// reduce, r0, r1, ... inside those, adding up in `sum`.
+Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerOptions& options = {});
+
+}  // namespace convmill

@@ -1,0 +1,47 @@
+#include "lower/quantized.h"
+
+#include <cmath>
+
+#include "ir/simplify.h"
+
+namespace convmill {
+
+using namespace ir;
+
+Multiplier Multiplier::of(double ratio) {
+  Multiplier result;
+  result.fraction = std::llround(std::ldexp(std::frexp(ratio, &result.exponent), 31));
+  if (result.fraction > INT32_MAX) result = {result.fraction / 2, result.exponent + 1};
+  return result.exponent < -31 ? Multiplier{} : result;
+}
+
+Expr rescale(const Expr& value, const Expr& factor_before, const Expr& fraction, const Expr& shift_after) {
+  return round_shift(multiply_high(value * factor_before, fraction), shift_after);
+}
+
+Expr rescale(const Expr& value, const Multiplier& multiplier) {
+  return rescale(value, multiplier.factor_before(), multiplier.fraction, multiplier.shift_after());
+}
+
+Expr unpack(const Expr& stored, const graph::Element& element) {
+  if (is_float(element.dtype)) return cast(DType::float32, stored);
+  return cast(DType::int32, stored) - element.zero_point();
+}
+
+Expr repack(const Expr& value, const graph::Element& element) {
+  if (is_float(element.dtype)) return cast(element.dtype, value);
+  // Limiting before the zero point is added keeps the addition from overflowing.
+  const int32_t zero = element.zero_point();
+  return cast(element.dtype, min(max(value, lowest(element.dtype) - zero), highest(element.dtype) - zero) + zero);
+}
+
+Expr quantize(const Expr& real_value, const graph::Element& element) {
+  if (is_float(element.dtype)) return cast(element.dtype, real_value);
+  constexpr int64_t beyond_any_type = 1 << 17;
+  const Expr steps = apply(Op::round, {real_value / real(DType::float32, element.scale())});
+  const Expr limited =
+      select(less_equal(real_value, real_value), min(max(steps, -beyond_any_type), beyond_any_type), 0);
+  return simplify(repack(cast(DType::int32, limited), element));
+}
+
+}  // namespace convmill

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/type.h"
+#include "ir/expr.h"
+
+/// The steps of quantised arithmetic, as docs/numerics.md defines them.
+namespace convmill {
+
+/// A positive real number as `fraction * 2^(exponent - 31)`.
+struct Multiplier {
+  int64_t fraction = 0;
+  int exponent = 0;
+
+  static Multiplier of(double ratio);
+  int64_t factor_before() const { return int64_t{1} << std::max(exponent, 0); }
+  int64_t shift_after() const { return std::max(-exponent, 0); }
+};
+
+/// An int32 times a multiplier, rounded twice.
+ir::Expr rescale(const ir::Expr& value, const ir::Expr& factor_before, const ir::Expr& fraction,
+                 const ir::Expr& shift_after);
+ir::Expr rescale(const ir::Expr& value, const Multiplier& multiplier);
+
+/// What arithmetic works on: a float32, or an int32 with the zero point removed.
+ir::Expr unpack(const ir::Expr& stored, const graph::Element& element);
+/// The reverse, which saturates an integer.
+ir::Expr repack(const ir::Expr& value, const graph::Element& element);
+
+/// The stored form of a float32.
+ir::Expr quantize(const ir::Expr& real_value, const graph::Element& element);
+
+}  // namespace convmill

@@ -1,0 +1,80 @@
+#include "lower/reduce.h"
+
+#include <bit>
+#include <cmath>
+
+#include "lower/quantized.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+/// How many of a window's taps count in an average: those in the image, and perhaps those in its padding.
+Expr counted_taps(const graph::Slide& slide, int64_t taps, int64_t extent, bool count_padding, const Var& output) {
+  const int64_t low = count_padding ? -slide.pad_before : 0, end = extent + (count_padding ? slide.pad_after : 0);
+  const auto first_from = [&](int64_t bound) {
+    return (bound - position(slide, output, 0) + (slide.dilation - 1)) / slide.dilation;
+  };
+  return max(min(taps, first_from(end)) - max(0, first_from(low)), 0);
+}
+
+/// Ties go away from zero.
+Expr rounded_quotient(const Expr& sum, const Expr& count) {
+  return select(less(sum, 0), 0 - (count / 2 - sum) / count, (sum + count / 2) / count);
+}
+
+}  // namespace
+
+Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
+  const graph::TensorType& type = builder.input_type(0);
+  const std::vector<Var> i = numbered("i", 4), r = numbered("r", 2);
+  const Ref element{builder.data(), {i[0], position(op.rows, i[1], r[0]), position(op.columns, i[2], r[1]), i[3]}};
+  const DType sum_type = is_float(type.dtype) ? DType::float32 : DType::int32;
+  const Ref sum = scalar("sum", sum_type);
+  const bool is_max = op.kind == graph::Pool2d::Kind::max;
+  const double least = is_float(type.dtype) ? -INFINITY : static_cast<double>(lowest(type.dtype));
+  const Expr neutral = constant(type.dtype, is_max ? least : 0);
+
+  Expr result = load(sum);
+  if (!is_max) {
+    const auto count = [&](bool with_padding) {
+      return counted_taps(op.rows, op.height, type.shape[1], with_padding, i[1]) *
+             counted_taps(op.columns, op.width, type.shape[2], with_padding, i[2]);
+    };
+    const Expr divisor = max(count(op.count_padding), 1);
+    result = is_float(sum_type)
+                 ? result / cast(sum_type, divisor)
+                 : rounded_quotient(result + (count(op.count_padding) - count(false)) * type.zero_point(), divisor);
+  }
+  Block steps = nest(r, {op.height, op.width},
+                     {Reduce{is_max ? Op::max : Op::add, sum, cast(sum_type, load(element, {1, 2}, neutral))}});
+  return nest(i, builder.result_type().shape,
+              with_sum(sum, neutral, std::move(steps), builder.store(as_indices(i), cast(type.dtype, result))));
+}
+
+Block lower_mean(KernelBuilder& builder, const graph::Mean& op) {
+  const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
+  const std::vector<Var> i = numbered("i", type.shape.size()), r = numbered("r", op.axes.size());
+  Ref element{builder.data(), as_indices(i)};
+  Shape extents;
+  for (const int axis : op.axes) {
+    element.indices[axis] = r[extents.size()];
+    extents.push_back(type.shape[axis]);
+  }
+  const int64_t count = element_count(extents);
+  const Expr term = unpack(load(element), type);
+  const Ref sum = scalar("sum", term.dtype());
+
+  Expr mean = load(sum) / count;
+  if (!is_float(type.dtype)) {
+    const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
+    const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
+    mean = rescale(load(sum), {(ratio.fraction << bits) / count, ratio.exponent - bits});
+  }
+  Block steps = nest(r, extents, {Reduce{Op::add, sum, term}});
+  return nest(i, result_type.shape,
+              with_sum(sum, 0, std::move(steps), builder.store(as_indices(i), repack(mean, result_type))));
+}
+
+}  // namespace convmill

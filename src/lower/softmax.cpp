@@ -1,0 +1,101 @@
+#include "lower/softmax.h"
+
+#include <array>
+#include <cmath>
+
+#include "ir/arithmetic.h"
+#include "lower/quantized.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+int64_t high(int64_t a, int64_t b) { return compute(Op::multiply_high, a, b); }
+int64_t shifted(int64_t a, int64_t bits) { return compute(Op::round_shift, a, bits); }
+
+/// e^a in Q31, for a negative `a` with 26 bits of fraction: a series on the last quarter, times a factor for each bit
+/// of the rest.
+int64_t fixed_exp(int64_t a) {
+  constexpr int64_t quarter = 1 << 24, third = 715827883, exp_of_minus_eighth = 1895147668;
+  constexpr std::array<int64_t, 7> factors{1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242};
+  const int64_t part = (a & (quarter - 1)) - quarter;
+  const int64_t t = 32 * part + (1 << 28), t2 = high(t, t);
+  const int64_t series = t + shifted(high(shifted(high(t2, t2), 2) + high(t2, t), third) + t2, 1);
+  int64_t result = exp_of_minus_eighth + high(exp_of_minus_eighth, series);
+  for (size_t bit = 0; bit < factors.size(); ++bit)
+    if (((part - a) / quarter >> bit) % 2 != 0) result = high(result, factors[bit]);
+  return result;
+}
+
+/// e^(-step * d) for each distance d that an 8-bit value can have from the largest.
+std::vector<int64_t> exp_table(double step) {
+  const Multiplier scale = Multiplier::of(std::min<double>(std::ldexp(step, 26), INT32_MAX));
+  std::vector<int64_t> table(256);
+  for (int64_t d = 0; d < 256 && d <= (int64_t{31} << 26) >> scale.exponent; ++d) {
+    const int64_t a = high(-d * scale.factor_before(), scale.fraction);
+    table[d] = a == 0 ? INT32_MAX : fixed_exp(a);
+  }
+  return table;
+}
+
+/// The loops over one row, which all run along `i`.
+struct Row {
+  Var i;
+  int64_t length;
+  Expr value, largest;
+  Ref out;
+
+  Stmt each(Stmt body) const { return For{i, length, {std::move(body)}}; }
+};
+
+Block normalize_floats(const Row& row, float beta) {
+  const Ref sum = scalar("sum", DType::float32);
+  const Expr power = apply(Op::exp, {(row.value - row.largest) * real(DType::float32, beta)});
+  const Store normalize{row.out, cast(row.out.buffer->dtype, power / load(sum))};
+  return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, power})}, row.each(normalize));
+}
+
+/// Divides by the sum through its reciprocal, which three Newton steps find in Q29.
+Block normalize_integers(const Row& row, const Expr& power, const graph::Element& result) {
+  const Ref sum = scalar("sum", DType::int64), zeros = scalar("zeros", DType::int32),
+            inverse = scalar("inverse", DType::int32);
+  const Expr total = cast(DType::int32, min(load(sum), INT32_MAX));
+  const Expr half = apply(Op::shift_left, {total, load(zeros) - 1}), v = load(inverse);
+  Block newton{For{{"step"}, 3, {Store{inverse, v + 4 * multiply_high(v, (1 << 29) - multiply_high(half, v))}}},
+               Store{inverse, cast(DType::int32, min(cast(DType::int64, v) * 2, INT32_MAX))}};
+  const Expr bits = 35 - load(zeros);
+  const Expr share = select(less(bits, 32), round_shift(multiply_high(v, power), bits), 0);
+  Block divide = with_sum(inverse, 1515870810 + multiply_high(half, -1010580540), std::move(newton),
+                          row.each(Store{row.out, repack(share, result)}));
+  return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, cast(DType::int64, round_shift(power, 12))})},
+                  with_sum(zeros, apply(Op::leading_zeros, {total}), {}, divide.front()).front());
+}
+
+}  // namespace
+
+Block lower_softmax(KernelBuilder& builder, const graph::Softmax& op) {
+  const graph::TensorType& type = builder.input_type(0);
+  const int64_t length = type.shape[op.axis], inner = strides_of(type.shape)[op.axis];
+  const Shape shape{element_count(type.shape) / length / inner, length, inner};
+  const std::vector<Var> i = numbered("i", 3);
+  const bool is_real = is_float(type.dtype);
+  const Ref largest = scalar("largest", is_real ? DType::float32 : DType::int32);
+  const Row row{i[1],
+                length,
+                cast(largest.buffer->dtype, load({builder.data(shape), as_indices(i)})),
+                load(largest),
+                {builder.parameter(builder.layer.output(), "out", shape), as_indices(i)}};
+
+  const auto power = [&] {
+    return builder.look_up("powers", DType::int32, exp_table(static_cast<double>(op.beta) * type.scale()),
+                           row.largest - row.value);
+  };
+  const Block normalize =
+      is_real ? normalize_floats(row, op.beta) : normalize_integers(row, power(), builder.result_type());
+  const Expr least = is_real ? real(DType::float32, -INFINITY) : Expr{lowest(type.dtype)};
+  return nest({{i[0], i[2]}}, {shape[0], inner},
+              with_sum(largest, least, {row.each(Reduce{Op::max, largest, row.value})}, normalize.front()));
+}
+
+}  // namespace convmill

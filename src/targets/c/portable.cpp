@@ -1,0 +1,35 @@
+#include "targets/c/portable.h"
+
+#include "lower/conv.h"
+#include "schedule/schedule.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+/// Sums up to 16 channels side by side: each pixel is then read once for all of them, the test for padding is made
+/// once for each tap, and the innermost loop is one that C compilers vectorise.
+Kernel schedule_conv(Kernel kernel, const ConvShape& shape) {
+  constexpr int64_t most_channels = 16;
+  const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
+  const Var g{"g"}, ko{"ko"}, ki{"ki"};
+  const int64_t side_by_side = shape.is_depthwise() ? shape.op.groups : shape.out_channels;
+  Schedule schedule{std::move(kernel)};
+  schedule.split(k, g, k, side_by_side).split(k, ko, ki, std::min(side_by_side, most_channels));
+  if (schedule.buffer("kernel")->data) schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights"});
+  return schedule.reorder({ko, ry, rx, c, ki}).partition(ko).guard(ry).guard(rx).kernel();
+}
+
+}  // namespace
+
+Target portable_target() { return {.name = "c", .summary = "portable C99", .dialect = {.cflags = {"-O2"}}}; }
+
+Lowered schedule_portable(const graph::Graph& graph, const graph::Layer& layer) {
+  Lowered lowered = lower(graph, layer);
+  if (is_conv(graph, layer))
+    lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()));
+  return lowered;
+}
+
+}  // namespace convmill

@@ -1,0 +1,49 @@
+#include "targets/target.h"
+
+#include <algorithm>
+
+#include "lower/conv.h"
+#include "schedule/schedule.h"
+#include "targets/c/portable.h"
+#include "targets/x86/x86.h"
+
+namespace convmill {
+
+const std::vector<Target>& all_targets() {
+  static const std::vector<Target> targets{portable_target(), x86::avx2_target(), x86::avx512_target()};
+  return targets;
+}
+
+const Target& target_named(const std::string& name) {
+  std::string names = "native";
+  for (auto target = all_targets().rbegin(); target != all_targets().rend(); ++target) {
+    if (name == target->name || (name == "native" && target->runs_here)) return *target;
+    names += ", " + target->name;
+  }
+  throw UsageError{"--target", "there is no target '{}'", name}.hint("the targets are {}", names);
+}
+
+Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {
+  std::string reasons;
+  for (const Strategy& strategy : target.strategies) {
+    if (!strategy.suits(graph, layer)) continue;
+    try {
+      return {strategy.build(graph, layer)};
+    } catch (const ir::ScheduleError& refusal) {
+      reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", strategy.name, refusal.message());
+    }
+  }
+  Scheduled portable{schedule_portable(graph, layer)};
+  if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
+  return portable;
+}
+
+bool is_conv(const graph::Graph&, const graph::Layer& layer) {
+  return std::holds_alternative<graph::Conv2d>(layer.head().op);
+}
+
+bool is_depthwise(const graph::Graph& graph, const graph::Layer& layer) {
+  return is_conv(graph, layer) && ConvShape::of(graph, layer.head()).is_depthwise();
+}
+
+}  // namespace convmill
