@@ -2,8 +2,6 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include <cmath>
-
 #include "import/checks.h"
 #include "import/common/attributes.h"
 #include "support/overloaded.h"
@@ -170,8 +168,7 @@ TEST(Onnx, ReadsBothOldAndNewSpellings) {
   one("Pad", {1, 2}, {int64s({2}, {0, 1}), floats({}, {7}), int64s({1}, {-1})}, {}, 18).expect({1, 3}, {1, 2, 7});
   one("Unsqueeze", {2}, {}, {{"axes", Ints{2, 0}}}, 11).expect({1, 2, 1}, {1, 2});
   one("Squeeze", {1, 2, 1}, {int64s({1}, {-1})}).expect({1, 2}, {1, 2});
-  const double low = 1 / (1 + std::exp(1));
-  one("Softmax", {1, 1, 2}, {}, {{"axis", 1}}, 12).expect({1, 1, 2}, {low, 1 - low});
+  one("Softmax", {1, 1, 2}, {}, {{"axis", 1}}, 12).expect({1, 1, 2}, {0.268941, 0.731059});
   one("Softmax", {1, 1, 2}, {}, {{"axis", 1}}, 13).expect({1, 1, 2}, {1, 1});
 }
 

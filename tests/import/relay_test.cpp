@@ -1,7 +1,5 @@
 #include "import/relay/relay.h"
 
-#include <cmath>
-
 #include "import/checks.h"
 
 namespace convmill {
@@ -137,7 +135,7 @@ TEST(Relay, NormalisesAndReduces) {
                    {floats({2}, {10, 20}), floats({2}, {3, -1}), floats({2}, {3, 8})}),
                floats({1, 2}, {9, 21}));
   expect_array(run("mean(%x, axis=[0], exclude=True)", {2, 2, 1}), floats({2}, {1.5, 3.5}));
-  expect_array(run("nn.softmax(%x)", {1, 2}), floats({1, 2}, {1 / (1 + std::exp(1)), 1 / (1 + std::exp(-1))}));
+  expect_array(run("nn.softmax(%x)", {1, 2}), floats({1, 2}, {0.268941, 0.731059}));
 }
 
 TEST(Relay, ChangesShapes) {
@@ -176,7 +174,7 @@ TEST(Relay, LimitsNestingAndInlining) {
   for (const char* start : {"", "nn.relu(%x, a=", "let %y: "})
     EXPECT_THAT(run_error(start + std::string(100000, start[0] == 'n' ? '[' : '('), {1}),
                 HasSubstr("nesting is over the limit"));
-  std::string doubling = "%0 = fn (%y) { nn.relu(%y) };";
+  std::string doubling = "%0 = fn (%y) { copy(copy(copy(copy(%y)))) };";
   for (int k = 1; k < 50; ++k) doubling += fmt::format("%{0} = fn (%y) {{ %{1}(%{1}(%y)) }};", k, k - 1);
   EXPECT_THAT(run_error(doubling + "%49(%x)", {1}), HasSubstr("over the limit of 100000 operators"));
 }
