@@ -113,10 +113,7 @@ Block map_refs(Block block, const std::string& buffer, const std::function<Ref(c
   const auto change_load = [&](const Expr& expr) {
     const auto* node = expr.as<Load>();
     if (node == nullptr || node->ref.buffer->name != buffer) return expr;
-    Ref ref = change(node->ref);
-    std::vector<int> checked = node->checked;  // axes that a change adds come first
-    for (int& axis : checked) axis += static_cast<int>(ref.indices.size() - node->ref.indices.size());
-    return load(std::move(ref), checked, node->fill);
+    return load(change(node->ref), node->checked, node->fill);
   };
   change_stmts(block, [&](Stmt& stmt) {
     change_own_exprs(stmt, [&](const Expr& expr) { return map_nodes(expr, change_load); });

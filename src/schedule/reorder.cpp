@@ -3,7 +3,7 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/dependence.h"
-#include "schedule/schedule.h"
+#include "schedule/window.h"
 
 namespace convmill::ir {
 namespace {
@@ -49,11 +49,23 @@ class Sorter {
   }
 
   Block pass(const For& loop, const Alloc& alloc, const Scope& scope) const {
+    const std::string& name = alloc.buffer->name;
+    if (padding_of(alloc.body, name))
+      throw ScheduleError{"reorder", "{} cannot gain an axis: its padding is read", name};
+    // The axes follow the order of their loops, so that the innermost loop steps through neighbours.
+    const std::span later{std::ranges::find(order_, loop.var), order_.end()};
+    auto axis = std::ssize(alloc.buffer->shape);
+    for (const Access& access : accesses(alloc.body)) {
+      if (access.ref.buffer->name != name) continue;
+      const auto first =
+          std::ranges::find_if(access.ref.indices, [&](const Expr& index) { return uses_any(index, later); });
+      axis = access.is_view ? 0 : std::min(axis, first - access.ref.indices.begin());
+    }
     Shape shape = alloc.buffer->shape;
-    shape.insert(shape.begin(), scope.bounds(loop.extent).high);
-    const Buffer grown = make_buffer(alloc.buffer->name, alloc.buffer->dtype, shape, alloc.buffer->memory);
-    Block body = map_refs(alloc.body, grown->name, [&](Ref ref) {
-      ref.indices.insert(ref.indices.begin(), loop.var);
+    shape.insert(shape.begin() + axis, scope.bounds(loop.extent).high);
+    const Buffer grown = make_buffer(name, alloc.buffer->dtype, shape, alloc.buffer->memory);
+    Block body = map_refs(alloc.body, name, [&](Ref ref) {
+      ref.indices.insert(ref.indices.begin() + axis, loop.var);
       return Ref{grown, ref.indices};
     });
     return {Alloc{grown, sink(around(loop, std::move(body)), scope)}};

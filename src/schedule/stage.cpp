@@ -65,7 +65,7 @@ Block stage_writes(Block body, const Buffer& source, const Window& window, const
   return {Alloc{copy.buffer, std::move(all)}};
 }
 
-/// The buffer of this name as the block sees it, which must be from outside the block.
+/// The buffer of this name, which must be from outside the block, if the block uses it.
 Buffer outside_buffer(const Block& block, const std::string& name) {
   visit_stmts(block, [&](const Stmt& stmt) {
     if (stmt.as<Alloc>() != nullptr && stmt.as<Alloc>()->buffer->name == name)
@@ -73,7 +73,7 @@ Buffer outside_buffer(const Block& block, const std::string& name) {
   });
   for (const Access& access : accesses(block))
     if (access.ref.buffer->name == name) return access.ref.buffer;
-  throw ScheduleError{"stage", "the loop does not use {}", name};
+  return nullptr;
 }
 
 }  // namespace
@@ -82,6 +82,7 @@ Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Sta
   require_new_buffer("stage", into.name);
   return rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
     const Buffer source = outside_buffer(loop.body, buffer);
+    if (!source) return {std::move(loop)};  // such as a border that is all padding
     const Window window = Window::of("stage", loop.body, source, scope.inside(loop));
     const auto how = written_buffers(loop.body).contains(buffer) ? stage_writes : stage_reads;
     loop.body = how(std::move(loop.body), source, window, into);

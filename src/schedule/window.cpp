@@ -32,7 +32,6 @@ Window Window::of(std::string_view primitive, const Block& block, const Buffer& 
       uses.emplace_back(access.ref, inner);
     }
   });
-  if (uses.empty()) throw ScheduleError{primitive, "the loop does not use {}", buffer->name};
 
   const std::vector<Var> inside = loop_vars(block);
   Window window;

@@ -10,7 +10,7 @@ struct Window {
   std::vector<Expr> corner;
   Shape shape;
 
-  /// The box that holds every element of `buffer` that the block can touch. `scope` is the block's own.
+  /// The box that holds every element of `buffer` that the block touches, as it must. `scope` is the block's own.
   static Window of(std::string_view primitive, const Block& block, const Buffer& buffer, const Scope& scope);
 
   /// Where an element lies in `copy`, which holds the window.

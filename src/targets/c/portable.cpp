@@ -1,5 +1,6 @@
 #include "targets/c/portable.h"
 
+#include "ir/walk.h"
 #include "lower/conv.h"
 #include "schedule/schedule.h"
 
@@ -27,7 +28,8 @@ Target portable_target() { return {.name = "c", .summary = "portable C99", .dial
 
 Lowered schedule_portable(const graph::Graph& graph, const graph::Layer& layer) {
   Lowered lowered = lower(graph, layer);
-  if (is_conv(graph, layer))
+  // Where every tap falls on padding, no sum is left to schedule.
+  if (is_conv(graph, layer) && touches(lowered.kernel.body, "kernel"))
     lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()));
   return lowered;
 }

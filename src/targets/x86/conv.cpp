@@ -81,7 +81,7 @@ Lowered schedule_conv(const Isa& isa, const graph::Graph& graph, const graph::La
   s.split(y, band, y, plan.rows)
       .partition(band)
       .fuse(y, x, po)
-      .reorder(joined({{band}, passes, {po, ko, kv, lane, ry}}));
+      .reorder(joined({{band}, passes, {po, ko, kv, lane}, taps}));
   if (shape.is_padded() || !is_float(arithmetic.data)) {
     s.stage("data", passes.back(), {"window", arena_memory, arithmetic.data});
     schedule_copy(s, isa, shape);
@@ -100,7 +100,7 @@ Lowered schedule_conv(const Isa& isa, const graph::Graph& graph, const graph::La
     s.hint(c, {&isa.prefetch(arithmetic.weights),
                {View{panel, {1}}, panel_steps * step_bytes + (po * panel_steps + step) * stride}});
   }
-  if (steps % 2 == 0) s.split(c, c, {"twice"}, 2).unroll({{"twice"}});
+  if (steps % 2 == 0 && !plan.fills_registers) s.split(c, c, {"twice"}, 2).unroll({{"twice"}});
 
   s.partition(po).partition(ko).partition(kv).unroll({pi, kv});
   s.place("sum", in_chunks ? arena_memory : isa.memory);

@@ -12,11 +12,12 @@ int64_t knob(const char* name, int64_t value) { return std::getenv(name) ? std::
 /// What we count on keeping in each level of cache, of the 32 and 512 KiB that the smallest current cores have.
 const int64_t l1_bytes = knob("L1", 20) << 10, l2_bytes = knob("L2", 160) << 10;
 
-/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, and a float sum takes four.
+/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, a float sum takes four, and a
+/// vector of weights takes about 1.6 to come from L2.
 double step_cycles(int64_t pixels, int64_t vectors) {
   if (pixels == 0 || vectors == 0) return 0;
   const auto products = static_cast<double>(pixels * vectors), loads = static_cast<double>(pixels + vectors);
-  return std::max({products / 2, loads / 2, 4.0}) + loads / 16;
+  return std::max({products / 2, loads / 2, 4.0, 1.6 * static_cast<double>(vectors)}) + loads / 16;
 }
 
 /// Cycles for one step of all the tiles, the short ones at the ends included.
@@ -68,17 +69,18 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, int64_t element_bytes
     for (int64_t vectors = 1; vectors <= std::min<int64_t>(all_vectors, 8); ++vectors) {
       // Each pixel takes a general register for its address.
       for (int64_t pixels = 1; pixels <= std::min<int64_t>(rows * shape.columns, 10); ++pixels) {
-        if (pixels * vectors + (pixels > 1 ? vectors : 1) + spare > isa.registers) break;
+        const int64_t free = isa.registers - pixels * vectors - (pixels > 1 ? vectors : 1) - spare;
+        if (free < 0) break;
         if (knob("V", vectors) != vectors && knob("V", 0) <= all_vectors) continue;
         const auto band = [&](int64_t height) {
           return plane_cycles(height * shape.columns, all_vectors, pixels, vectors);
         };
         const int64_t full = shape.rows / rows;
-        const double cycles =
-            (static_cast<double>(full) * band(rows) + band(shape.rows % rows)) * (shape.rows % rows == 0 ? 1 : 1.01);
+        const double cycles = (static_cast<double>(full) * band(rows) + band(shape.rows % rows)) *
+                              (shape.rows % rows == 0 ? 1 : 1.01) * (free > 0 || element_bytes < 4 ? 1 : 1.08);
         if (cycles >= least * 0.999) continue;
         least = cycles;
-        best = {pixels, vectors, large_weights, rows, shape.in_channels};
+        best = {pixels, vectors, free == 0, large_weights, rows, shape.in_channels};
       }
     }
   }

@@ -9,6 +9,8 @@ namespace convmill::x86 {
 struct ConvPlan {
   /// The register tile: so many pixels by so many vectors of output channels.
   int64_t pixels, vectors;
+  /// Whether that leaves no register free. C compilers then spill at the least excuse, such as an unrolled loop.
+  bool fills_registers;
   /// Whether every pixel of a band meets one panel of weights before the next panel, rather than the reverse.
   bool panel_by_panel;
   /// The output rows in a band.

@@ -1,0 +1,159 @@
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include <sstream>
+
+#include "import/npy.h"
+#include "support/files.h"
+#include "support/process.h"
+
+namespace convmill {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+const std::string shapes = CONVMILL_ROOT "/examples/shapes/";
+const std::string canonical = "conv.relay --input-shape data=1x5x8x16 --input-shape kernel=3x3x16x16 ";
+
+/// Runs commands in a folder that holds the canonical convolution and the sample network.
+class Cli : public testing::Test {
+ protected:
+  Cli() {
+    write("conv.relay",
+          "fn (%data, %kernel -> %Conv) {\n  nn.conv2d(%data, %kernel, data_layout=\"NHWC\", "
+          "kernel_layout=\"HWIO\")\n}\n");
+    write("1 shapes.ONNX", read_file(shapes + "shapes.onnx"));
+    write("shapes.onnx", read_file(shapes + "shapes.onnx"));
+  }
+
+  void write(const std::string& name, const std::string& content) { write_files(folder.path(), {{name, content}}); }
+  std::string read(const std::string& name) { return read_file(folder.path() / name); }
+
+  /// The output of the words, then those of `line`, which must end with this status.
+  std::string run(std::vector<std::string> words, const std::string& line, int status = 0) {
+    std::istringstream rest{line};
+    for (std::string word; rest >> word;) words.push_back(word);
+    const ProcessResult result = run_process(words, folder.path()).value();
+    EXPECT_EQ(result.status, status) << line << '\n' << result.output;
+    return result.output;
+  }
+  std::string convmill(const std::string& line, int status = 0) { return run({CONVMILL_COMMAND}, line, status); }
+
+  TemporaryFolder folder;
+};
+
+TEST_F(Cli, ShowsTheCanonicalConvolutionAtEachStage) {
+  EXPECT_THAT(convmill("show " + canonical + "--stage graph"), HasSubstr("conv2d"));
+  EXPECT_EQ(convmill("show " + canonical + "--stage loops"), R"(# Conv
+kernel conv2d_0(data: float32[1, 5, 8, 16], kernel: float32[3, 3, 16, 16], out: float32[1, 3, 6, 16]) {
+  for n < 1 {
+    for y < 3 {
+      for x < 6 {
+        for k < 16 {
+          alloc sum: float32[] in stack
+          sum[] = 0.0
+          for ry < 3 {
+            for rx < 3 {
+              for c < 16 {
+                sum[] += data[0, y + ry, x + rx, c] * kernel[ry, rx, c, k]
+              }
+            }
+          }
+          out[0, y, x, k] = sum[]
+        }
+      }
+    }
+  }
+}
+)");
+  EXPECT_THAT(convmill("show " + canonical + "--stage scheduled --target x86-avx2"),
+              AllOf(HasSubstr("alloc sum: float32[6, 2, 8] in ymm"),
+                    HasSubstr("avx2.fma_broadcast_x8(&sum[pi, kv, 0]:(1), data[")));
+  EXPECT_THAT(convmill("show " + canonical + "--stage source --target x86-avx512"), HasSubstr("_mm512_fmadd_ps"));
+}
+
+TEST_F(Cli, RunTakesShapesFromItsInputs) {
+  write("x.npy", to_npy(Array::of(DType::float32, {1, 2, 3, 1}, {1, 2, 3, 4, 5, 6})));
+  write("w.npy", to_npy(Array::of(DType::float32, {2, 2, 1, 1}, {1, 10, 100, 1000})));
+  for (const std::string target : {"c", "native", "x86-avx512"}) {
+    EXPECT_THAT(convmill("run conv.relay --input x.npy --input w.npy -o out --target " + target),
+                ContainsRegex("on this CPU|emulated"));
+    EXPECT_EQ(parse_npy("", read("out/output0.npy")), Array::of(DType::float32, {1, 1, 2, 1}, {5421, 6532}));
+  }
+}
+
+TEST_F(Cli, TheSampleNetworkKnowsItsShapes) {
+  std::istringstream labels{read_file(shapes + "labels.txt")};
+  int index = 0;
+  for (std::string label; labels >> label; ++index) {
+    EXPECT_THAT(run({CONVMILL_COMMAND, "run", "--input", shapes + label + ".npy"}, "shapes.onnx --target c -o out"),
+                HasSubstr("largest at " + std::to_string(index)));
+  }
+  EXPECT_EQ(index, 4);
+  EXPECT_THAT(convmill("verify shapes.onnx"), HasSubstr("agrees with the reference"));
+}
+
+TEST_F(Cli, CompileWritesATableAndAManifest) {
+  const std::string table = run({CONVMILL_COMMAND, "compile", "1 shapes.ONNX"}, "--target x86-avx2 -o out");
+  EXPECT_THAT(table, AllOf(HasSubstr("vfmadd231ps"), ContainsRegex("arena +[0-9,]+ bytes\nweights +[0-9,]+ bytes")));
+  const auto manifest = nlohmann::json::parse(read("out/model_1_shapes.json"));
+  EXPECT_EQ(manifest["format"], 1);
+  EXPECT_EQ(manifest["inputs"][0]["shape"].dump(), "[1,1,24,24]");
+  EXPECT_EQ(manifest["layers"][0]["instructions"].dump(), R"(["vfmadd231ps"])");
+  EXPECT_TRUE(manifest["layers"][0]["fallback"].is_null());
+  EXPECT_THAT(read("out/model_1_shapes.h"),
+              HasSubstr("#define MODEL_1_SHAPES_ARENA_SIZE " + manifest["arena_bytes"].dump() + "\n"));
+}
+
+TEST_F(Cli, TwoModelsLinkIntoOneCppProgramWithoutWarnings) {
+  convmill("compile shapes.onnx --target c --name one -o .");
+  convmill("compile shapes.onnx --target x86-avx512 --name two -o .");
+  write("main.cpp",
+        "#include \"one.h\"\n#include \"two.h\"\nauto *a = one_run, *b = two_run;\nint main() { return a == b; }\n");
+  for (const std::string compiler : {"g++", "clang++"})
+    run({compiler},
+        "-O1 -march=icelake-server -Wall -Wextra -Werror -x c++ main.cpp one.c one_weights.c two.c two_weights.c -o "
+        "both");
+}
+
+TEST_F(Cli, BenchReportsEveryLayer) {
+  const auto report = nlohmann::json::parse(convmill("bench " + canonical + "--target c --seconds 0 --json"));
+  EXPECT_EQ(report["layers"].size(), 1);
+  EXPECT_EQ(report["layers"][0]["macs"], 3 * 6 * 16 * 3 * 3 * 16);
+  EXPECT_THAT(convmill("targets"), ContainsRegex("\nc +portable C99 +builds and runs\n"));
+}
+
+TEST_F(Cli, FailuresHaveTheirStatusAndLeaveEarlierOutput) {
+  convmill("compile " + canonical + "-o out");
+  const std::string source = read("out/conv.c");
+  EXPECT_THAT(convmill("compile conv.relay -o out", 2), HasSubstr("--input-shape"));
+  EXPECT_THAT(convmill("compile conv.relay --input-shape data=1x8x8x3 --input-shape kernel=3x3x4x8 -o out", 2),
+              AllOf(HasSubstr("conv.relay:2:3"), HasSubstr("the data has 3 channels, but the kernel takes 4")));
+  EXPECT_THAT(convmill("compile conv.relay --input-shape data=1x8x -o out", 2), HasSubstr("cannot read 'data=1x8x'"));
+  EXPECT_THAT(convmill("compile " + canonical + "--target x87 -o out", 2), HasSubstr("x86-avx2"));
+  EXPECT_THAT(convmill("compile " + canonical + "--name a-b -o out", 2), HasSubstr("try a_b"));
+  EXPECT_THAT(convmill("compile absent.onnx -o out", 2), HasSubstr("absent.onnx"));
+  EXPECT_THAT(convmill("compile " + canonical, 2), HasSubstr("--output"));
+  EXPECT_THAT(convmill("run shapes.onnx -o out", 2), HasSubstr("takes 1 input"));
+  EXPECT_THAT(run({"env", "CC=no-such-compiler", CONVMILL_COMMAND}, "verify " + canonical, 3),
+              HasSubstr("apt-get install gcc"));
+  EXPECT_EQ(read("out/conv.c"), source);
+  EXPECT_EQ(std::distance(fs::directory_iterator{folder.path() / "out"}, {}), 3);
+}
+
+TEST_F(Cli, CorpusModelsGiveTheirPublishedOutputs) {
+  const fs::path corpus = CONVMILL_ROOT "/../shared/corpus";
+  if (!fs::exists(corpus)) GTEST_SKIP() << "there is no ../shared/corpus";
+  for (const std::string name : {"mlperf-kws-int8", "mlperf-resnet8-int8"}) {
+    run({CONVMILL_COMMAND, "run", corpus / name / "model.tflite", "--input", corpus / name / "case1/input0.npy"},
+        "-o out");
+    EXPECT_EQ(parse_npy("", read("out/output0.npy")), parse_npy("", read_file(corpus / name / "case1/output0.npy")))
+        << name;
+  }
+}
+
+}  // namespace
+}  // namespace convmill

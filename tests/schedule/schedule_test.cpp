@@ -1,0 +1,248 @@
+#include "schedule/schedule.h"
+
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "ir/interpret.h"
+#include "ir/parse.h"
+#include "ir/print.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+
+namespace convmill::ir {
+namespace {
+
+using testing::HasSubstr;
+
+const Var i{"i"}, j{"j"}, k{"k"}, o{"o"};
+
+const std::string conv = R"(kernel conv(x: int8[5, 6, 3], w: int8[5, 3, 2, 3], y: int32[3, 5, 5]) {
+  for i < 3 { for j < 5 { for k < 5 {
+    alloc sum: int32[] in stack
+    sum[] = k
+    for r < 3 { for s < 2 { for c < 3 {
+      sum[] += (int32(x[i * 2 + r - 1?, j + s * 2 - 1?, c] else 3) - 3) * int32(w[k, r, s, c])
+    } } }
+    y[i, j, k] = max(sum[], -9000)
+  } } }
+})";
+const std::string blur = R"(kernel blur(x: int8[7, 6], y: int32[5, 6]) {
+  alloc t: int32[7, 6] in arena
+  for a < 7 { for b < 6 { t[a, b] = int32(x[a, b]) * 3 } }
+  for i < 5 { for j < 6 { y[i, j] = t[i, j] - t[i + 2, j] } }
+})";
+const std::string wavefront = R"(kernel wavefront(x: int8[6, 6], y: int32[6, 6]) {
+  for i < 5 { for j < 5 { y[i + 1, j] = y[i, j + 1] + int32(x[i, j]) } }
+})";
+const std::string scatter = R"(kernel scatter(x: int8[6], w: int8[4], y: int32[9]) {
+  for i < 6 { for j < 4 { y[i + j] += int32(x[i]) * int32(w[j]) } y[i] = y[i] / 2 }
+})";
+const std::string matmul = R"(kernel matmul(a: float32[4, 6], b: float32[6, 8], y: float32[4, 8]) {
+  for i < 4 { for j < 8 { for k < 6 { y[i, j] += a[i, k] * b[k, j] } } }
+})";
+
+/// The kernel's `y`, from seeded inputs.
+Array result_of(const Kernel& kernel) {
+  std::map<std::string, Array> arrays;
+  for (const Buffer& parameter : kernel.parameters) {
+    std::mt19937 random{static_cast<unsigned>(parameter->name[0])};
+    Array array{parameter->dtype, parameter->shape};
+    for (int64_t at = 0; at < array.size(); ++at) array.set_real(at, static_cast<int8_t>(random()));
+    arrays.emplace(parameter->name, array);
+  }
+  interpret(kernel.body, arrays);
+  return arrays.at("y");
+}
+
+/// Applies one primitive at random, which may well be refused.
+void try_primitive(Schedule& s, std::mt19937& random, int step) {
+  const std::vector<Var> loops = loop_vars(s.kernel().body);
+  const std::vector<Access> all = accesses(s.kernel().body);
+  const size_t at = random() % loops.size();
+  const Var &loop = loops[at], &next = loops[(at + 1) % loops.size()], fresh{fmt::format("v{}", step)};
+  const std::string buffer = all[random() % all.size()].ref.buffer->name;
+  const Staging into{fmt::format("b{}_", step)};
+  std::vector<Var> some;
+  for (const Var& var : loops)
+    if (random() % 2 == 0 && std::ranges::count(some, var) == 0)
+      some.insert(some.begin() + random() % (some.size() + 1), var);
+  switch (random() % 12) {
+    case 0:
+    case 1: s.split(loop, loop, fresh, 1 + random() % 4, static_cast<Tail>(random() % 3)); break;
+    case 2: s.fuse(loop, next, fresh); break;
+    case 3: s.reorder({next, loop}); break;
+    case 4: s.reorder(some); break;
+    case 5: s.partition(loop); break;
+    case 6: s.guard(loop); break;
+    case 7: s.stage(buffer, loop, into); break;
+    case 8: s.pack(buffer, some, into); break;
+    case 9: s.compute_at(buffer, loop); break;
+    case 10: s.unroll({loop}); break;
+    default: s.bind(loop, "thread").pipeline(next, 2);
+  }
+}
+
+RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)) {
+  std::mt19937 random{seed};
+  for (const std::string& text : {conv, blur, wavefront, scatter, matmul}) {
+    const Kernel plain = parse_kernel(text);
+    Schedule s{plain};
+    for (int step = 0, applied = 0; applied < 6 && step < 40; ++step) {
+      try {
+        try_primitive(s, random, step);
+        ++applied;
+      } catch (const ScheduleError& refusal) {
+        RC_LOG() << refusal.what() << '\n';
+      }
+    }
+    Kernel scheduled = s.kernel();
+    const std::string printed = to_string(scheduled);
+    RC_LOG() << printed;
+    RC_ASSERT(result_of(scheduled) == result_of(plain));
+    RC_ASSERT(to_string(parse_kernel(printed)) == printed);
+    scheduled.body = expand_unrolled(scheduled.body);
+    RC_ASSERT(result_of(scheduled) == result_of(plain));
+  }
+}
+
+void expect_body(const Schedule& s, const std::string& body) { EXPECT_EQ("\n" + to_string(s.kernel().body), body); }
+
+TEST(Primitives, ReorderTurnsASumIntoATileAndPartitionPeelsItsTail) {
+  Schedule s{parse_kernel(R"(kernel rows(x: int32[5, 3], y: int32[5]) {
+    for i < 5 { alloc sum: int32[] in stack  sum[] = 0  for k < 3 { sum[] += x[i, k] }  y[i] = sum[] } })")};
+  expect_body(s.split(i, o, i, 4).reorder({k, i}).partition(o), R"(
+for o < 1 {
+  alloc sum: int32[4] in stack
+  for i < 4 {
+    sum[i] = 0
+  }
+  for k < 3 {
+    for i < 4 {
+      sum[i] += x[i, k]
+    }
+  }
+  for i < 4 {
+    y[i] = sum[i]
+  }
+}
+for o < 1 {
+  alloc sum: int32[4] in stack
+  for i < 1 {
+    sum[0] = 0
+  }
+  for k < 3 {
+    for i < 1 {
+      sum[0] += x[4, k]
+    }
+  }
+  for i < 1 {
+    y[4] = sum[0]
+  }
+}
+)");
+}
+
+TEST(Primitives, StageTakesPaddingAndZeroPointIntoTheCopy) {
+  const std::string text =
+      to_string(Schedule{parse_kernel(conv)}.stage("x", i, {"win", arena_memory, DType::int16}).kernel());
+  EXPECT_THAT(text, HasSubstr("alloc win: int16[3, 7, 3] in arena"));
+  EXPECT_THAT(text, HasSubstr("= int16(int32(x[i * 2 + win0 - 1?, win1 - 1?, win2] else int8(3)) - 3)"));
+  EXPECT_THAT(text, HasSubstr("sum[] += int32(win[r, j + s * 2, c]) *"));
+}
+
+TEST(Primitives, ComputeAtShrinksTheBufferToWhatOneIterationReads) {
+  const Kernel kernel = Schedule{parse_kernel(blur)}.compute_at("t", i).kernel();
+  EXPECT_THAT(to_string(kernel), HasSubstr("for i < 5 {\n    alloc t: int32[3, 6] in arena"));
+  EXPECT_EQ(result_of(kernel), result_of(parse_kernel(blur)));
+}
+
+TEST(Primitives, PackLaysOutAConstantAtOnce) {
+  const Buffer w = make_constant("w", Array::of(DType::int32, {2, 3}, {1, 2, 3, 4, 5, 6}));
+  const Ref y{make_buffer("y", DType::int32, {2}), {i}};
+  Schedule s{{"f", {w, y.buffer}, nest({{i, k}}, {2, 3}, {Reduce{Op::add, y, Expr{k} * load({w, {i, k}})}})}};
+  s.split(k, o, k, 2, Tail::pad).pack("w", {o, i, k}, {"packed"});
+  // The factor k reads nothing, so it is multiplied in too.
+  EXPECT_EQ(s.buffer("packed")->data, Array::of(DType::int32, {2, 2, 2}, {0, 2, 0, 5, 6, 0, 12, 0}));
+}
+
+void expect_refusal(const std::string& text, const std::function<void(Schedule&)>& primitive,
+                    const std::string& reason) {
+  Schedule s{parse_kernel(text)};
+  EXPECT_THAT([&] { primitive(s); }, testing::ThrowsMessage<ScheduleError>(HasSubstr(reason)));
+}
+
+TEST(Primitives, RefuseWithAReason) {
+  const Var c{"c"};
+  expect_refusal(
+      wavefront, [](Schedule& s) { s.reorder({j, i}); }, "i cannot move inside j: the iterations of both share y");
+  expect_refusal(scatter, [](Schedule& s) { s.reorder({j, i}); }, "its iterations share y");
+  expect_refusal(conv, [](Schedule& s) { s.split(j, o, j, 2).reorder({j, o}); }, "the extent of j depends on o");
+  expect_refusal(conv, [](Schedule& s) { s.split(j, o, j, 2, Tail::refuse); }, "2 does not divide 5");
+  expect_refusal(conv, [](Schedule& s) { s.split(k, o, k, 2, Tail::pad); }, "not a sum of products");
+  expect_refusal(conv, [](Schedule& s) { s.split(j, i, j, 2); }, "there is a loop i already");
+  expect_refusal(conv, [](Schedule& s) { s.partition(o); }, "there is no loop o");
+  expect_refusal(conv, [](Schedule& s) { s.fuse(i, k, o); }, "k is not the whole body of i");
+  expect_refusal(conv, [](Schedule& s) { s.split(j, o, j, 2).unroll({j}); }, "is not a constant");
+  expect_refusal(conv, [&](Schedule& s) { s.bind(c, "thread.x"); }, "the iterations of c share sum");
+  expect_refusal(conv, [](Schedule& s) { s.stage("x", i, {"win", arena_memory, DType::int8}); }, "may not fit in int8");
+  expect_refusal(conv, [&](Schedule& s) { s.pack("w", {k, c}, {"packed"}); }, "also depends on");
+  expect_refusal(conv, [](Schedule& s) { s.pipeline(i, 2); }, "nothing is staged at i");
+  expect_refusal(matmul, [](Schedule& s) { s.stage("y", i, {"row"}).pipeline(i, 2); }, "cannot run ahead");
+  expect_refusal(blur, [](Schedule& s) { s.compute_at("t", Var{"a"}); }, "t is not read in a loop a");
+}
+
+TEST(Primitives, ARefusalChangesNothing) {
+  Schedule s{parse_kernel(conv)};
+  const std::string before = to_string(s.split(j, o, j, 2).kernel());
+  EXPECT_THROW(s.unroll({i, j}), ScheduleError);
+  EXPECT_EQ(to_string(s.kernel()), before);
+}
+
+/// d += a * b on matrices of 2x3 and 3x4, whose rows may lie any distance apart.
+Instruction small_mma() {
+  const auto matrix = [](Role role, const std::string& name, const Shape& shape) {
+    return operand(role, name, DType::float32, shape).strided({any_stride, 1});
+  };
+  const Operand d = matrix(Role::inout, "d", {2, 4}), a = matrix(Role::in, "a", {2, 3}),
+                b = matrix(Role::in, "b", {3, 4});
+  return {.name = "mma",
+          .operands = {d, a, b},
+          .meaning = nest({{i, j, k}}, {2, 4, 3}, {Reduce{Op::add, d.at(i, j), b(k, j) * a(i, k)}})};
+}
+
+Schedule& tiled(Schedule& s) {
+  const Var m{"m"}, n{"n"};
+  return s.split(i, m, i, 2).split(j, n, j, 4).split(k, o, k, 3).reorder({m, n, o, i, j, k});
+}
+
+TEST(Tensorize, SolvesForTheOperandsAndKeepsTheResult) {
+  const std::vector mma{small_mma()};
+  Schedule s{parse_kernel(matmul)};
+  const std::string text = to_string(tiled(s).tensorize(i, mma).kernel());
+  EXPECT_THAT(text,
+              HasSubstr("      mma(&y[m * 2, n * 4]:(8, 1), &a[m * 2, o * 3]:(6, 1), &b[o * 3, n * 4]:(8, 1))\n"));
+  EXPECT_EQ(result_of(parse_kernel(text, mma)), result_of(parse_kernel(matmul)));
+}
+
+TEST(Tensorize, RefusesLoopsThatMeanSomethingElse) {
+  const std::vector mma{small_mma()};
+  const auto refuses = [&](const std::string& step, const std::string& reason) {
+    const std::string text =
+        "kernel f(a: float32[8, 8], b: float32[8, 8], y: float32[8, 8]) { for i < 4 { for j < 8 { for k < 6 { " + step +
+        " } } } }";
+    expect_refusal(text, [&](Schedule& s) { tiled(s).tensorize(i, mma); }, reason);
+  };
+  refuses("y[i, j] += a[i, k] + b[k, j]", "it computes b[k, j] * a[i, k] where the loop has");
+  refuses("y[i, j] max= a[i, k] * b[k, j]", "it reduces by '+', not 'max'");
+  refuses("y[i, j] = a[i, k] * b[k, j]", "another kind of statement");
+  refuses("y[i, j] += a[i, k] * b[j, k]", "does not step through memory");
+  refuses("y[i, j] += (b[k - 1?, j] else 0.0) * a[i, k]", "may lie in the padding");
+  refuses("y[i, j] += y[i, k] * b[k, j]", "would read y while it writes it");
+  expect_refusal(matmul, [&](Schedule& s) { s.tensorize(i, mma); }, "it runs 2 times where i runs 4 times");
+}
+
+}  // namespace
+}  // namespace convmill::ir

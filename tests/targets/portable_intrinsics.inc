@@ -1,0 +1,35 @@
+/* x86 intrinsics in portable C, for testing the text of instructions that this CPU lacks: SIMDe's, and below them the
+   ones that SIMDe 0.7 does not have. */
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/fma.h>
+#include <string.h>
+
+static inline void copy_masked(void *to, const void *from, unsigned mask, size_t size) {
+  for (size_t k = 0; k < 32; ++k)
+    if (mask >> k & 1) memcpy((char *)to + k * size, (const char *)from + k * size, size);
+}
+
+#define MASKED_LOAD(type, size, mask, from) ({ type v_; memset(&v_, 0, sizeof v_); copy_masked(&v_, from, mask, size); v_; })
+#define MASKED_STORE(size, to, mask, value) ({ __auto_type v_ = value; copy_masked(to, &v_, mask, size); })
+#define CONVERT(type, to, from, value) ({ \
+  __auto_type v_ = value; from in_[16]; to out_[16]; type r_; \
+  _Static_assert(sizeof v_ == sizeof in_ && sizeof r_ == sizeof out_, "16 lanes"); \
+  memcpy(in_, &v_, sizeof in_); \
+  for (int k_ = 0; k_ < 16; ++k_) out_[k_] = (to)in_[k_]; \
+  memcpy(&r_, out_, sizeof r_); r_; })
+
+#define _mm512_maskz_loadu_ps(...) MASKED_LOAD(__m512, 4, __VA_ARGS__)
+#define _mm512_maskz_loadu_epi32(...) MASKED_LOAD(__m512i, 4, __VA_ARGS__)
+#define _mm256_maskz_loadu_epi16(...) MASKED_LOAD(__m256i, 2, __VA_ARGS__)
+#define _mm_maskz_loadu_epi8(...) MASKED_LOAD(__m128i, 1, __VA_ARGS__)
+#define _mm512_mask_storeu_ps(...) MASKED_STORE(4, __VA_ARGS__)
+#define _mm512_mask_storeu_epi32(...) MASKED_STORE(4, __VA_ARGS__)
+#define _mm256_mask_storeu_epi16(...) MASKED_STORE(2, __VA_ARGS__)
+#define _mm_mask_storeu_epi8(...) MASKED_STORE(1, __VA_ARGS__)
+#define _mm512_cvtepi8_epi32(a) CONVERT(__m512i, int32_t, int8_t, a)
+#define _mm512_cvtepu8_epi32(a) CONVERT(__m512i, int32_t, uint8_t, a)
+#define _mm512_cvtepi16_epi32(a) CONVERT(__m512i, int32_t, int16_t, a)
+#define _mm512_cvtepu16_epi32(a) CONVERT(__m512i, int32_t, uint16_t, a)
+#define _mm512_cvtepi32_epi8(a) CONVERT(__m128i, int8_t, int32_t, a)
+#define _mm512_cvtepi32_epi16(a) CONVERT(__m256i, int16_t, int32_t, a)

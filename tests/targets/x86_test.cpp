@@ -1,0 +1,195 @@
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "driver/host.h"
+#include "driver/verify.h"
+#include "graph/networks.h"
+#include "graph/reference.h"
+#include "ir/interpret.h"
+#include "ir/parse.h"
+#include "ir/print.h"
+#include "ir/simplify.h"
+
+namespace convmill {
+namespace {
+
+using namespace graph;
+
+constexpr std::array targets{"c", "x86-avx2", "x86-avx512"};
+
+/// Sizes of a convolution: rows, columns, and channels in and out for each group.
+struct Sizes {
+  int64_t rows, columns, in, out, taps_down = 1, taps_across = 1, batch = 1;
+};
+
+/// Adds a convolution with a residual and a clamp, from new inputs to a new output.
+void add_conv(Network& net, Conv2d op, const Sizes& sizes, DType dtype, bool constant_filter = true) {
+  const bool is_real = is_float(dtype);
+  const auto zero = [&] {
+    return dtype == DType::int16 ? 0 : static_cast<int32_t>(net.between(lowest(dtype), highest(dtype)));
+  };
+  const auto element = [&](float scale) { return is_real ? Element{} : quantized(dtype, scale, zero()); };
+  const auto input = [&](const Element& type, const Shape& shape) {
+    return net.graph.add_input(fmt::format("in{}", net.graph.inputs().size()), {type, shape});
+  };
+  const int64_t channels = sizes.out * op.groups;
+  Shape shape(4);
+  shape[op.filter_layout.o] = channels;
+  shape[op.filter_layout.h] = sizes.taps_down;
+  shape[op.filter_layout.w] = sizes.taps_across;
+  shape[op.filter_layout.i] = sizes.in;
+  Element filter = dtype == DType::uint8 ? element(0.01F) : is_real ? Element{} : quantized(DType::int8, 0.01F, 0);
+  if (dtype == DType::int8 && constant_filter) {
+    filter.quantization->axis = op.filter_layout.o;
+    for (int64_t k = 1; k < channels; ++k)
+      filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
+  }
+  Array bias{is_real ? dtype : DType::int32, {channels}};
+  for (int64_t k = 0; k < channels; ++k)
+    bias.set_real(k, static_cast<double>(net.between(-3, 3) * (is_real ? 1 : 1000)));
+
+  const ValueId data = input(element(0.05F), {sizes.batch, sizes.rows, sizes.columns, sizes.in * op.groups});
+  const ValueId weights = constant_filter
+                              ? net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization)
+                              : input(filter, shape);
+  const float spread = 0.06F * std::sqrt(static_cast<float>(sizes.in * sizes.taps_down * sizes.taps_across));
+  const ValueId sum = net.graph.add("conv", op, {data, weights, net.graph.add_constant("b", bias)}, element(spread));
+  const ValueId total =
+      net.graph.add("add", Binary{}, {sum, input(element(spread / 2), net.shape(sum))}, element(spread));
+  net.graph.add_output(fmt::format("out{}", net.graph.outputs().size()),
+                       net.graph.add("clamp", Clamp{.low = -2}, {total}));
+}
+
+void add_random_conv(Network& net) {
+  const auto pick = [&](const std::vector<int64_t>& choices) {
+    return choices[net.between(0, std::ssize(choices) - 1)];
+  };
+  Sizes sizes{pick({1, 2, 5, 8}), pick({1, 3, 7, 10}), pick({1, 3, 4, 9}), pick({1, 5, 8, 17, 33}),
+              pick({1, 2, 3}),    pick({1, 3, 4, 8}),  pick({1, 1, 2})};
+  const auto slide = [&](int64_t extent, int64_t taps) {
+    Slide result{pick({1, 1, 2, 3}), pick({1, 1, 2}), pick({0, 0, 1, 3})};
+    result.pad_after = std::max(pick({0, 0, 2}), result.span(taps) - extent - result.pad_before);
+    return result;
+  };
+  const std::array layouts{ohwi, oihw, hwio, hwoi};
+  Conv2d op{slide(sizes.rows, sizes.taps_down), slide(sizes.columns, sizes.taps_across), pick({1, 1, 1, 2, 19}),
+            layouts.at(net.between(0, 3))};
+  if (op.groups > 2) std::tie(sizes.in, sizes.out) = std::pair{1, pick({1, 1, 2})};
+  const std::array types{DType::float32, DType::float32, DType::int8, DType::int8, DType::uint8, DType::int16};
+  add_conv(net, op, sizes, types.at(net.between(0, 5)), net.between(0, 4) > 0);
+}
+
+/// The output of a model of one layer, from its scheduled loops in the interpreter.
+Array interpreted(const Compilation& compilation, const std::vector<Array>& inputs) {
+  const Step& step = compilation.program.steps.at(0);
+  std::vector<Array> ports = inputs;
+  ports.emplace_back(step.result.dtype, step.result.shape);
+  std::map<std::string, Array> arrays;
+  for (size_t k = 0; k < step.arguments.size(); ++k)
+    if (const auto* port = std::get_if<InPort>(&step.arguments[k]))
+      arrays.emplace(step.kernel.parameters[k]->name, ports[port->index]);
+  ir::interpret(step.kernel.body, arrays);
+  return ports.back();
+}
+
+RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)) {
+  Network net{seed};
+  add_random_conv(net);
+  const std::vector<Array> inputs = random_inputs(net.graph, seed);
+  const Array expected = evaluate(net.graph, inputs).at(0);
+  for (const std::string target : targets) {
+    const Compilation compilation = compile(net.graph, {.target = target});
+    const Step& step = compilation.program.steps.at(0);
+    const std::string text = to_string(step.kernel);
+    RC_LOG() << text;
+    RC_ASSERT(target == "c" || step.fallback.value_or("") == "");
+    RC_ASSERT(difference(interpreted(compilation, inputs), expected).value_or("") == "");
+    RC_ASSERT(to_string(ir::parse_kernel(text, compilation.target->instructions)) == text);
+  }
+}
+
+/// Builds with every warning and the sanitizers, runs, and compares each layer with the reference.
+void expect_generated_code_agrees(const Graph& graph, const CompileOptions& options) {
+  const Compilation compilation = compile(graph, options);
+  for (const Step& step : compilation.program.steps)
+    EXPECT_TRUE(options.target == "c" || !step.fallback) << *step.fallback;
+  setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all", 1);
+  const HostBuild build{compilation};
+  unsetenv("CC");
+  const std::vector<Array> inputs = random_inputs(graph, 1);
+  EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)).value_or(""), "");
+}
+
+class GeneratedCode : public testing::TestWithParam<const char*> {};
+
+TEST_P(GeneratedCode, RandomConvolutions) {
+  Network net{7};
+  for (int count = 0; count < 6; ++count) add_random_conv(net);
+  expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, LargeWeightsAsStringsInPanelsAndChunks) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_before = 1};
+  add_conv(net, {halving, halving}, {6, 8, 128, 72, 3, 3}, DType::float32);
+  add_conv(net, {same, halving}, {3, 4, 192, 64, 3, 3}, DType::int8);
+  add_conv(net, {}, {4, 4, 512, 256}, DType::float32);
+  expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, OtherLayersWithPortsInTheArena) {
+  Network net;
+  for (const Element& type : {Element{}, quantized(DType::int8, 0.05F, -7)}) {
+    const ValueId x = net.graph.add_input(std::string{name_of(type.dtype)}, {type, {1, 7, 6, 11}});
+    const Slide slide{.stride = 2, .pad_before = 1, .pad_after = 1};
+    const ValueId largest = net.add(Pool2d{Pool2d::Kind::max, 3, 3, slide, slide}, {x});
+    const ValueId average = net.add(Pool2d{Pool2d::Kind::average, 3, 3, slide, slide}, {x});
+    const ValueId product = net.add(Binary{Binary::Kind::multiply}, {largest, net.add(Mean{{1, 2}}, {average})});
+    const ValueId padded = net.add(Pad{{0, 1, 0, 2}, {0, 0, 1, 0}, 0.5}, {net.add(Transpose{{0, 3, 1, 2}}, {product})});
+    const Element shares = type.quantization ? quantized(DType::int8, 1.0F / 256, -128) : type;
+    net.graph.add_output(fmt::format("out{}", x), net.graph.add("softmax", Softmax{1}, {padded}, shares));
+  }
+  expect_generated_code_agrees(net.graph, {.target = GetParam(), .ports_in_arena = true});
+}
+
+TEST_P(GeneratedCode, SumsOfBytesDoNotSaturate) {
+  Graph graph;
+  const ValueId data = graph.add_input("x", {quantized(DType::uint8, 1, 0), {1, 1, 1, 4}});
+  const ValueId weights =
+      graph.add_constant("w", Array::of(DType::int8, {1, 1, 1, 4}, {127, 127, 127, 127}), Quantization{{1}, {0}});
+  graph.add_output("y", graph.add("conv", Conv2d{}, {data, weights}, quantized(DType::int16, 4, 0)));
+  const HostBuild build{compile(graph, {.target = GetParam()})};
+  EXPECT_EQ(build.run({Array::of(DType::uint8, {1, 1, 1, 4}, {255, 255, 255, 255})}).at(0).integer(0), 129540 / 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Hosts, GeneratedCode, testing::ValuesIn(targets));
+
+TEST(X86, MakesNoPaddedCopyOfAWholeInput) {
+  for (const int64_t size : {7, 14, 56}) {
+    Network net;
+    const int64_t channels = 3584 / size;
+    const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_before = 1, .pad_after = 1};
+    add_conv(net, {same, halving}, {size, size, channels, 32, 3, 3}, DType::float32);
+    EXPECT_LT(compile(net.graph, {.target = "x86-avx2"}).program.arena_bytes, size * size * channels * 4) << size;
+  }
+}
+
+TEST(Verify, NamesTheFirstLayerThatDiffers) {
+  Network net;
+  const ValueId first = net.conv(net.input({1, 2, 2, 3}), 4, 1, "first");
+  const Compilation compilation =
+      compile(net.finish({net.conv(net.conv(first, 4, 1, "second"), 2, 1, "third")}), {.target = "c"});
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  std::vector<Array> trace = HostBuild{compilation}.trace(inputs);
+  EXPECT_EQ(first_difference(compilation, inputs, trace), std::nullopt);
+  trace[1].set_real(6, trace[1].real(6) + 1);
+  EXPECT_THAT(first_difference(compilation, inputs, trace).value_or(""),
+              testing::StartsWith("layer 1 (second): 1 of 16 values differ; the first, at (0, 0, 1, 2)"));
+}
+
+}  // namespace
+}  // namespace convmill
