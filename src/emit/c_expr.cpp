@@ -72,6 +72,7 @@ class ExprPrinter {
       case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::exp:
+      case Op::rint:
       case Op::round: prelude_.uses_math = true; return fmt::format("{}f({})", info.spelling, print(a));
       case Op::divide:
       case Op::remainder:

@@ -50,6 +50,7 @@ inline double compute(Op op, double a, double b) {
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::exp: return std::exp(a);
     case Op::round: return std::round(a);
+    case Op::rint: return std::rint(a);
     default: throw InternalError{"'{}' of floats", info_of(op).spelling};
   }
 }

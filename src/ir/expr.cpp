@@ -41,7 +41,8 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::round_shift, "round_shift", 2},
                                        {Op::leading_zeros, "leading_zeros", 1},
                                        {Op::exp, "exp", 1},
-                                       {Op::round, "round", 1}};
+                                       {Op::round, "round", 1},
+                                       {Op::rint, "rint", 1}};
   return ops;
 }
 

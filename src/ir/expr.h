@@ -32,6 +32,7 @@ enum class Op : uint8_t {
   leading_zeros,  ///< Of a positive int32.
   exp,
   round,  ///< To a whole float, with ties away from zero.
+  rint,   ///< To a whole float, with ties to even.
 };
 
 /// An operation's spelling: a symbol with its precedence, or a function's name with precedence 0.

@@ -18,6 +18,10 @@ Ref element_of(const View& view, const std::vector<Expr>& indices, const Scope& 
   return element;
 }
 
+Block rename_buffer(Block block, const Buffer& old, const Buffer& renamed) {
+  return map_refs(std::move(block), old->name, [&](const Ref& ref) { return Ref{renamed, ref.indices}; });
+}
+
 /// Marks the meaning's own names, so that they cannot be taken for the kernel's.
 std::string private_name(const std::string& name) { return name + "_"; }
 
@@ -28,13 +32,22 @@ Block with_private_names(Block block) {
       const Var renamed{private_name(loop->var.name)};
       loop->body = substitute(std::move(loop->body), loop->var, renamed);
       loop->var = renamed;
+    } else if (auto* alloc = stmt.as<Alloc>()) {
+      const Buffer old = alloc->buffer;
+      alloc->buffer = make_buffer(private_name(old->name), old->dtype, old->shape, old->memory);
+      alloc->body = rename_buffer(std::move(alloc->body), old, alloc->buffer);
     }
   }
   return block;
 }
 
-Block rename_buffer(Block block, const Buffer& old, const Buffer& renamed) {
-  return map_refs(std::move(block), old->name, [&](const Ref& ref) { return Ref{renamed, ref.indices}; });
+/// A load's test for padding, written out, since a view's flat offsets have no axes to check.
+Expr with_plain_check(const Expr& node) {
+  const auto* read = node.as<Load>();
+  if (read == nullptr || !read->fill) return node;
+  Expr inside = integer(DType::boolean, 1);
+  for (const int axis : read->checked) inside = both(inside, is_inside(read->ref, axis));
+  return select(inside, load(read->ref), *read->fill);
 }
 
 }  // namespace
@@ -50,7 +63,8 @@ Operand operand(Role role, std::string name, DType dtype, Shape shape, Memory me
 
 Block meaning_of(const Call& call, const Scope& scope) {
   const std::vector<Operand>& operands = call.instruction->operands;
-  Block block = with_private_names(call.instruction->meaning);
+  Block block = map_exprs(with_private_names(call.instruction->meaning),
+                          [](const Expr& expr) { return map_nodes(expr, with_plain_check); });
   for (const Operand& operand : operands) {
     const BufferInfo& old = *operand.buffer;
     block = rename_buffer(std::move(block), operand.buffer, make_buffer(private_name(old.name), old.dtype, old.shape));

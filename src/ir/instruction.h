@@ -48,6 +48,8 @@ struct Instruction {
   /// The hardware's own name for its main step, for the manifest. Empty for mere moves and the like.
   std::string mnemonic;
   std::vector<Operand> operands;
+  /// It may allocate, and a loop's extent may be a scalar operand. If it reads an operand with padding, that operand
+  /// has the whole extent of each checked axis, and a scalar operand in the index says where the window starts.
   Block meaning;
   /// C statements. `$a` stands for the operand a: a register, a pointer to its first element, or a scalar's value.
   /// `$a.0` is its stride along axis 0, and `@` the prefix of the model's symbols.

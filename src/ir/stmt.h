@@ -69,6 +69,8 @@ using Argument = std::variant<Expr, View>;
 struct Call {
   const Instruction* instruction;
   std::vector<Argument> arguments;
+  /// Keeps alive an instruction that was generated from parameters.
+  std::shared_ptr<const Instruction> owner;
 };
 
 /// A statement is a plain value: a copy shares nothing that can change.

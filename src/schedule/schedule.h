@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -52,6 +54,9 @@ class Schedule {
   /// Nests the loops in this order, outermost first. A loop that moves inwards past several statements is copied
   /// around each, and a buffer that it passes gains an axis: that is how one sum becomes a tile of sums.
   Schedule& reorder(const std::vector<Var>& order);
+  /// In a nest of loops around one allocation, gives the last statement a nest of its own, after the rest. The buffer
+  /// gains an axis for each loop.
+  Schedule& defer(const Site& site);
 
   /// Splits a loop into its interior, where no tail is short and no index is outside, and the borders around that.
   Schedule& partition(const Site& site);
@@ -81,6 +86,10 @@ class Schedule {
 
   /// Replaces a loop by a call of the first instruction that means the same.
   Schedule& tensorize(const Site& site, std::span<const Instruction> instructions);
+  /// The same for an instruction that was generated from parameters, which its calls keep alive. `advice` gives, by
+  /// name, the values of scalar operands that its meaning does not read, such as what to keep in a local memory.
+  Schedule& tensorize(const Site& site, const std::shared_ptr<const Instruction>& instruction,
+                      const std::map<std::string, Expr>& advice = {});
   /// The same, but where no single instruction fits, covers each expression with several, through registers.
   Schedule& vectorize(const Site& site, std::span<const Instruction> instructions);
 

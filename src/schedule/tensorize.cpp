@@ -108,6 +108,24 @@ Schedule& Schedule::tensorize(const Site& site, std::span<const Instruction> ins
   });
 }
 
+Schedule& Schedule::tensorize(const Site& site, const std::shared_ptr<const Instruction>& instruction,
+                              const std::map<std::string, Expr>& advice) {
+  return rewrite("tensorize", site, [&](const For& loop, const Scope& scope) -> Block {
+    Match match = unify(*instruction, loop, scope, false);
+    if (!match.mismatch.empty())
+      throw ScheduleError{"tensorize", "{} does not do the loop {}: {}", instruction->name, loop.var.name,
+                          match.mismatch};
+    for (size_t k = 0; k < match.arguments.size(); ++k) {
+      const std::string& name = instruction->operands[k].buffer->name;
+      if (!advice.contains(name)) continue;
+      if (touches(instruction->meaning, name))
+        throw ScheduleError{"tensorize", "{} is part of the meaning of {}", name, instruction->name};
+      match.arguments[k] = advice.at(name);
+    }
+    return {Call{instruction.get(), std::move(match.arguments), instruction}};
+  });
+}
+
 Schedule& Schedule::vectorize(const Site& site, std::span<const Instruction> instructions) {
   return rewrite("vectorize", site, [&](const For& loop, const Scope& scope) {
     if (const auto buffer = carried_buffer(loop, scope))

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "ir/print.h"
 #include "ir/simplify.h"
@@ -56,7 +57,8 @@ class Unifier {
   }
 
   bool match(const For& wanted, const For& found) {
-    if (wanted.extent != found.extent)
+    if (has_load(wanted.extent) && !match(wanted.extent, found.extent)) return false;
+    if (!has_load(wanted.extent) && wanted.extent != found.extent)
       return fail("it runs {} times where {} runs {} times", to_string(wanted.extent), found.var.name,
                   to_string(found.extent));
     own_vars_.push_back(wanted.var);
@@ -80,13 +82,22 @@ class Unifier {
     return match(wanted.target, found.target) && match(wanted.value, found.value);
   }
 
-  bool match(const Alloc&, const Alloc&) { return fail("a meaning may not allocate"); }
+  bool match(const Alloc& wanted, const Alloc& found) {
+    if (wanted.buffer->dtype != found.buffer->dtype || wanted.buffer->shape != found.buffer->shape)
+      return fail("its {} is not like {}", wanted.buffer->name, found.buffer->name);
+    locals_[wanted.buffer->name] = found.buffer;
+    return match(wanted.body, found.body);
+  }
+
   bool match(const Call&, const Call&) { return fail("a meaning may not call"); }
 
   bool match(const Expr& wanted, const Expr& found) {
     if (wanted.dtype() != found.dtype())
       return fail("it takes {} where the loop has {}", name_of(wanted.dtype()), name_of(found.dtype()));
-    if (const auto* read = wanted.as<Load>()) return match_operand(read->ref, found);
+    if (const auto* read = wanted.as<Load>()) {
+      if (locals_.contains(read->ref.buffer->name)) return match_local(read->ref, found);
+      return read->checked.empty() ? match_operand(read->ref, found) : match_padded(*read, found);
+    }
     const auto *a = wanted.as<Apply>(), *b = found.as<Apply>();
     if (a == nullptr || b == nullptr || a->op != b->op) {
       const bool is_same_index = !has_load(wanted) && simplify(in_loops(wanted), scope_) == found;
@@ -100,13 +111,40 @@ class Unifier {
     return (match(a->args[0], b->args[1]) && match(a->args[1], b->args[0])) || fail("{}", first_reason);
   }
 
+  bool match_local(const Ref& wanted, const Expr& found) {
+    const Expr same = simplify(in_loops(load({locals_.at(wanted.buffer->name), wanted.indices})), scope_);
+    return same == found || fail("it uses {} where the loop has {}", to_string(same), to_string(found));
+  }
+
+  /// Solves for the start of the window on each checked axis. The view then starts at 0 on those.
+  bool match_padded(const Load& wanted, const Expr& found) {
+    const auto* read = found.as<Load>();
+    const std::string& name = wanted.ref.buffer->name;
+    if (read == nullptr) return fail("it reads {} where the loop computes {}", name, to_string(found));
+    if (read->fill && (read->fill != wanted.fill || !std::ranges::includes(wanted.checked, read->checked)))
+      return fail("{} is not padded as the operand {} is", to_string(found), name);
+    const Shape &formal = wanted.ref.buffer->shape, &actual = read->ref.buffer->shape;
+    Ref own = wanted.ref, other = read->ref;
+    for (const int axis : wanted.checked) {
+      if (actual.size() != formal.size() || actual[axis] != formal[axis] ||
+          strides_of(actual)[axis] != operands_[index_of(own)].strides[axis])
+        return fail("{} and the operand {} differ on axis {}", other.buffer->name, name, axis);
+      Linear moving = Linear::of(std::exchange(own.indices[axis], 0));
+      const Expr start = moving.take([](const Linear::Term& term) { return has_load(term.atom); }).to_expr(scope_);
+      if (!match(start, simplify(std::exchange(other.indices[axis], 0) - in_loops(moving.to_expr({})), scope_)))
+        return false;
+    }
+    return match(own, other);
+  }
+
   bool match_operand(const Ref& wanted, const Expr& found) {
     const Operand& operand = operands_[index_of(wanted)];
     const std::string& name = operand.buffer->name;
     if (operand.range && !operand.range->contains(scope_.bounds(found)))
       return fail("{} must lie in [{}, {}]", name, operand.range->low, operand.range->high);
     if (operand.is_scalar()) {
-      if (uses_any(found, loops_) || reads_registers(found))
+      const auto is_read = [&](const auto& local) { return touches({If{found}}, local.second->name); };
+      if (uses_any(found, loops_) || reads_registers(found) || std::ranges::any_of(locals_, is_read))
         return fail("{} is a scalar, and {} is not", name, to_string(found));
       return bind(wanted, found);
     }
@@ -121,6 +159,9 @@ class Unifier {
   }
 
   bool match(const Ref& wanted, const Ref& found) {
+    if (locals_.contains(wanted.buffer->name)) return match_local(wanted, load(found));
+    const auto is_found = [&](const auto& local) { return local.second->name == found.buffer->name; };
+    if (std::ranges::any_of(locals_, is_found)) return fail("{} does not outlive the loop", found.buffer->name);
     const Operand& operand = operands_[index_of(wanted)];
     const BufferInfo &formal = *operand.buffer, &actual = *found.buffer;
     if (formal.dtype != actual.dtype)
@@ -200,6 +241,8 @@ class Unifier {
   Scope scope_;
   bool leaves_values_;
   std::vector<Var> own_vars_, loops_;
+  /// The loop's allocations, by the names of the meaning's.
+  std::map<std::string, Buffer> locals_;
   std::vector<std::optional<Argument>> arguments_;
   std::string mismatch_;
 };

@@ -1,0 +1,42 @@
+#include "ir/walk.h"
+#include "schedule/schedule.h"
+
+namespace convmill::ir {
+
+Schedule& Schedule::defer(const Site& site) {
+  return rewrite("defer", site, [](const For& outermost, Scope scope) -> Block {
+    std::vector<const For*> loops{&outermost};
+    while (loops.back()->body.size() == 1 && loops.back()->body[0].as<For>() != nullptr)
+      loops.push_back(loops.back()->body[0].as<For>());
+    const Alloc* alloc = loops.back()->body.size() == 1 ? loops.back()->body[0].as<Alloc>() : nullptr;
+    if (alloc == nullptr) throw ScheduleError{"defer", "{} is not a nest around one allocation", outermost.var.name};
+    const BufferInfo& old = *alloc->buffer;
+    const Block rest{alloc->body.begin(), alloc->body.end() - 1}, last{alloc->body.back()};
+    if (written_buffers(rest) != std::set{old.name})
+      throw ScheduleError{"defer", "the statements before the last write more than {}", old.name};
+    for (const std::string& name : written_buffers(last))
+      if (touches(rest, name)) throw ScheduleError{"defer", "the last statement writes {}, which the rest use", name};
+
+    Shape shape;
+    std::vector<Expr> indices;
+    for (const For* loop : loops) {
+      if (has_load(loop->extent)) throw ScheduleError{"defer", "the extent of {} is loaded", loop->var.name};
+      scope = scope.inside(*loop);
+      shape.push_back(scope.bounds(loop->var).high + 1);
+      indices.emplace_back(loop->var);
+    }
+    shape.insert(shape.end(), old.shape.begin(), old.shape.end());
+    const Buffer grown = make_buffer(old.name, old.dtype, shape, old.memory);
+    const auto in_nest = [&](const Block& part) {
+      Block body = map_refs(part, old.name, [&](Ref ref) {
+        ref.indices.insert(ref.indices.begin(), indices.begin(), indices.end());
+        return Ref{grown, ref.indices};
+      });
+      for (size_t k = loops.size(); k-- > 0;) body = {For{loops[k]->var, loops[k]->extent, body, loops[k]->marks}};
+      return body.front();
+    };
+    return {Alloc{grown, {in_nest(rest), in_nest(last)}}};
+  });
+}
+
+}  // namespace convmill::ir
