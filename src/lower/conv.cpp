@@ -92,14 +92,14 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   const graph::Element &data_type = builder.input_type(0), &filter_type = builder.input_type(1);
   const DType sum_type = sum_type_of(builder);
 
-  const Ref pixel{
-      builder.data(),
-      {n, position(op.rows, y, ry), position(op.columns, x, rx), k / shape.out_channels * shape.in_channels + c}};
+  const int64_t joined = options.joined_groups, width = joined * shape.in_channels;
+  const Expr first_channel = k / (joined * shape.out_channels) * width;
+  const Ref pixel{builder.data(), {n, position(op.rows, y, ry), position(op.columns, x, rx), first_channel + c}};
   Ref tap{builder.parameter(node.inputs[1], "kernel"), {0, 0, 0, 0}};
   tap.indices[op.filter_layout.o] = k;
   tap.indices[op.filter_layout.h] = ry;
   tap.indices[op.filter_layout.w] = rx;
-  tap.indices[op.filter_layout.i] = c;
+  tap.indices[op.filter_layout.i] = c - k / shape.out_channels % joined * shape.in_channels;
   const DType factor_type = is_float(sum_type) ? DType::float32 : DType::int32;
   Expr input = cast(factor_type, load(pixel, {1, 2}, data_type.zero_point()));
   Expr weight = cast(factor_type, load(tap));
@@ -109,6 +109,7 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
     const auto zero_points = per_channel(builder, [&](int64_t channel) { return filter_type.zero_point(channel); });
     weight = weight - cast(DType::int32, builder.look_up("kernel_zero", filter_type.dtype, zero_points, k));
   }
+  if (joined > 1) weight = select(is_inside(tap, op.filter_layout.i), weight, 0);
 
   Expr bias = 0;
   if (origin != data_type.zero_point())
@@ -117,10 +118,13 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
     bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
 
   const Ref sum = scalar("sum", sum_type);
-  Block steps = nest({{ry, rx, c}}, {shape.taps_down, shape.taps_across, shape.in_channels},
-                     {Reduce{Op::add, sum, cast(sum_type, input * weight)}});
-  const Expr result =
-      repack(is_float(sum_type) ? load(sum) : requantize(builder, op, load(sum), k), builder.result_type());
+  const Expr channels =
+      op.groups % joined == 0 ? Expr{width} : min(width, op.groups * shape.in_channels - first_channel);
+  Block steps = nest({{ry, rx}}, {shape.taps_down, shape.taps_across},
+                     {For{c, channels, {Reduce{Op::add, sum, cast(sum_type, input * weight)}}}});
+  const Expr result = options.scaling ? options.scaling(load(sum))
+                                      : repack(is_float(sum_type) ? load(sum) : requantize(builder, op, load(sum), k),
+                                               builder.result_type());
   return nest({{n, y, x, k}}, builder.result_type().shape,
               with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
 }

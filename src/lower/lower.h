@@ -20,6 +20,11 @@ struct LowerOptions {
   /// If set, a quantised convolution multiplies `x - data_origin` rather than `x - zero point`, and its bias makes up
   /// the difference. Its filter and bias must be constant.
   std::optional<int32_t> data_origin;
+  /// An integer convolution's filters read the channels of this many neighbouring groups, with zeros for weights on
+  /// all but their own. That makes a depthwise layer a few dense ones.
+  int64_t joined_groups = 1;
+  /// If set, this makes a quantised convolution's stored result of its sum. That alone can change the results.
+  std::function<ir::Expr(const ir::Expr&)> scaling;
 };
 
 /// The plain loops of a layer. The result is written to `out`, and the head's first input is read from `data`.
