@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "cli/accelerator.h"
 #include "cli/load.h"
 #include "cli/table.h"
 #include "driver/host.h"
@@ -64,6 +65,9 @@ int compile_command(const Request& request) {
   fmt::print("{}\n", format_table(layer_rows(program), "><<<><"));
   for (size_t k = 0; k < program.steps.size() && program.target != "c"; ++k)
     if (const auto& reason = program.steps[k].fallback) fmt::print("layer {} has plain loops: {}\n", k, *reason);
+  for (size_t k = 0; k < program.steps.size(); ++k)
+    if (const auto& warning = program.steps[k].remarks.warning)
+      fmt::print(stderr, "layer {}: warning: {}\n", k, *warning);
   fmt::print("target   {}\narena    {} bytes\nweights  {} bytes\nwrote   ", program.target,
              with_commas(program.arena_bytes), with_commas(program.weight_bytes()));
   for (const OutputFile& file : package.files) fmt::print(" {}", file.name);
@@ -87,8 +91,13 @@ int verify_command(const Request& request) {
   const Loaded loaded = load(request);
   const HostBuild build{loaded.compilation};
   const std::vector<Array> inputs = given_or_random(loaded, request.seed);
-  const std::optional<std::string> found = first_difference(loaded.compilation, inputs, build.trace(inputs));
+  const std::vector<Array> trace = build.trace(inputs);
+  const std::optional<std::string> found = first_difference(loaded.compilation, inputs, trace);
   fmt::print("ran {}\n", build.description());
+  if (request.options.accelerator.requantizes) {
+    const Program& program = loaded.compilation.program;
+    print_movement(program, layer_rows(program), trace, expected_layers(loaded.compilation, inputs, trace));
+  }
   if (found)
     fmt::print("differs from the reference in {}\n", *found);
   else
@@ -100,6 +109,14 @@ int bench_command(const Request& request) {
   const Loaded loaded = load(request);
   const Program& program = loaded.compilation.program;
   const HostBuild build{loaded.compilation};
+  if (loaded.compilation.target->simulator) {
+    const std::vector<AcceleratorCounts> counts = build.count(given_or_random(loaded, request.seed));
+    if (request.json)
+      print_counts_json(program, counts);
+    else
+      print_counts(program, layer_rows(program), counts, build.description());
+    return 0;
+  }
   const Timing timing = build.time(given_or_random(loaded, request.seed), request.seconds);
   std::vector<Row> rows = layer_rows(program);
   rows[0].insert(rows[0].end(), {"us", "GMAC/s"});
@@ -133,6 +150,7 @@ int targets_command(const Request&) {
     rows.push_back({target.name, target.summary,
                     !builds            ? "source only: no C compiler"
                     : target.runs_here ? "builds and runs"
+                    : target.simulator ? "only simulated"
                                        : "only emulated"});
   rows.push_back({"native", "this CPU", "means " + target_named("native").name});
   fmt::print("{}", format_table(rows, "<<<"));

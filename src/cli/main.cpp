@@ -34,6 +34,10 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
              "Where the inputs and outputs lie; by default separate");
+  command.add_option("--accelerator", request.options.accelerator.description,
+                     "A JSON file with the sizes of an accelerator's array and memories");
+  add_choice(command, "--requantize", request.options.accelerator.requantizes, {{"exact", false}, {"hardware", true}},
+             "How an accelerator's sums are scaled; by default exact, on the host core");
 }
 
 int run(int argc, char** argv) {

@@ -31,6 +31,7 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, size_t inde
   Step step{.name = layer.head().name,
             .result = graph.type(layer.output()),
             .fallback = scheduled.fallback,
+            .remarks = scheduled.remarks,
             .kernel = scheduled.kernel};
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));
@@ -82,7 +83,7 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
   if (options.name != identifier(options.name))
     throw UsageError{"--name", "'{}' cannot start a C identifier", printable(options.name)}.hint(
         "try {}", identifier(options.name));
-  Compilation result{&target_named(options.target), std::move(model)};
+  Compilation result{std::make_shared<Target>(target_with(options.target, options.accelerator)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   require_c_types(result.optimized, *result.target);
   result.layering = graph::group_layers(result.optimized);

@@ -12,11 +12,12 @@ struct CompileOptions {
   std::string target = "native";
   /// Whether inputs and outputs lie inside the arena.
   bool ports_in_arena = false;
+  AcceleratorOptions accelerator;
 };
 
 /// A model at each stage. Step k of the program is layer k of the optimised graph.
 struct Compilation {
-  const Target* target;
+  std::shared_ptr<const Target> target;
   graph::Graph imported, optimized;
   graph::Layering layering;
   Program program;

@@ -17,7 +17,12 @@ constexpr std::string_view head = R"(#define _POSIX_C_SOURCE 200809L
 #include <time.h>
 
 static void (*hook)(int);
-#define @AFTER_LAYER(index) if (hook) hook(index)
+#ifdef CONVMILL_SIMULATED
+#include "simulator/simulator.h"
+#else
+#define simulator_end_layer()
+#endif
+#define @AFTER_LAYER(index) simulator_end_layer(); if (hook) hook(index)
 
 static FILE *in, *out;
 static void *arena;

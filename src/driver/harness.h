@@ -8,6 +8,7 @@ namespace convmill {
 ///   run         writes the outputs
 ///   trace       writes each layer's result, then the outputs
 ///   time S      runs for about S seconds, and writes as doubles the least time of each layer, then of a whole run
+/// With CONVMILL_SIMULATED defined, it uses a Simulator's files from the folder "simulator".
 std::string harness_source(const Program& program);
 
 }  // namespace convmill

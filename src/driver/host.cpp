@@ -1,5 +1,6 @@
 #include "driver/host.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <iterator>
 #include <sstream>
@@ -20,6 +21,18 @@ Program emulated(Program program) {
   program.dialect = portable_target().dialect;
   for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
   return program;
+}
+
+/// Writes a simulator's files, and makes them part of the build.
+void add_simulator(const Simulator& simulator, const std::filesystem::path& folder, Package& package) {
+  std::vector<OutputFile> files;
+  for (const auto& [name, text] : simulator.files) {
+    files.emplace_back(name, text);
+    if (name.ends_with(".c")) package.sources.push_back("simulator/" + name);
+  }
+  write_files(folder / "simulator", files);
+  package.cflags.emplace_back("-DCONVMILL_SIMULATED");
+  package.ldflags.emplace_back("-lm");
 }
 
 std::vector<std::string> compiler_command(const std::vector<std::string>& arguments) {
@@ -45,12 +58,14 @@ void run_c_compiler(const std::vector<std::string>& arguments, const std::filesy
 }
 
 HostBuild::HostBuild(const Compilation& compilation)
-    : program_{compilation.target->runs_here ? compilation.program : emulated(compilation.program)},
-      is_emulated_{!compilation.target->runs_here} {
+    : simulator_{compilation.target->simulator},
+      is_emulated_{!compilation.target->runs_here && !simulator_},
+      program_{is_emulated_ ? emulated(compilation.program) : compilation.program} {
   Package package = make_package(program_);
   package.files.emplace_back(harness_file, harness_source(program_));
   write_files(folder_.path(), package.files);
   package.sources[0] = harness_file;
+  if (simulator_) add_simulator(*simulator_, folder_.path(), package);
   std::vector<std::string> arguments{"-o", "harness"};
   for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
     arguments.insert(arguments.end(), words->begin(), words->end());
@@ -58,6 +73,7 @@ HostBuild::HostBuild(const Compilation& compilation)
 }
 
 std::string HostBuild::description() const {
+  if (simulator_) return fmt::format("{} code on {}", program_.target, simulator_->name);
   return program_.target + (is_emulated_
                                 ? " code, emulated: this CPU lacks its instructions, so each is replaced by its meaning"
                                 : " code on this CPU");
@@ -101,6 +117,14 @@ std::vector<Array> HostBuild::tensors(const std::vector<Array>& inputs, bool wit
 std::vector<Array> HostBuild::run(const std::vector<Array>& inputs) const { return tensors(inputs, false); }
 
 std::vector<Array> HostBuild::trace(const std::vector<Array>& inputs) const { return tensors(inputs, true); }
+
+std::vector<AcceleratorCounts> HostBuild::count(const std::vector<Array>& inputs) const {
+  execute(inputs, "run");
+  const std::string bytes = read_file(folder_.path() / "counts.bin");
+  std::vector<AcceleratorCounts> counts(bytes.size() / sizeof(AcceleratorCounts));
+  std::ranges::copy(bytes, reinterpret_cast<char*>(counts.data()));
+  return counts;
+}
 
 Timing HostBuild::time(const std::vector<Array>& inputs, double seconds) const {
   const Array times{DType::float64, {std::ssize(program_.steps) + 1}, execute(inputs, "time", seconds)};

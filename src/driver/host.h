@@ -12,7 +12,8 @@ struct Timing {
 };
 
 /// A model's generated source, built with this machine's C compiler (`$CC`, or `cc`) and run as a program of its own.
-/// If the processor lacks the target's instructions, each is replaced by its declared meaning.
+/// An accelerator's commands go to its simulator. Other instructions that the processor lacks are replaced by their
+/// declared meanings.
 class HostBuild {
  public:
   explicit HostBuild(const Compilation& compilation);
@@ -27,14 +28,17 @@ class HostBuild {
   std::vector<Array> trace(const std::vector<Array>& inputs) const;
   /// Runs over and over for about so long.
   Timing time(const std::vector<Array>& inputs, double seconds) const;
+  /// Runs once on the target's simulator, and gives what that counted in each layer.
+  std::vector<AcceleratorCounts> count(const std::vector<Array>& inputs) const;
 
  private:
   /// The bytes that the program writes in one of its modes.
   std::string execute(const std::vector<Array>& inputs, const std::string& mode, double seconds = 0) const;
   std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers) const;
 
-  Program program_;
+  std::optional<Simulator> simulator_;
   bool is_emulated_;
+  Program program_;
   TemporaryFolder folder_;
 };
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "graph/reference.h"
 #include "support/text.h"
@@ -68,8 +69,8 @@ std::optional<std::string> difference(const Array& got, const Array& expected, i
                      to_string(position_of(first, expected.shape())), got.real(first), expected.real(first));
 }
 
-std::optional<std::string> first_difference(const Compilation& compilation, const std::vector<Array>& inputs,
-                                            const std::vector<Array>& trace) {
+std::vector<Array> expected_layers(const Compilation& compilation, const std::vector<Array>& inputs,
+                                   const std::vector<Array>& trace) {
   const graph::Graph& graph = compilation.optimized;
   const auto& [layers, homes] = compilation.layering;
   std::map<graph::ValueId, Array> known;
@@ -78,16 +79,26 @@ std::optional<std::string> first_difference(const Compilation& compilation, cons
     const std::optional<Array>& constant = graph.value(id).constant;
     return constant ? *constant : known.at(compilation.layering.homes[id]).reshaped(graph.type(id).shape);
   };
+  std::vector<Array> expected;
   for (size_t k = 0; k < layers.size(); ++k) {
     for (const graph::Node& node : layers[k].nodes) {
       std::vector<Array> operands;
       std::ranges::transform(node.inputs, std::back_inserter(operands), elements);
       known.emplace(node.output, graph::evaluate(graph, node, operands));
     }
-    Array& result = known.at(layers[k].output());
-    if (const auto found = difference(trace[k], result, quantizes_computed_floats(graph, layers[k].nodes) ? 1 : 0))
+    expected.push_back(std::exchange(known.at(layers[k].output()), trace[k]));
+  }
+  return expected;
+}
+
+std::optional<std::string> first_difference(const Compilation& compilation, const std::vector<Array>& inputs,
+                                            const std::vector<Array>& trace) {
+  const graph::Graph& graph = compilation.optimized;
+  const std::vector<graph::Layer>& layers = compilation.layering.layers;
+  const std::vector<Array> expected = expected_layers(compilation, inputs, trace);
+  for (size_t k = 0; k < layers.size(); ++k) {
+    if (const auto found = difference(trace[k], expected[k], quantizes_computed_floats(graph, layers[k].nodes) ? 1 : 0))
       return fmt::format("layer {} ({}): {}", k, printable(layers[k].head().name), *found);
-    result = trace[k];
   }
   if (quantizes_computed_floats(graph, graph.nodes())) return {};
   const std::vector<Array> outputs = graph::evaluate(compilation.imported, inputs);

@@ -11,6 +11,10 @@ std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed);
 /// largest expected magnitude.
 std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps = 0);
 
+/// For each layer of a trace, the reference evaluator's result on the inputs that the layer really had.
+std::vector<Array> expected_layers(const Compilation& compilation, const std::vector<Array>& inputs,
+                                   const std::vector<Array>& trace);
+
 /// Checks a trace (each layer's result, then the outputs) against the reference evaluator, and describes the first
 /// layer that differs. Each layer is judged on the inputs that it really had; the outputs are then compared with those
 /// of the model as it was imported, which checks the graph's passes too.

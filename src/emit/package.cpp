@@ -24,12 +24,16 @@ Json describe(const ProgramPort& port) {
 }
 
 Json describe(const Step& step) {
-  return {{"name", step.name},
-          {"operators", step.operators},
-          {"shape", step.result.shape},
-          {"macs", step.macs},
-          {"instructions", mnemonics(step.kernel)},
-          {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+  Json entry{{"name", step.name},
+             {"operators", step.operators},
+             {"shape", step.result.shape},
+             {"macs", step.macs},
+             {"instructions", mnemonics(step.kernel)},
+             {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+  if (step.remarks.on_host) entry["host"] = *step.remarks.on_host;
+  if (step.remarks.is_approximate) entry["exact"] = false;
+  if (step.remarks.warning) entry["warning"] = *step.remarks.warning;
+  return entry;
 }
 
 std::string manifest(const Program& program, const Package& package) {

@@ -14,6 +14,8 @@ namespace convmill {
 struct Dialect {
   /// Text before and after the kernels.
   std::string prologue, epilogue;
+  /// Statements with which each inference starts.
+  std::string entry;
   std::string kernel_attributes, constant_attributes;
   std::vector<std::string> cflags;
 };
@@ -36,6 +38,15 @@ struct ProgramPort {
   std::optional<int64_t> offset;
 };
 
+/// How a layer fares on an accelerator.
+struct Remarks {
+  /// Why the host core does the layer, or part of it.
+  std::optional<std::string> on_host;
+  /// Whether it is allowed to differ from the reference, and a warning if it is likely to differ by much.
+  bool is_approximate = false;
+  std::optional<std::string> warning;
+};
+
 /// One layer, ready to be emitted.
 struct Step {
   /// The model's name for it, and its operators, such as "conv2d+add+clamp".
@@ -44,6 +55,7 @@ struct Step {
   int64_t macs = 0;
   /// Why a convolution has plain loops, if it has.
   std::optional<std::string> fallback;
+  Remarks remarks;
 
   ir::Kernel kernel;
   /// For each of the kernel's parameters.

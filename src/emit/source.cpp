@@ -43,6 +43,7 @@ Source c_source(const Program& program) {
   std::map<std::string, std::string> names;  // by text, so that layers of one shape share a kernel
   std::string kernels, calls = "  (void)arena;\n";
   for (size_t k = 0; k < program.ports.size(); ++k) calls += fmt::format("  (void){};\n", program.port_name(k));
+  calls += program.dialect.entry;
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     const auto [entry, is_new] =

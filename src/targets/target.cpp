@@ -23,18 +23,29 @@ const Target& target_named(const std::string& name) {
   throw UsageError{"--target", "there is no target '{}'", name}.hint("the targets are {}", names);
 }
 
+Target target_with(const std::string& name, const AcceleratorOptions& options) {
+  const Target& target = target_named(name);
+  if (target.configured != nullptr) return target.configured(options);
+  if (options.requantizes || !options.description.empty())
+    throw UsageError{options.requantizes ? "--requantize" : "--accelerator", "the target {} has no accelerator",
+                     target.name};
+  return target;
+}
+
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {
   std::string reasons;
   for (const Strategy& strategy : target.strategies) {
     if (!strategy.suits(graph, layer)) continue;
     try {
-      return {strategy.build(graph, layer)};
+      return strategy.build(graph, layer);
     } catch (const ir::ScheduleError& refusal) {
       reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", strategy.name, refusal.message());
     }
   }
   Scheduled portable{schedule_portable(graph, layer)};
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
+  if (target.simulator)
+    portable.remarks.on_host = reasons.empty() ? "the accelerator has no exact form of it" : reasons;
   return portable;
 }
 

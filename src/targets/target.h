@@ -11,13 +11,43 @@
 
 namespace convmill {
 
+/// A layer's final loops, and what a user should know about them.
+struct Scheduled : Lowered {
+  Scheduled(Lowered lowered) : Lowered{std::move(lowered)} {}
+
+  /// For a convolution that none of the target's own strategies took: why not.
+  std::optional<std::string> fallback;
+  Remarks remarks;
+};
+
 /// One way to turn a layer into scheduled loops.
 struct Strategy {
   std::string name;
   /// Whether it is meant for this kind of layer.
   bool (*suits)(const graph::Graph&, const graph::Layer&);
   /// It may still decline, by throwing ir::ScheduleError.
-  std::function<Lowered(const graph::Graph&, const graph::Layer&)> build;
+  std::function<Scheduled(const graph::Graph&, const graph::Layer&)> build;
+};
+
+/// Choices that only accelerators offer.
+struct AcceleratorOptions {
+  /// A JSON file that describes the hardware; empty for the default.
+  std::string description;
+  /// Whether to give up exactness, and let the accelerator scale its own sums.
+  bool requantizes = false;
+};
+
+/// C source with which an accelerator's code runs on any processor.
+struct Simulator {
+  std::string name;
+  /// Texts by file name. "simulator.h" comes before the generated code, and offers `void simulator_end_layer(void)`,
+  /// which appends the layer's AcceleratorCounts to "counts.bin". A refusal ends the program with a message.
+  std::map<std::string, std::string> files;
+};
+
+/// What a simulator counts. `array_slots` is the number of products for which the array had room while in use.
+struct AcceleratorCounts {
+  int64_t commands, runs, input_bytes, weight_bytes, bytes_in, bytes_out, array_slots;
 };
 
 struct Target {
@@ -30,16 +60,16 @@ struct Target {
   std::span<const ir::Instruction> instructions;
   /// Tried in order, and before the portable ones.
   std::vector<Strategy> strategies;
+  /// For an accelerator: what runs its code, and the same target under other options.
+  std::optional<Simulator> simulator;
+  Target (*configured)(const AcceleratorOptions&) = nullptr;
 };
 
 const std::vector<Target>& all_targets();
 /// `native` is the last target that runs here. Throws UsageError for an unknown name.
 const Target& target_named(const std::string& name);
-
-struct Scheduled : Lowered {
-  /// For a convolution that none of the target's own strategies took: why not.
-  std::optional<std::string> fallback;
-};
+/// Throws UsageError if the target cannot take the options.
+Target target_with(const std::string& name, const AcceleratorOptions& options);
 
 /// The work of the first strategy that takes the layer.
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer);
