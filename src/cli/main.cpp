@@ -34,6 +34,12 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
              "Where the inputs and outputs lie; by default separate");
+  add_choice(command, "--optimize", request.options.accelerator.optimize,
+             {{"speed", Optimize::speed}, {"ram", Optimize::ram}, {"flash", Optimize::flash}},
+             "What to favour; by default speed");
+  command.add_option("--threads", request.options.accelerator.threads, "How many threads share each layer, on x86")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
   command.add_option("--accelerator", request.options.accelerator.description,
                      "A JSON file with the sizes of an accelerator's array and memories");
   add_choice(command, "--requantize", request.options.accelerator.requantizes, {{"exact", false}, {"hardware", true}},

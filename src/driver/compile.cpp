@@ -46,13 +46,15 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
                   .target = target.name,
                   .dialect = target.dialect,
                   .input_count = graph.inputs().size(),
-                  .arena_align = target.alignment};
+                  .arena_align = target.alignment,
+                  .threads = options.accelerator.threads};
   graph::ArenaRequest request{.alignment = target.alignment, .holds_ports = options.ports_in_arena};
   std::vector<std::map<std::string, graph::ValueId>> values;
   for (const graph::Layer& layer : layering.layers) {
     const Scheduled scheduled = schedule_layer(target, graph, layer);
     program.steps.push_back(make_step(graph, layer, program.steps.size(), scheduled));
-    request.scratch_bytes.push_back(scratch_bytes(scheduled.kernel.body, target.alignment));
+    request.scratch_bytes.push_back(scratch_bytes(scheduled.kernel.body, target.alignment) *
+                                    (is_threaded(scheduled.kernel) ? program.threads : 1));
     values.push_back(scheduled.values);
   }
 

@@ -19,6 +19,7 @@ constexpr const char* harness_file = "convmill-harness.c";
 
 Program emulated(Program program) {
   program.dialect = portable_target().dialect;
+  program.dialect.cflags.emplace_back("-fwrapv");  // as the instructions do
   for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
   return program;
 }

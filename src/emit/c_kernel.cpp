@@ -48,15 +48,36 @@ class KernelPrinter {
     for (const Stmt& stmt : body) {
       if (stmt.as<Alloc>() != nullptr && &stmt != &body.back())
         braced("", {stmt});
+      else if (const auto* loop = stmt.as<For>(); loop != nullptr && !loop->marks.bound_to.empty())
+        print_shared(*loop, body);
       else
         std::visit([&](const auto& node) { print(node); }, stmt.kind);
     }
   }
 
-  void print(const For& loop) {
-    if (!loop.marks.bound_to.empty()) throw InternalError{"plain C has no workers called {}", loop.marks.bound_to};
-    const std::string head =
-        fmt::format("for (ptrdiff_t {0} = 0; {0} < {1}; ++{0})", loop.var.name, value(loop.extent));
+  /// The pieces that `partition` made of a loop are shared out as the one range that they were.
+  void print_shared(const For& loop, const Block& siblings) {
+    if (loop.marks.bound_to != cpu_threads)
+      throw InternalError{"plain C has no workers called {}", loop.marks.bound_to};
+    Expr before = 0, all = 0;
+    for (const Stmt& sibling : siblings) {
+      const auto* piece = sibling.as<For>();
+      if (piece == &loop) before = all;
+      if (piece != nullptr && piece->var == loop.var) all = all + piece->extent;
+    }
+    const auto edge = [&](std::string_view part) {
+      return fmt::format("{} * ({}) / parts - {}", part, value(simplify(all)), value(simplify(before)));
+    };
+    prelude_.add(
+        "static inline ptrdiff_t @within(ptrdiff_t a, ptrdiff_t most) {\n  return a < 0 ? 0 : a < most ? a : most;\n}");
+    print_loop(loop, fmt::format("@within({}, {})", edge("part"), value(loop.extent)),
+               fmt::format("@within({}, {})", edge("(part + 1)"), value(loop.extent)));
+  }
+
+  void print(const For& loop) { print_loop(loop, "0", value(loop.extent)); }
+
+  void print_loop(const For& loop, const std::string& first, const std::string& end) {
+    const std::string head = fmt::format("for (ptrdiff_t {0} = {1}; {0} < {2}; ++{0})", loop.var.name, first, end);
     const Scope outer = std::exchange(scope_, scope_.inside(loop));
     braced(head, loop.body);
     scope_ = outer;
@@ -132,6 +153,14 @@ class KernelPrinter {
 
 }  // namespace
 
+bool is_threaded(const Kernel& kernel) {
+  bool found = false;
+  visit_stmts(kernel.body, [&](const Stmt& stmt) {
+    found |= stmt.as<For>() != nullptr && stmt.as<For>()->marks.bound_to == cpu_threads;
+  });
+  return found;
+}
+
 int64_t scratch_bytes(const Block& block, int64_t alignment) {
   int64_t most = 0;
   for (const Stmt& stmt : block) {
@@ -160,6 +189,7 @@ std::string c_kernel(const Kernel& kernel, int64_t alignment, Prelude& prelude) 
     parameters.emplace_back("unsigned char *@RESTRICT scratch");
     if (scratch_bytes(body, alignment) == 0) unused += "  (void)scratch;\n";
   }
+  if (is_threaded(kernel)) parameters.emplace_back("ptrdiff_t part, ptrdiff_t parts");
   KernelPrinter printer{alignment, prelude};
   printer.braced(fmt::format("({})", fmt::join(parameters, ", ")), body);
   return printer.text.insert(printer.text.find('\n') + 1, unused);

@@ -61,6 +61,10 @@ std::string manifest(const Program& program, const Package& package) {
 Package make_package(const Program& program) {
   Source source = c_source(program);
   Package package{{}, {program.name + ".c"}, program.dialect.cflags, source.ldflags};
+  if (program.threads > 1) {
+    package.cflags.emplace_back("-fopenmp");
+    package.ldflags.emplace_back("-fopenmp");
+  }
   package.files.emplace_back(program.name + ".h", c_header(program));
   package.files.emplace_back(package.sources[0], std::move(source.text));
   if (program.weight_bytes() > 0) {

@@ -72,6 +72,8 @@ struct Program {
   size_t input_count = 0;
   std::vector<Step> steps;
   int64_t arena_bytes = 0, arena_align = 16;
+  /// Among how many threads the loops that are bound to `cpu_threads` are shared.
+  int threads = 1;
 
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;

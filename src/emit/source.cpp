@@ -6,6 +6,7 @@
 
 #include "emit/c_kernel.h"
 #include "emit/header.h"
+#include "emit/threads.h"
 #include "emit/weights.h"
 #include "support/text.h"
 
@@ -25,8 +26,11 @@ std::string call_arguments(const Program& program, const Weights& weights, size_
     else
       arguments.push_back(c_address(program, location));
   }
-  if (scratch_bytes(step.kernel.body, program.arena_align) > 0)
-    arguments.push_back(c_address(program, InArena{step.scratch_offset}));
+  const bool is_shared = is_threaded(step.kernel);
+  if (const int64_t bytes = scratch_bytes(step.kernel.body, program.arena_align); bytes > 0)
+    arguments.push_back(c_address(program, InArena{step.scratch_offset}) +
+                        (is_shared ? fmt::format(" + (size_t)part * {}", bytes) : ""));
+  if (is_shared) arguments.push_back(fmt::format("part, {}", program.threads));
   return fmt::format("{}", fmt::join(arguments, ", "));
 }
 
@@ -41,6 +45,7 @@ Source c_source(const Program& program) {
   const Weights weights{program};
   Prelude prelude;
   std::map<std::string, std::string> names;  // by text, so that layers of one shape share a kernel
+  std::map<size_t, std::string> shared_calls;
   std::string kernels, calls = "  (void)arena;\n";
   for (size_t k = 0; k < program.ports.size(); ++k) calls += fmt::format("  (void){};\n", program.port_name(k));
   calls += program.dialect.entry;
@@ -50,13 +55,16 @@ Source c_source(const Program& program) {
         names.try_emplace(c_kernel(step.kernel, program.arena_align, prelude), "@" + step.kernel.name);
     if (is_new)
       kernels += fmt::format("\n{}static void {}{}", program.dialect.kernel_attributes, entry->second, entry->first);
-    calls += fmt::format("  /* {} */\n  {}({});\n  @AFTER_LAYER({});\n", identifier(step.name), entry->second,
-                         call_arguments(program, weights, index), index);
+    std::string call = fmt::format("{}({});", entry->second, call_arguments(program, weights, index));
+    if (is_threaded(step.kernel)) shared_calls[index] = std::exchange(call, fmt::format("@share(&job, {});", index));
+    calls += fmt::format("  /* {} */\n  {}\n  @AFTER_LAYER({});\n", identifier(step.name), call, index);
   }
+  const ThreadedText threaded = threaded_text(program, shared_calls);
   std::string helpers;
   for (const std::string& helper : prelude.helpers) helpers += "\n" + helper + "\n";
 
-  const std::string text = fmt::format(R"(/* {name}, compiled by convmill for the target {target}. */
+  const std::string text = fmt::format(
+      R"(/* {name}, compiled by convmill for the target {target}. */
 #include "{name}.h"
 
 {math}#include <stddef.h>
@@ -82,12 +90,11 @@ Source c_source(const Program& program) {
 #undef @AFTER_LAYER
 #undef @RESTRICT
 {epilogue})",
-                                       fmt::arg("name", program.name), fmt::arg("target", program.target),
-                                       fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
-                                       fmt::arg("prologue", program.dialect.prologue),
-                                       fmt::arg("weights", weights.declarations()), fmt::arg("helpers", helpers),
-                                       fmt::arg("kernels", kernels), fmt::arg("signature", run_signature(program)),
-                                       fmt::arg("calls", calls), fmt::arg("epilogue", program.dialect.epilogue));
+      fmt::arg("name", program.name), fmt::arg("target", program.target),
+      fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""), fmt::arg("prologue", program.dialect.prologue),
+      fmt::arg("weights", weights.declarations()), fmt::arg("helpers", helpers),
+      fmt::arg("kernels", kernels + threaded.definitions), fmt::arg("signature", run_signature(program)),
+      fmt::arg("calls", threaded.start + calls), fmt::arg("epilogue", program.dialect.epilogue));
   return {with_prefix(text, program.name),
           prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
 }

@@ -11,7 +11,8 @@
 
 namespace convmill::ir {
 
-/// Operations on scalars. Both operands of a binary one have the same type. Integer arithmetic must not overflow.
+/// Operations on scalars. Both operands of a binary one have the same type. Integer arithmetic wraps, but only
+/// instructions may rely on it: in plain C an overflow is undefined.
 enum class Op : uint8_t {
   add,
   subtract,

@@ -104,6 +104,15 @@ std::optional<Expr> identity(const Apply& node) {
   }
 }
 
+/// (a + 5) - 3 is a + 2, as when one operator removes the zero point that the one before it added.
+Expr join_offsets(const Expr& expr) {
+  const auto* outer = as_op(expr, Op::subtract);
+  const auto* inner = outer != nullptr ? as_op(outer->args[0], Op::add) : nullptr;
+  if (inner == nullptr || !as_integer(outer->args[1]) || !as_integer(inner->args[1])) return expr;
+  const Expr offset = simplify(inner->args[1] - outer->args[1]);
+  return is_constant(offset, 0) ? inner->args[0] : inner->args[0] + offset;
+}
+
 Expr simplify_cast(const Expr& expr, const Expr& value, const Scope& scope) {
   const auto* inner = as_op(value, Op::cast);
   if (inner == nullptr || is_float(value.dtype()) || is_float(inner->args[0].dtype())) return expr;
@@ -136,7 +145,7 @@ Expr simplify_node(const Expr& expr, const Scope& scope) {
   if (const auto same = identity(*node)) return *same;
   if (node->op == Op::min || node->op == Op::max || node->op == Op::less || node->op == Op::less_equal)
     return decide(*node, scope).value_or(expr);
-  return is_index(expr) ? simplify_index(expr, *node, scope) : expr;
+  return is_index(expr) ? simplify_index(expr, *node, scope) : join_offsets(expr);
 }
 
 bool does_nothing(const Reduce& step) {
@@ -189,7 +198,8 @@ Block simplify(Block block, const Scope& scope) {
 
 Block expand_unrolled(Block block, const Scope& scope) {
   return tidy(std::move(block), scope, [](const For& loop) {
-    return as_integer(loop.extent) && (loop.marks.unrolled || is_constant(loop.extent, 1));
+    return as_integer(loop.extent) && loop.marks.bound_to.empty() &&
+           (loop.marks.unrolled || is_constant(loop.extent, 1));
   });
 }
 

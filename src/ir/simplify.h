@@ -12,7 +12,7 @@ Expr simplify(const Expr& expr, const Scope& scope = {});
 /// the constant zero: a tap on padding contributes nothing, whatever its weight. Loops of one iteration stay.
 Block simplify(Block block, const Scope& scope = {});
 
-/// Writes out the loops that are marked as unrolled or run once, and simplifies.
+/// Writes out the loops that are marked as unrolled or run once, unless they are bound, and simplifies.
 Block expand_unrolled(Block block, const Scope& scope = {});
 
 /// The number of elements between the start of the buffer and `ref`.

@@ -23,7 +23,7 @@ Expr KernelBuilder::look_up(const std::string& name, DType dtype, const std::vec
   if (std::ranges::count(values, values.front()) == std::ssize(values)) return integer(dtype, values.front());
   Array table{dtype, {std::ssize(values)}};
   for (int64_t at = 0; at < std::ssize(values); ++at) table.set_integer(at, values[at]);
-  return load({result_.kernel.parameters.emplace_back(make_constant(name, table)), {index}});
+  return load({constant(name, table), {index}});
 }
 
 Store KernelBuilder::store(const std::vector<Expr>& indices, Expr head_result) {
@@ -39,7 +39,7 @@ Store KernelBuilder::store_through(std::span<const graph::Node> nodes, const std
   int operands = 0;
   const auto read = [&](graph::ValueId id) {
     const graph::Value& value = graph.value(id);
-    if (value.constant && value.constant->size() == 1) return constant(value.type.dtype, value.constant->real(0));
+    if (value.constant && value.constant->size() == 1) return ir::constant(value.type.dtype, value.constant->real(0));
     Ref element{parameter(id, fmt::format("in{}", operands++)), indices};
     for (size_t axis = 0; axis < indices.size(); ++axis)
       if (value.type.shape[axis] == 1) element.indices[axis] = 0;

@@ -17,6 +17,9 @@ class KernelBuilder {
   ir::Buffer parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape = {});
   /// The head's first input.
   ir::Buffer data(const std::optional<Shape>& shape = {}) { return parameter(layer.head().inputs[0], "data", shape); }
+  ir::Buffer constant(const std::string& name, const Array& elements) {
+    return result_.kernel.parameters.emplace_back(ir::make_constant(name, elements));
+  }
   /// `values[index]`: read from a new constant or, if all are equal, that number itself.
   ir::Expr look_up(const std::string& name, DType dtype, const std::vector<int64_t>& values, const ir::Expr& index);
 

@@ -32,7 +32,7 @@ Expr corrected_bias(KernelBuilder& builder, const graph::Conv2d& op, DType sum_t
   return builder.look_up("bias", sum_type, bias, k);
 }
 
-Expr requantize(KernelBuilder& builder, const graph::Conv2d& op, const Expr& sum, const Var& k) {
+Expr requantize(KernelBuilder& builder, const graph::Conv2d& op, const Expr& sum, const Expr& k) {
   const auto table = [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
     const auto of_channel = [&](int64_t channel) {
       const double product = static_cast<double>(builder.input_type(0).scale()) * builder.input_type(1).scale(channel);
@@ -84,6 +84,11 @@ bool has_constant_weights(const graph::Graph& graph, const graph::Node& node) {
                      [&](graph::ValueId id) { return graph.value(id).constant.has_value(); });
 }
 
+Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k) {
+  const auto& op = std::get<graph::Conv2d>(builder.layer.head().op);
+  return repack(is_float(sum.dtype()) ? sum : requantize(builder, op, sum, k), builder.result_type());
+}
+
 Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   const graph::Node& node = builder.layer.head();
   const ConvShape shape = ConvShape::of(builder.graph, node);
@@ -122,9 +127,7 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
       op.groups % joined == 0 ? Expr{width} : min(width, op.groups * shape.in_channels - first_channel);
   Block steps = nest({{ry, rx}}, {shape.taps_down, shape.taps_across},
                      {For{c, channels, {Reduce{Op::add, sum, cast(sum_type, input * weight)}}}});
-  const Expr result = options.scaling ? options.scaling(load(sum))
-                                      : repack(is_float(sum_type) ? load(sum) : requantize(builder, op, load(sum), k),
-                                               builder.result_type());
+  const Expr result = options.scaling ? options.scaling(load(sum)) : conv_result(builder, load(sum), k);
   return nest({{n, y, x, k}}, builder.result_type().shape,
               with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
 }

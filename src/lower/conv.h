@@ -30,6 +30,9 @@ struct ConvLoops {
 /// Whether a convolution's filter and bias are known at compile time.
 bool has_constant_weights(const graph::Graph& graph, const graph::Node& node);
 
+/// The stored result of output channel k, from its sum with the bias.
+ir::Expr conv_result(KernelBuilder& builder, const ir::Expr& sum, const ir::Expr& k);
+
 ir::Block lower_conv(KernelBuilder& builder, const LowerOptions& options);
 
 }  // namespace convmill

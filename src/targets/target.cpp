@@ -23,13 +23,14 @@ const Target& target_named(const std::string& name) {
   throw UsageError{"--target", "there is no target '{}'", name}.hint("the targets are {}", names);
 }
 
-Target target_with(const std::string& name, const AcceleratorOptions& options) {
+Target target_with(const std::string& name, const TargetOptions& options) {
   const Target& target = target_named(name);
-  if (target.configured != nullptr) return target.configured(options);
-  if (options.requantizes || !options.description.empty())
+  if (!target.simulator && (options.requantizes || !options.description.empty()))
     throw UsageError{options.requantizes ? "--requantize" : "--accelerator", "the target {} has no accelerator",
                      target.name};
-  return target;
+  if (!target.has_threads && options.threads > 1)
+    throw UsageError{"--threads", "the target {} has no threads", target.name};
+  return target.configured ? target.configured(options) : target;
 }
 
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {

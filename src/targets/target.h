@@ -37,6 +37,13 @@ struct AcceleratorOptions {
   bool requantizes = false;
 };
 
+enum class Optimize : uint8_t { speed, ram, flash };
+
+struct TargetOptions : AcceleratorOptions {
+  Optimize optimize = Optimize::speed;
+  int threads = 1;
+};
+
 /// C source with which an accelerator's code runs on any processor.
 struct Simulator {
   std::string name;
@@ -60,16 +67,18 @@ struct Target {
   std::span<const ir::Instruction> instructions;
   /// Tried in order, and before the portable ones.
   std::vector<Strategy> strategies;
-  /// For an accelerator: what runs its code, and the same target under other options.
+  /// For an accelerator: what runs its code.
   std::optional<Simulator> simulator;
-  Target (*configured)(const AcceleratorOptions&) = nullptr;
+  /// The same target under other options, if any make a difference to it.
+  std::function<Target(const TargetOptions&)> configured;
+  bool has_threads = false;
 };
 
 const std::vector<Target>& all_targets();
 /// `native` is the last target that runs here. Throws UsageError for an unknown name.
 const Target& target_named(const std::string& name);
 /// Throws UsageError if the target cannot take the options.
-Target target_with(const std::string& name, const AcceleratorOptions& options);
+Target target_with(const std::string& name, const TargetOptions& options);
 
 /// The work of the first strategy that takes the layer.
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer);

@@ -170,8 +170,12 @@ TEST(Primitives, PackLaysOutAConstantAtOnce) {
 
 void expect_refusal(const std::string& text, const std::function<void(Schedule&)>& primitive,
                     const std::string& reason) {
-  Schedule s{parse_kernel(text)};
-  EXPECT_THAT([&] { primitive(s); }, testing::ThrowsMessage<ScheduleError>(HasSubstr(reason)));
+  EXPECT_THAT(
+      [&] {
+        Schedule s{parse_kernel(text)};
+        primitive(s);
+      },
+      testing::ThrowsMessage<ScheduleError>(HasSubstr(reason)));
 }
 
 TEST(Primitives, RefuseWithAReason) {

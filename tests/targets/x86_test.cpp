@@ -12,7 +12,7 @@
 #include "ir/interpret.h"
 #include "ir/parse.h"
 #include "ir/print.h"
-#include "ir/simplify.h"
+#include "ir/walk.h"
 
 namespace convmill {
 namespace {
@@ -96,6 +96,12 @@ Array interpreted(const Compilation& compilation, const std::vector<Array>& inpu
   return ports.back();
 }
 
+/// Where every tap falls on padding, nothing is left to multiply.
+bool needs_instructions(const Compilation& compilation, size_t layer) {
+  return compilation.program.target != "c" &&
+         touches(lower(compilation.optimized, compilation.layering.layers[layer]).kernel.body, "kernel");
+}
+
 RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)) {
   Network net{seed};
   add_random_conv(net);
@@ -106,7 +112,7 @@ RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)
     const Step& step = compilation.program.steps.at(0);
     const std::string text = to_string(step.kernel);
     RC_LOG() << text;
-    RC_ASSERT(target == "c" || step.fallback.value_or("") == "");
+    RC_ASSERT((needs_instructions(compilation, 0) ? step.fallback.value_or("") : "") == "");
     RC_ASSERT(difference(interpreted(compilation, inputs), expected).value_or("") == "");
     RC_ASSERT(to_string(ir::parse_kernel(text, compilation.target->instructions)) == text);
   }
@@ -115,8 +121,8 @@ RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)
 /// Builds with every warning and the sanitizers, runs, and compares each layer with the reference.
 void expect_generated_code_agrees(const Graph& graph, const CompileOptions& options) {
   const Compilation compilation = compile(graph, options);
-  for (const Step& step : compilation.program.steps)
-    EXPECT_TRUE(options.target == "c" || !step.fallback) << *step.fallback;
+  for (size_t k = 0; k < compilation.program.steps.size(); ++k)
+    EXPECT_EQ(needs_instructions(compilation, k) ? compilation.program.steps[k].fallback : std::nullopt, std::nullopt);
   setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all", 1);
   const HostBuild build{compilation};
   unsetenv("CC");

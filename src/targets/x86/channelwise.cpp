@@ -1,17 +1,37 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "lower/conv.h"
-#include "schedule/schedule.h"
+#include "targets/x86/conv_plan.h"
 #include "targets/x86/schedules.h"
+#include "targets/x86/transpose.h"
 
 namespace convmill::x86 {
 
 using namespace ir;
 
+namespace {
+
+/// Binds the outermost loop that has an iteration for every thread.
+void share_outer_loop(Schedule& schedule, const Machine& machine, int64_t work) {
+  if (machine.threads == 1 || !is_worth_sharing(work)) return;
+  for (const Block* body = &schedule.kernel().body; !body->empty();) {
+    const Stmt& last = body->back();  // a filter that comes at run time is packed before it
+    const For* loop = last.as<For>();
+    if (loop != nullptr && as_integer(loop->extent).value_or(0) >= machine.threads) {
+      schedule.bind(Var{loop->var}, cpu_threads);
+      return;
+    }
+    if (loop == nullptr && (last.as<Alloc>() == nullptr || last.as<Alloc>()->buffer->name == "sum")) return;
+    body = blocks_of(last).front();
+  }
+}
+
+}  // namespace
+
 /// Reads the input where it lies, and skips the taps on padding. A tile is up to 7 pixels of one row by one vector:
 /// neighbouring pixels share their loads, and a row of weights still fits in registers beside the sums.
-Lowered schedule_depthwise(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer) {
+Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const Isa& isa = machine.isa;
   constexpr int64_t most_pixels = 7, most_unrolled_taps = 7;
   const ConvShape shape = ConvShape::of(graph, layer.head());
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
@@ -22,13 +42,16 @@ Lowered schedule_depthwise(const Isa& isa, const graph::Graph& graph, const grap
   const DType weights = is_float(s.buffer("data")->dtype) ? DType::float32 : DType::int16;
   s.split(k, k, lane, isa.lanes).pack("kernel", {k, ry, rx, lane}, {"weights", arena_memory, weights});
   s.split(x, x, xi, ceil_div(shape.columns, ceil_div(shape.columns, most_pixels)));
-  s.reorder({x, k, c, ry, unrolls_taps ? xi : rx, unrolls_taps ? rx : xi, lane}).partition(x).partition(k).guard(ry);
+  s.reorder({x, k, c, ry, unrolls_taps ? xi : rx, unrolls_taps ? rx : xi, lane});
+  share_outer_loop(s, machine, shape.macs());
+  s.partition(x).partition(k).guard(ry);
   s.unroll(unrolls_taps ? std::vector{xi, rx} : std::vector{xi});
   lowered.kernel = s.place("sum", isa.memory).vectorize(lane, isa.instructions).kernel();
   return lowered;
 }
 
-Lowered schedule_reduction(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer) {
+Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const Isa& isa = machine.isa;
   Lowered lowered = lower(graph, layer);
   const std::vector<Var> axes = numbered("i", graph.type(layer.output()).shape.size());
   if (axes.empty()) throw ScheduleError{"reduction", "it has no channels"};
@@ -36,7 +59,9 @@ Lowered schedule_reduction(const Isa& isa, const graph::Graph& graph, const grap
   Schedule s{std::move(lowered.kernel)};
   std::vector<Var> order = loop_vars(s.kernel().body);
   order.push_back(lane);
-  s.split(channel, channel, lane, isa.lanes).reorder(order).partition(channel);
+  s.split(channel, channel, lane, isa.lanes).reorder(order);
+  share_outer_loop(s, machine, element_count(s.buffer("data")->shape));
+  s.partition(channel);
   // There is no vector division of integers, so such an average is finished one channel at a time.
   const auto* pool = std::get_if<graph::Pool2d>(&layer.head().op);
   if (pool != nullptr && pool->kind == graph::Pool2d::Kind::average && !is_float(s.buffer("data")->dtype))
@@ -48,7 +73,8 @@ Lowered schedule_reduction(const Isa& isa, const graph::Graph& graph, const grap
 }
 
 /// Unless an input is repeated along some axes and not others, the whole tensor is one run.
-Lowered schedule_elementwise(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer) {
+Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const Isa& isa = machine.isa;
   Lowered lowered = lower(graph, layer);
   const Shape& shape = graph.type(layer.output()).shape;
   if (shape.empty()) throw ScheduleError{"elementwise", "it is a scalar"};
@@ -60,7 +86,35 @@ Lowered schedule_elementwise(const Isa& isa, const graph::Graph& graph, const gr
   };
   if (std::ranges::all_of(s.kernel().parameters, is_whole))
     for (size_t axis = axes.size() - 1; axis-- > 0;) s.fuse(axes[axis], run, run);
-  lowered.kernel = s.split(run, run, lane, isa.lanes).partition(run).vectorize(lane, isa.instructions).kernel();
+  share_outer_loop(s.split(run, run, lane, isa.lanes), machine, element_count(shape));
+  lowered.kernel = s.partition(run).vectorize(lane, isa.instructions).kernel();
+  return lowered;
+}
+
+/// Swaps the two axes that are innermost before and after in blocks of 8 by 8, which covers NCHW to NHWC and back.
+Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const std::vector<int>& from = std::get<graph::Transpose>(layer.head().op).axes;
+  Lowered lowered = lower(graph, layer);
+  Schedule s{std::move(lowered.kernel)};
+  // Neighbouring axes that stay neighbours are one axis.
+  std::vector<Var> axes = numbered("i", from.size());
+  const Var read_along = axes.at(std::ranges::max_element(from) - from.begin());
+  int64_t written_run = graph.type(layer.output()).shape.back();
+  for (size_t axis = from.size(); axis-- > 1;) {
+    if (from[axis] != from[axis - 1] + 1) continue;
+    s.fuse(axes[axis - 1], axes[axis], axes[axis]);
+    if (axes[axis] == axes.back()) written_run *= graph.type(layer.output()).shape[axis - 1];
+    axes.erase(axes.begin() + static_cast<ptrdiff_t>(axis) - 1);
+  }
+  const Var written_along = axes.back(), row{"row"}, column{"column"};
+  if (read_along == written_along || written_run < 4) throw ScheduleError{"transpose", "plain loops are as quick"};
+  std::erase(axes, read_along);
+  axes.insert(axes.end() - 1, read_along);
+  s.split(read_along, read_along, row, transpose_side)
+      .split(written_along, written_along, column, transpose_side)
+      .reorder(joined({axes, {row, column}}));
+  share_outer_loop(s, machine, element_count(graph.type(layer.output()).shape));
+  lowered.kernel = s.partition(read_along).partition(written_along).tensorize(row, machine.isa.instructions).kernel();
   return lowered;
 }
 

@@ -1,34 +1,13 @@
 #include "targets/x86/conv_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
-#include <limits>
 
 namespace convmill::x86 {
 namespace {
 
 int64_t knob(const char* name, int64_t value) { return std::getenv(name) ? std::atoi(std::getenv(name)) : value; }
-
-/// What we count on keeping in each level of cache, of the 32 and 512 KiB that the smallest current cores have.
-const int64_t l1_bytes = knob("L1", 20) << 10, l2_bytes = knob("L2", 160) << 10;
-
-/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, a float sum takes four, and a
-/// vector of weights takes about 1.6 to come from L2.
-double step_cycles(int64_t pixels, int64_t vectors) {
-  if (pixels == 0 || vectors == 0) return 0;
-  const auto products = static_cast<double>(pixels * vectors), loads = static_cast<double>(pixels + vectors);
-  return std::max({products / 2, loads / 2, 4.0, 1.6 * static_cast<double>(vectors)}) + loads / 16;
-}
-
-/// Cycles for one step of all the tiles, the short ones at the ends included.
-double plane_cycles(int64_t all_pixels, int64_t all_vectors, int64_t pixels, int64_t vectors) {
-  const auto column = [&](int64_t width) {
-    const int64_t full = all_pixels / pixels;
-    return static_cast<double>(full) * step_cycles(pixels, width) + step_cycles(all_pixels % pixels, width);
-  };
-  const int64_t full = all_vectors / vectors;
-  return static_cast<double>(full) * column(vectors) + column(all_vectors % vectors);
-}
 
 /// The input that `rows` rows of output read, for one channel.
 int64_t window_elements(const ConvShape& shape, int64_t rows) {
@@ -40,51 +19,107 @@ int64_t window_elements(const ConvShape& shape, int64_t rows) {
 int64_t choose_chunk(const ConvShape& shape, int64_t panel_width, int64_t element_bytes) {
   const int64_t line = 64 / element_bytes,
                 per_channel = shape.taps_down * shape.taps_across * panel_width * element_bytes;
-  for (int64_t chunk = std::max(knob("CH", 20) * 1024 / per_channel / line, int64_t{1}) * line; chunk > 0;
+  for (int64_t chunk = std::max<int64_t>(knob("CH", 20) * 1024 / per_channel / line, 1) * line; chunk > 0;
        chunk -= line)
-    if (shape.in_channels % chunk == 0) return chunk;
+    if (shape.in_channels % chunk == 0 && chunk < shape.in_channels) return chunk;
   return shape.in_channels;
+}
+
+/// The most rows whose input fits the budget, but enough that the rows shared by two bands are a small part of each.
+int64_t most_rows(const ConvShape& shape, int64_t element_bytes, int64_t budget) {
+  constexpr int64_t least = 4;
+  const int64_t first = window_elements(shape, 1), each = window_elements(shape, 2) - first;
+  return std::min(std::max((budget / shape.in_channels / element_bytes - first) / each + 1, least), shape.rows);
+}
+
+/// One thread's part of the output channels, in whole panels.
+int64_t share_of(int64_t channels, int64_t panel_width, int threads) {
+  return std::min(round_up(ceil_div(channels, threads), panel_width), channels);
+}
+
+/// Modelled cycles for work that streams weights from memory as it computes.
+double with_weights(double cycles, int64_t weight_bytes) {
+  constexpr double bytes_per_cycle = 6, unhidden = 0.25;
+  const double fetching = weight_bytes > 4 * l2_bytes ? static_cast<double>(weight_bytes) / bytes_per_cycle : 0;
+  return std::max(cycles, fetching) + unhidden * std::min(cycles, fetching);
 }
 
 }  // namespace
 
-ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, int64_t element_bytes) {
-  const bool large_weights = shape.depth() * shape.out_channels * element_bytes > l2_bytes;
-  // A small plane is one band, so that large weights come from memory once; its input then goes a chunk at a time.
-  const bool in_chunks = large_weights && shape.op.groups == 1 && shape.rows > 1 &&
-                         shape.rows * shape.columns <= knob("PL", 200) && (shape.is_padded() || knob("C1", 0));
-  const int64_t budget = large_weights ? l2_bytes : knob("BW", 20) << 10;
-  int64_t most_rows = shape.is_padded() ? ceil_div(shape.rows, 2) : shape.rows;  // never a padded copy of it all
-  while (most_rows > 2 && window_elements(shape, most_rows) * shape.in_channels * element_bytes > budget) --most_rows;
-  if (!large_weights)
-    most_rows =
-        std::min(std::max<int64_t>(most_rows, knob("MR", 4)), shape.is_padded() ? ceil_div(shape.rows, 2) : shape.rows);
-  if (in_chunks) most_rows = shape.rows;
+ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads) {
+  constexpr int64_t small_plane = 200;
+  const int64_t bytes = size_of(operands), pixels = shape.rows * shape.columns;
+  const auto tile_for = [&](int64_t rows) {
+    return best_tile(isa, pixels, rows * shape.columns, shape.out_channels, operands);
+  };
+  ConvPlan plan{tile_for(shape.rows), shape.depth() * shape.out_channels * bytes > knob("LW", 160) * 1024, shape.rows,
+                shape.in_channels, shape.out_channels};
 
-  const int64_t all_vectors = ceil_div(shape.out_channels, isa.lanes);
-  const int64_t spare = element_bytes == 4 || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
-  ConvPlan best{};
-  double least = std::numeric_limits<double>::infinity();
-  for (int64_t rows = most_rows; rows >= (in_chunks ? most_rows : ceil_div(most_rows, 2)); --rows) {
-    for (int64_t vectors = 1; vectors <= std::min<int64_t>(all_vectors, 8); ++vectors) {
-      // Each pixel takes a general register for its address.
-      for (int64_t pixels = 1; pixels <= std::min<int64_t>(rows * shape.columns, 10); ++pixels) {
-        const int64_t free = isa.registers - pixels * vectors - (pixels > 1 ? vectors : 1) - spare;
-        if (free < 0) break;
-        if (knob("V", vectors) != vectors && knob("V", 0) <= all_vectors) continue;
-        const auto band = [&](int64_t height) {
-          return plane_cycles(height * shape.columns, all_vectors, pixels, vectors);
-        };
-        const int64_t full = shape.rows / rows;
-        const double cycles = (static_cast<double>(full) * band(rows) + band(shape.rows % rows)) *
-                              (shape.rows % rows == 0 ? 1 : 1.01) * (free > 0 || element_bytes < 4 ? 1 : 1.08);
-        if (cycles >= least * 0.999) continue;
-        least = cycles;
-        best = {pixels, vectors, free == 0, large_weights, rows, shape.in_channels};
-      }
+  // A small plane is one band, so that large weights come from memory once; its input then goes a chunk at a time.
+  if (plan.panel_by_panel && shape.op.groups == 1 && (shape.is_padded() || knob("C1", 0)) && pixels <= small_plane)
+    plan.chunk = choose_chunk(shape, plan.tile.vectors * isa.lanes, bytes);
+  if (plan.chunk == shape.in_channels) {
+    const int64_t least_bands =
+        std::max(shape.is_padded() ? 2 : 1, plan.panel_by_panel ? 1 : threads);  // never a padded copy of it all
+    const int64_t most = std::min(most_rows(shape, bytes, plan.panel_by_panel ? knob("L2", 160) * 1024 : l1_bytes),
+                                  ceil_div(shape.rows, least_bands));
+    double least = INFINITY;
+    for (int64_t rows = most; rows >= ceil_div(most, 2) && rows > most - 16; --rows) {
+      const Tile tile = tile_for(rows);
+      const int64_t bands = ceil_div(shape.rows, rows);
+      const double idle = plan.panel_by_panel ? 1
+                                              : static_cast<double>(ceil_div(bands, threads) * threads * rows) /
+                                                    static_cast<double>(shape.rows);
+      const double cycles =
+          tile.cycles * (threads > 1 ? idle : 1) * (shape.rows % rows == 0 ? 1 : 1.01);  // less code is worth a little
+      if (cycles >= least * 0.999) continue;
+      least = cycles;
+      plan.tile = tile;
+      plan.rows = rows;
     }
   }
-  if (in_chunks) best.chunk = choose_chunk(shape, best.vectors * isa.lanes, element_bytes);
+  if (plan.panel_by_panel && shape.op.groups == 1)
+    plan.slice = share_of(shape.out_channels, plan.tile.vectors * isa.lanes, threads);
+  return plan;
+}
+
+std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
+                                          const std::vector<int64_t>& sides) {
+  // Cycles for each point of a tile and each vector of channels, going in and coming out.
+  const double in_cycles = is_float(operands) ? 4 : 6, out_cycles = 4;
+  const int64_t bytes = size_of(operands), weights = shape.in_channels * shape.out_channels * bytes;
+  const auto steps = static_cast<double>(ceil_div(shape.in_channels * bytes, 4));
+  double least =
+      with_weights(plan_conv(isa, shape, operands, 1).tile.cycles * static_cast<double>(shape.batch) * 9 * steps,
+                   9 * weights) *
+      0.9;
+  std::optional<WinogradPlan> best;
+  for (const int64_t side : sides) {
+    if (knob("SIDE", side) != side) continue;
+    WinogradForm form{side, 0, shape.out_channels};
+    const int64_t tiles = form.tiles(shape),
+                  tile_bytes = form.points() * (shape.in_channels * bytes + shape.out_channels * 4);
+    // A block stays in L2 if it can, but weights that do not must be used often enough to hide fetching them.
+    const int64_t most =
+        std::max<int64_t>(knob("WB", 160) * 1024 / tile_bytes, form.points() * weights > l2_bytes ? knob("WM", 36) : 6);
+    int64_t blocks = ceil_div(tiles, most);
+    if (blocks == 1 && form.points() * weights > l2_bytes && shape.out_channels % (threads * isa.lanes) == 0)
+      form.slice /= threads;
+    else
+      blocks = round_up(blocks, threads);
+    form.block = std::min(round_up(ceil_div(tiles, blocks), 6), tiles);
+
+    const Tile tile = best_tile(isa, tiles, form.block, form.slice, operands);
+    const auto vectors = [&](int64_t channels) {
+      return static_cast<double>(tiles * form.points() * ceil_div(channels, isa.lanes));
+    };
+    const double products = tile.cycles * static_cast<double>(form.points() * shape.out_channels / form.slice) * steps;
+    const double cycles = with_weights(products, form.points() * weights) + vectors(shape.in_channels) * in_cycles +
+                          vectors(shape.out_channels) * out_cycles;
+    if (cycles >= least && !knob("SIDE", 0)) continue;
+    least = cycles;
+    best = {form, tile};
+  }
   return best;
 }
 

@@ -1,25 +1,36 @@
 #pragma once
 
-#include "lower/conv.h"
-#include "targets/x86/isa.h"
+#include "lower/winograd.h"
+#include "targets/x86/tiles.h"
 
+/// The cost model: the numbers in a convolution's schedule.
 namespace convmill::x86 {
 
-/// The numbers in a convolution's schedule.
 struct ConvPlan {
-  /// The register tile: so many pixels by so many vectors of output channels.
-  int64_t pixels, vectors;
-  /// Whether that leaves no register free. C compilers then spill at the least excuse, such as an unrolled loop.
-  bool fills_registers;
+  Tile tile;
   /// Whether every pixel of a band meets one panel of weights before the next panel, rather than the reverse.
   bool panel_by_panel;
   /// The output rows in a band.
   int64_t rows;
   /// The input channels in one pass over the band.
   int64_t chunk;
+  /// The output channels that share a copy of the band: a group, or one thread's part of them all.
+  int64_t slice;
 };
 
-/// `element_bytes` is the size of the data and the weights as the inner loop reads them.
-ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, int64_t element_bytes);
+/// `operands` is the type of the data as the inner loop reads it.
+ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads);
+
+struct WinogradPlan {
+  WinogradForm form;
+  Tile tile;
+};
+
+/// The quickest of the tile sizes, unless direct convolution is quicker still.
+std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
+                                          const std::vector<int64_t>& sides);
+
+/// Whether so much work, counted in multiplications or elements, outweighs waking the other threads.
+constexpr bool is_worth_sharing(int64_t work) { return work > 100'000; }
 
 }  // namespace convmill::x86

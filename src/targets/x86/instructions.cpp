@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "targets/x86/spelling.h"
+#include "targets/x86/transpose.h"
 
 namespace convmill::x86 {
 namespace {
@@ -89,6 +90,13 @@ Instruction fma(const Spelling& s) {
                    "$sum = _mm_V_fmadd_ps($a, $b, $sum);");
 }
 
+Instruction multiply_add(const Spelling& s) {
+  const Operand to = s.in_register(out, "to", float32), a = s.in_register(in, "a", float32),
+                b = s.in_register(in, "b", float32), c = s.in_register(in, "c", float32);
+  return s.declare("multiply_add", "", {to, a, b, c}, Store{to.at(lane), a(lane) * b(lane) + c(lane)},
+                   "$to = _mm_V_fmadd_ps($a, $b, $c);");
+}
+
 DType lane_type(DType stored) { return is_float(stored) ? float32 : int32; }
 std::string_view suffix(DType dtype) { return is_float(dtype) ? "ps" : "epi32"; }
 
@@ -118,7 +126,7 @@ Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& fun
                    std::vector<std::string> helpers = {}) {
   const Operand to = s.in_register(out, "to", dtype), a = s.in_register(in, "a", dtype);
   Operand b = s.in_register(in, "b", dtype);
-  if (op == Op::round_shift) b = b.within({0, 31});
+  if (op == Op::round_shift || op == Op::shift_right) b = b.within({0, 31});
   if (op == Op::multiply_high) b = b.within({-INT32_MAX, INT32_MAX});
   const bool is_intrinsic = helpers.empty();
   const std::string name = is_intrinsic ? fmt::format("{}_{}", function, suffix(dtype)) : function;
@@ -154,7 +162,7 @@ Instruction round_shift_lanes(const Spelling& s) {
 }
 
 void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
-  all.insert(all.end(), {fma_broadcast(s), fma(s), dot(s, int16, int16), multiply_add_short(s)});
+  all.insert(all.end(), {fma_broadcast(s), fma(s), multiply_add(s), dot(s, int16, int16), multiply_add_short(s)});
   if (s.isa.is_avx512) all.push_back(dot(s, uint8, int8));
   for (const DType dtype : {float32, int32}) all.push_back(broadcast(s, dtype));
   for (const DType dtype : {float32, int32, int16, int8, uint8})
@@ -164,11 +172,15 @@ void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
                            binary(s, Op::multiply, dtype, is_float(dtype) ? "mul" : "mullo"),
                            binary(s, Op::min, dtype, "min"), binary(s, Op::max, dtype, "max")});
   }
-  all.insert(all.end(), {binary(s, Op::divide, float32, "div"), multiply_high_lanes(s), round_shift_lanes(s)});
+  all.insert(all.end(), {binary(s, Op::divide, float32, "div"), binary(s, Op::shift_right, int32, "srav"),
+                         multiply_high_lanes(s), round_shift_lanes(s)});
 }
 
 Isa with_instructions(Isa isa) {
   for (int64_t count = isa.lanes; count > 0; --count) add_instructions({isa, count}, isa.instructions);
+  for (int64_t rows = transpose_side; rows > 0; --rows)
+    for (int64_t columns = transpose_side; columns > 0; --columns)
+      isa.instructions.push_back(transpose_block(rows, columns));
   for (const DType dtype : {float32, int16, int8}) {
     isa.instructions.push_back(
         {.name = fmt::format("x86.prefetch_{}", name_of(dtype)),

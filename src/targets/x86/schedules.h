@@ -1,16 +1,26 @@
 #pragma once
 
+#include "emit/c_kernel.h"
 #include "lower/lower.h"
+#include "schedule/schedule.h"
 #include "targets/x86/isa.h"
 
 /// The x86 strategies. Channels lie along the lanes in all of them.
 namespace convmill::x86 {
 
+struct Machine {
+  const Isa& isa;
+  int threads;
+};
+
 /// Any convolution, as tiles of pixels by output channels.
-Lowered schedule_conv(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer);
-Lowered schedule_depthwise(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// Declines unless the cost model prefers it to that.
+Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// Pools and means.
-Lowered schedule_reduction(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer);
-Lowered schedule_elementwise(const Isa& isa, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
 }  // namespace convmill::x86

@@ -1,5 +1,6 @@
 #include "targets/x86/x86.h"
 
+#include "lower/winograd.h"
 #include "targets/x86/schedules.h"
 
 #if defined(__x86_64__)
@@ -17,7 +18,28 @@ bool is_reduction(const graph::Graph&, const graph::Layer& layer) {
 
 bool is_elementwise(const graph::Graph&, const graph::Layer& layer) { return graph::is_elementwise(layer.head().op); }
 
-Target make_target(const Isa& isa, std::string summary, std::vector<std::string> cflags, bool runs_here) {
+bool is_transpose(const graph::Graph&, const graph::Layer& layer) {
+  return std::holds_alternative<graph::Transpose>(layer.head().op);
+}
+
+bool is_3x3(const graph::Graph& graph, const graph::Layer& layer) {
+  return is_conv(graph, layer) && suits_winograd(graph, layer.head(), 2);
+}
+
+std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
+  const auto on = [&](auto schedule) { return std::bind_front(schedule, Machine{isa, options.threads}); };
+  std::vector<Strategy> all{{"depthwise", is_depthwise, on(schedule_depthwise)},
+                            {"tiles", is_conv, on(schedule_conv)},
+                            {"reduction", is_reduction, on(schedule_reduction)},
+                            {"elementwise", is_elementwise, on(schedule_elementwise)},
+                            {"transpose", is_transpose, on(schedule_transpose)}};
+  // Its weights are up to four times as large, and it needs more scratch.
+  if (options.optimize == Optimize::speed) all.insert(all.begin(), {"winograd", is_3x3, on(schedule_winograd)});
+  return all;
+}
+
+Target make_target(const Isa& isa, const TargetOptions& options, std::string summary, std::vector<std::string> cflags,
+                   bool runs_here) {
   // gcc 12 takes the deliberately undefined vectors in its own AVX-512 header for mistakes.
   const Dialect dialect{.prologue = R"(#include <string.h>
 
@@ -38,22 +60,21 @@ Target make_target(const Isa& isa, std::string summary, std::vector<std::string>
           .alignment = 64,
           .runs_here = runs_here,
           .instructions = isa.instructions,
-          .strategies = {{"depthwise", is_depthwise, std::bind_front(schedule_depthwise, std::cref(isa))},
-                         {"tiles", is_conv, std::bind_front(schedule_conv, std::cref(isa))},
-                         {"reduction", is_reduction, std::bind_front(schedule_reduction, std::cref(isa))},
-                         {"elementwise", is_elementwise, std::bind_front(schedule_elementwise, std::cref(isa))}}};
+          .strategies = strategies(isa, options),
+          .configured = isa.is_avx512 ? avx512_target : avx2_target,
+          .has_threads = true};
 }
 
 }  // namespace
 
-Target avx2_target() {
-  return make_target(avx2(), "x86-64 with AVX2 and FMA", {"-O2", "-ftree-vectorize", "-mavx2", "-mfma"},
+Target avx2_target(const TargetOptions& options) {
+  return make_target(avx2(), options, "x86-64 with AVX2 and FMA", {"-O2", "-ftree-vectorize", "-mavx2", "-mfma"},
                      CONVMILL_CPU_HAS("avx2") && CONVMILL_CPU_HAS("fma"));
 }
 
-Target avx512_target() {
+Target avx512_target(const TargetOptions& options) {
   return make_target(
-      avx512(), "x86-64 with AVX-512 F, BW, DQ, VL and VNNI",
+      avx512(), options, "x86-64 with AVX-512 F, BW, DQ, VL and VNNI",
       {"-O2", "-ftree-vectorize", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"},
       CONVMILL_CPU_HAS("avx512bw") && CONVMILL_CPU_HAS("avx512dq") && CONVMILL_CPU_HAS("avx512vl") &&
           CONVMILL_CPU_HAS("avx512vnni"));

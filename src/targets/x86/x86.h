@@ -4,7 +4,7 @@
 
 namespace convmill::x86 {
 
-Target avx2_target();
-Target avx512_target();
+Target avx2_target(const TargetOptions& options = {});
+Target avx512_target(const TargetOptions& options = {});
 
 }  // namespace convmill::x86

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "lower/conv.h"
+
+/// Winograd's minimal filtering: an m x m tile of a 3x3 convolution from (m + 2)^2 products for each pair of channels,
+/// rather than 9 m^2.
+namespace convmill {
+
+struct WinogradForm {
+  /// m, which is 2 or 4.
+  int64_t side;
+  /// How many tiles, and how many output channels, go through the three steps together. The latter divides them all.
+  int64_t block, slice;
+
+  int64_t points() const { return (side + 2) * (side + 2); }
+  int64_t tiles(const ConvShape& shape) const {
+    return shape.batch * ceil_div(shape.rows, side) * ceil_div(shape.columns, side);
+  }
+};
+
+/// Whether the form applies: a dense 3x3 layer of stride 1 with finite, constant weights. For 8-bit data it also proves
+/// that the result is exact, which rests on int32 sums that wrap.
+bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t side);
+
+/// In each `block` of each `slice`, three nests follow one another.
+struct WinogradLoops {
+  ir::Var slice{"slice"}, block{"block"};
+  /// Patches of `data` become `points`, through `line` and `grid`.
+  ir::Var in_tile{"in_tile"}, in_channel{"in_channel"}, in_column{"in_column"}, in_row{"in_row"};
+  /// At each point, a matrix product with `kernel` goes through `sum` to `products`.
+  ir::Var point{"point"}, tile{"tile"}, k{"k"}, c{"c"};
+  /// Those become tiles of `out`, through `half` and `row`.
+  ir::Var out_tile{"out_tile"}, out_channel{"out_channel"}, out_row{"out_row"}, out_column{"out_column"};
+};
+
+Lowered lower_winograd(const graph::Graph& graph, const graph::Layer& layer, const WinogradForm& form);
+
+}  // namespace convmill

@@ -1,0 +1,72 @@
+#include "targets/x86/tiles.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace convmill::x86 {
+namespace {
+
+using namespace ir;
+
+/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, a float sum takes four, and a
+/// vector of weights takes about 1.6 to come from L2.
+double step_cycles(int64_t pixels, int64_t vectors) {
+  if (pixels == 0 || vectors == 0) return 0;
+  const auto products = static_cast<double>(pixels * vectors), loads = static_cast<double>(pixels + vectors);
+  return std::max({products / 2, loads / 2, 4.0, 1.6 * static_cast<double>(vectors)}) + loads / 16;
+}
+
+/// The cost of cutting `all` into pieces of `size` and a shorter one.
+double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>& cost) {
+  const int64_t whole = all / size;
+  return static_cast<double>(whole) * cost(size) + cost(all % size);
+}
+
+}  // namespace
+
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands) {
+  constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
+  constexpr double risk_of_spills = 1.08;
+  const int64_t all_vectors = ceil_div(channels, isa.lanes);
+  const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
+  Tile best{.cycles = std::numeric_limits<double>::infinity()};
+  for (int64_t vectors = 1; vectors <= std::min(all_vectors, most_vectors); ++vectors) {
+    for (int64_t height = 1; height <= std::min(at_a_time, most_pixels); ++height) {
+      const int64_t free = isa.registers - height * vectors - (height > 1 ? vectors : 1) - working;
+      const auto row = [&](int64_t rows) {
+        return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(rows, width); });
+      };
+      const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); }) *
+                            (free == 0 && is_float(operands) ? risk_of_spills : 1);
+      if (free >= 0 && cycles < best.cycles) best = {height, vectors, free == 0, cycles};
+    }
+  }
+  return best;
+}
+
+std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {
+  std::vector<Var> all;
+  for (const std::vector<Var>& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<Var>& panel,
+                         const std::vector<Var>& steps) {
+  Ref start{schedule.buffer("weights"), as_indices(panel)};
+  const Shape& shape = start.buffer->shape;
+  start.indices.resize(shape.size(), 0);
+  Expr step = TileLoops{}.po;
+  for (size_t k = 0; k < steps.size(); ++k) step = step * shape[panel.size() + k] + steps[k];
+  const auto bytes_in = [&](size_t axes) { return strides_of(shape)[axes - 1] * size_of(start.buffer->dtype); };
+  const Expr ahead = bytes_in(panel.size()) + step * ceil_div(bytes_in(panel.size() + steps.size()), tiles);
+  schedule.hint(steps.back(), {&isa.prefetch(start.buffer->dtype), {View{start, {1}}, ahead}});
+}
+
+void unroll_tiles(Schedule& schedule, const Tile& tile, int64_t steps) {
+  const auto [po, pi, ko, kv, lane, c, j] = TileLoops{};
+  const Var twice{"twice"};
+  if (steps % 2 == 0 && !tile.fills_registers) schedule.split(c, c, twice, 2).unroll({twice});
+  schedule.partition(po).partition(ko).partition(kv).unroll({pi, kv});
+}
+
+}  // namespace convmill::x86

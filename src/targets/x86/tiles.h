@@ -1,0 +1,40 @@
+#pragma once
+
+#include "schedule/schedule.h"
+#include "targets/x86/isa.h"
+
+/// The inner loops of every matrix product: a tile of sums that stays in registers.
+namespace convmill::x86 {
+
+/// What we count on keeping in each level of cache, of the 32 and 512 KiB that the smallest current cores have.
+constexpr int64_t l1_bytes = 20 << 10, l2_bytes = 160 << 10;
+
+/// So many pixels by so many vectors of output channels.
+struct Tile {
+  int64_t pixels, vectors;
+  /// Whether that leaves no register free. C compilers then spill at the least excuse, such as an unrolled loop.
+  bool fills_registers;
+  /// Modelled, for one step of the reduction in all the tiles.
+  double cycles;
+};
+
+/// The quickest tile for `pixels`, which come `at_a_time`, by `channels`.
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands);
+
+/// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
+/// of the reduction, and the products that a lane adds in one.
+struct TileLoops {
+  ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, j{"j"};
+};
+
+std::vector<ir::Var> joined(std::initializer_list<std::vector<ir::Var>> parts);
+
+/// Has `tiles` tiles, while they use one panel of `weights`, share the work of fetching the next. `panel` holds the
+/// loops that choose the panel, and `steps` those that run through it.
+void prefetch_next_panel(ir::Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<ir::Var>& panel,
+                         const std::vector<ir::Var>& steps);
+
+/// Gives the short tiles code of their own, and writes each tile out. The innermost reduction has `steps` steps.
+void unroll_tiles(ir::Schedule& schedule, const Tile& tile, int64_t steps);
+
+}  // namespace convmill::x86

@@ -1,0 +1,46 @@
+#include <algorithm>
+
+#include "targets/x86/conv_plan.h"
+#include "targets/x86/schedules.h"
+
+namespace convmill::x86 {
+
+using namespace ir;
+
+Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const Isa& isa = machine.isa;
+  const ConvShape shape = ConvShape::of(graph, layer.head());
+  const DType operands = is_float(graph.type(layer.head().inputs[0]).dtype) ? DType::float32 : DType::int16;
+  std::vector<int64_t> sides{2, 4};
+  std::erase_if(sides, [&](int64_t side) { return !suits_winograd(graph, layer.head(), side); });
+  // VNNI multiplies bytes twice as fast as the int16 that the transforms need, which leaves too little to gain.
+  const auto plan =
+      is_float(operands) || !isa.is_avx512 ? plan_winograd(isa, shape, operands, machine.threads, sides) : std::nullopt;
+  if (!plan) throw ScheduleError{"winograd", "direct convolution is quicker"};
+
+  const WinogradLoops w;
+  const auto [po, pi, ko, kv, lane, c, j] = TileLoops{};
+  const std::vector<Var> vectors = is_float(operands) ? std::vector{kv, lane} : std::vector{kv, lane, j};
+  Lowered lowered = lower_winograd(graph, layer, plan->form);
+  Schedule s{std::move(lowered.kernel)};
+
+  // The products, panel by panel: each weight is used by every tile of the block while it is in L1.
+  if (!is_float(operands)) s.split(c, c, j, 2, Tail::pad);
+  s.split(w.k, ko, kv, plan->tile.vectors * isa.lanes).split(kv, kv, lane, isa.lanes);
+  s.pack("kernel", joined({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
+  if (machine.threads > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
+  s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(joined({{ko, po, c, pi}, vectors}));
+  if (s.buffer("weights")->bytes() > l2_bytes)
+    prefetch_next_panel(s, isa, ceil_div(plan->form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});
+  unroll_tiles(s, plan->tile, s.buffer("weights")->shape[3]);
+
+  // The transforms, a vector of channels at a time.
+  s.split(w.in_channel, w.in_channel, lane, isa.lanes).split(w.out_channel, w.out_channel, lane, isa.lanes);
+  s.reorder({w.in_column, w.in_row, w.out_row, w.out_column, lane}).partition(w.in_channel).partition(w.out_channel);
+  s.unroll({w.in_column, w.in_row, w.out_row, w.out_column});
+  for (const char* buffer : {"sum", "line", "grid", "half", "row"}) s.place(buffer, isa.memory);
+  lowered.kernel = s.tensorize({lane, c}, isa.instructions).vectorize(lane, isa.instructions).kernel();
+  return lowered;
+}
+
+}  // namespace convmill::x86
