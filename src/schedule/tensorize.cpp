@@ -83,11 +83,17 @@ class Selector {
   Block calls_;
 };
 
-/// Vectorizes the loops that `hoist_checks` left under its conditions.
+/// Vectorizes the loops that `hoist_checks` left under its conditions. One that all lanes share moves out too.
 Block select_all(Block block, std::span<const Instruction> instructions, const Scope& scope) {
   Block result;
   for (Stmt& stmt : block) {
-    if (const auto* loop = stmt.as<For>()) {
+    const For* loop = stmt.as<For>();
+    const If* branch = loop != nullptr && loop->body.size() == 1 ? loop->body[0].as<If>() : nullptr;
+    if (branch != nullptr && !uses(branch->condition, loop->var) && !has_load(branch->condition)) {
+      stmt = If{branch->condition,
+                {For{loop->var, loop->extent, branch->body}},
+                {For{loop->var, loop->extent, branch->otherwise}}};
+    } else if (loop != nullptr) {
       append(result, Selector{instructions, scope}.select(*loop));
       continue;
     }

@@ -101,7 +101,7 @@ std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape
                   tile_bytes = form.points() * (shape.in_channels * bytes + shape.out_channels * 4);
     // A block stays in L2 if it can, but weights that do not must be used often enough to hide fetching them.
     const int64_t most =
-        std::max<int64_t>(knob("WB", 160) * 1024 / tile_bytes, form.points() * weights > l2_bytes ? knob("WM", 36) : 6);
+        std::max<int64_t>(knob("WB", 160) * 1024 / tile_bytes, form.points() * weights > l2_bytes ? knob("WM", 18) : 6);
     int64_t blocks = ceil_div(tiles, most);
     if (blocks == 1 && form.points() * weights > l2_bytes && shape.out_channels % (threads * isa.lanes) == 0)
       form.slice /= threads;
