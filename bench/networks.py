@@ -1,0 +1,94 @@
+"""Writes ResNet-18, ResNet-50 and MobileNetV2 as PyTorch would export them, with seeded and untrained weights."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+class Image(NamedTuple):
+    name: str
+    channels: int
+
+
+class Network:
+    """Collects nodes, with weights that keep the activations near 1 in size."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, values: Any) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
+        return name
+
+    def node(self, operator: str, x: Image, *more: str, **attributes: Any) -> Image:
+        name = f"{operator.lower()}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, [x.name, *more], [name], name, **attributes))
+        return Image(name, x.channels)
+
+    def weights(self, gain: float, *shape: int) -> tuple[str, str]:
+        spread = gain / np.sqrt(np.prod(shape[1:]))
+        return self.constant(self.random.normal(0, spread, shape)), self.constant(self.random.normal(0, 0.1, shape[0]))
+
+    def conv(self, x: Image, channels: int, size: int, stride: int = 1, groups: int = 1, gain: float = 1.4) -> Image:
+        weights = self.weights(gain, channels, x.channels // groups, size, size)
+        y = self.node("Conv", x, *weights, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
+        return Image(y.name, channels)
+
+    def relu(self, x: Image) -> Image:
+        return self.node("Relu", x)
+
+    def relu6(self, x: Image) -> Image:
+        return self.node("Clip", x, self.constant(0), self.constant(6))
+
+    def classify(self, x: Image) -> onnx.ModelProto:
+        features = self.node("Flatten", self.node("GlobalAveragePool", x))
+        scores = self.node("Gemm", features, *self.weights(1, 1000, x.channels), transB=1)
+        image = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, (1, 3, 224, 224))
+        output = helper.make_tensor_value_info(scores.name, onnx.TensorProto.FLOAT, (1, 1000))
+        graph = helper.make_graph(self.nodes, "network", [image], [output], self.constants)
+        return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def resnet(depths: list[int], bottleneck: bool) -> onnx.ModelProto:
+    net = Network()
+    x = net.relu(net.conv(Image("input", 3), 64, 7, 2))
+    x = net.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for stage, depth in enumerate(depths):
+        for block in range(depth):
+            width, stride = 64 << stage, 2 if stage and not block else 1
+            y = net.relu(net.conv(net.relu(net.conv(x, width, 1)) if bottleneck else x, width, 3, stride))
+            y = net.conv(y, 4 * width, 1, gain=0.5) if bottleneck else net.conv(y, width, 3, gain=0.5)
+            if y.channels != x.channels:
+                x = net.conv(x, y.channels, 1, stride, gain=1)
+            x = net.relu(net.node("Add", y, x.name))
+    return net.classify(x)
+
+
+def mobilenet_v2() -> onnx.ModelProto:
+    net = Network()
+    x = net.relu6(net.conv(Image("input", 3), 32, 3, 2))
+    stages = [(16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
+    for stage, (width, depth, stride) in enumerate(stages):
+        for block in range(depth):
+            y = net.relu6(net.conv(x, 6 * x.channels, 1)) if stage else x
+            y = net.relu6(net.conv(y, y.channels, 3, 1 if block else stride, y.channels))
+            y = net.conv(y, width, 1, gain=0.5 if block else 1)
+            x = net.node("Add", x, y.name) if block else y
+    return net.classify(net.relu6(net.conv(x, 1280, 1)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(resnet([2, 2, 2, 2], bottleneck=False), folder / "resnet18.onnx")
+    onnx.save(resnet([3, 4, 6, 3], bottleneck=True), folder / "resnet50.onnx")
+    onnx.save(mobilenet_v2(), folder / "mobilenetv2.onnx")
