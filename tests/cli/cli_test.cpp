@@ -119,6 +119,25 @@ TEST_F(Cli, TwoModelsLinkIntoOneCppProgramWithoutWarnings) {
         "both");
 }
 
+TEST_F(Cli, ACallerCanSupplyTheParallelFor) {
+  convmill(
+      "compile conv.relay --input-shape data=1x20x20x16 --input-shape kernel=3x3x16x16 --target native --threads 3 -o "
+      ".");
+  write("main.c", R"(#include <stdio.h>
+#include "conv.h"
+void backwards(int count, void (*work)(void *, int), void *context) { printf("%d parts", count); while (count--) work(context, count); }
+static float data[CONV_INPUT0_SIZE], kernel[CONV_INPUT1_SIZE], out[CONV_OUTPUT0_SIZE];
+static _Alignas(CONV_ARENA_ALIGN) char arena[CONV_ARENA_SIZE];
+int main(void) {
+  for (int k = 0; k < CONV_INPUT0_SIZE; ++k) data[k] = kernel[k % CONV_INPUT1_SIZE] = 2;
+  int wrong = conv_run(data, kernel, out, arena);
+  for (int k = 0; k < CONV_OUTPUT0_SIZE; ++k) wrong |= out[k] != 2 * 2 * 9 * 16;
+  return wrong;
+})");
+  run({"cc"}, "-O1 -march=native -Wall -Wextra -Werror -DCONV_PARALLEL_FOR=backwards main.c conv.c -o threaded");
+  EXPECT_EQ(run({"./threaded"}, ""), "3 parts");
+}
+
 TEST_F(Cli, BenchReportsEveryLayer) {
   const auto report = nlohmann::json::parse(convmill("bench " + canonical + "--target c --seconds 0 --json"));
   EXPECT_EQ(report["layers"].size(), 1);

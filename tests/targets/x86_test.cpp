@@ -7,6 +7,7 @@
 
 #include "driver/host.h"
 #include "driver/verify.h"
+#include "emit/c_kernel.h"
 #include "graph/networks.h"
 #include "graph/reference.h"
 #include "ir/interpret.h"
@@ -147,6 +148,14 @@ TEST_P(GeneratedCode, LargeWeightsAsStringsInPanelsAndChunks) {
   expect_generated_code_agrees(net.graph, {.target = GetParam()});
 }
 
+TEST_P(GeneratedCode, TransposesOfAnySize) {
+  Network net;
+  const ValueId x = net.input({2, 11, 3, 7});
+  expect_generated_code_agrees(
+      net.finish({net.add(Transpose{{0, 2, 3, 1}}, {x}), net.add(Transpose{{3, 1, 2, 0}}, {x})}),
+      {.target = GetParam()});
+}
+
 TEST_P(GeneratedCode, OtherLayersWithPortsInTheArena) {
   Network net;
   for (const Element& type : {Element{}, quantized(DType::int8, 0.05F, -7)}) {
@@ -173,6 +182,56 @@ TEST_P(GeneratedCode, SumsOfBytesDoNotSaturate) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Hosts, GeneratedCode, testing::ValuesIn(targets));
+
+std::string kernel_name(const Graph& graph, const CompileOptions& options) {
+  return compile(graph, options).program.steps.at(0).kernel.name;
+}
+
+TEST(Winograd, AgreesWithTheDirectSumAtUnevenSizes) {
+  for (const auto& [dtype, size, name] : {std::tuple{DType::float32, 11, "winograd4x4_0"},
+                                          {DType::float32, 2, "winograd2x2_0"},
+                                          {DType::int8, 11, "winograd4x4_0"},
+                                          {DType::uint8, 2, "winograd2x2_0"}}) {
+    Network net;
+    add_conv(net, {{.pad_before = 2}, {.pad_before = 1, .pad_after = 1}}, {size, size, 45, 43, 3, 3, size == 2 ? 7 : 1},
+             dtype);
+    EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2"}), name);
+    EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2", .accelerator = {{}, Optimize::flash}}), "conv2d_0");
+    expect_generated_code_agrees(net.graph, {.target = "x86-avx2"});
+    if (is_float(dtype)) expect_generated_code_agrees(net.graph, {.target = "x86-avx512"});
+  }
+}
+
+TEST(Winograd, TakesTheLargeIntegerTileOnlyWhereItIsExact) {
+  // 255 * 127 * 9 * channels passes 2^25 between 115 and 116 channels.
+  for (const auto& [channels, name] : {std::pair{115, "winograd4x4_0"}, {116, "winograd2x2_0"}}) {
+    const Shape image{1, 14, 14, channels}, filter{32, 3, 3, channels};
+    const auto all = [](DType dtype, const Shape& shape, double value) {
+      return Array::of(dtype, shape, std::vector(element_count(shape), value));
+    };
+    Graph graph;
+    const ValueId data = graph.add_input("x", {quantized(DType::int8, 1, -128), image});
+    const ValueId weights = graph.add_constant("w", all(DType::int8, filter, 127), Quantization{{1}, {0}});
+    graph.add_output("y", graph.add("conv", Conv2d{}, {data, weights}, quantized(DType::int16, 2048, 0)));
+    const Compilation compilation = compile(graph, {.target = "x86-avx2"});
+    EXPECT_EQ(compilation.program.steps[0].kernel.name, name);
+    EXPECT_EQ(HostBuild{compilation}.run({all(DType::int8, image, 127)}).at(0),
+              all(DType::int16, {1, 12, 12, 32}, std::round(255.0 * 127 * 9 * channels / 2048)));
+  }
+}
+
+TEST(Threads, GiveTheSameBitsAsOne) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_before = 1};
+  add_conv(net, {same, same}, {17, 18, 16, 24, 3, 3}, DType::float32);
+  add_conv(net, {halving, halving}, {6, 8, 128, 72, 3, 3}, DType::float32);
+  add_conv(net, {same, same, 64}, {15, 15, 1, 1, 3, 3}, DType::float32);
+  add_conv(net, {}, {13, 9, 32, 32}, DType::int8, false);
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  const Compilation shared = compile(net.graph, {.target = "x86-avx2", .accelerator = {{}, Optimize::speed, 3}});
+  for (const Step& step : shared.program.steps) EXPECT_TRUE(is_threaded(step.kernel)) << step.kernel.name;
+  EXPECT_EQ(HostBuild{shared}.run(inputs), HostBuild{compile(net.graph, {.target = "x86-avx2"})}.run(inputs));
+}
 
 TEST(X86, MakesNoPaddedCopyOfAWholeInput) {
   for (const int64_t size : {7, 14, 56}) {

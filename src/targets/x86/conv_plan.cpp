@@ -44,6 +44,33 @@ double with_weights(double cycles, int64_t weight_bytes) {
   return std::max(cycles, fetching) + unhidden * std::min(cycles, fetching);
 }
 
+WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, DType operands, int64_t side, int threads) {
+  WinogradForm form{side, 0, shape.out_channels};
+  const int64_t tiles = form.tiles(shape), in_bytes = form.points() * shape.in_channels * size_of(operands);
+  const bool large_weights = in_bytes * shape.out_channels > l2_bytes;
+  // A block stays in L2 if it can, but weights that do not must be used often enough to hide fetching them.
+  constexpr int64_t tile_height = 6;
+  const int64_t fitting = l2_bytes / (in_bytes + form.points() * shape.out_channels * 4);
+  int64_t blocks = ceil_div(tiles, std::max(fitting, large_weights ? 3 * tile_height : tile_height));
+  if (blocks == 1 && large_weights && shape.out_channels % (threads * isa.lanes) == 0)
+    form.slice /= threads;
+  else
+    blocks = round_up(blocks, threads);
+  form.block = std::min(round_up(ceil_div(tiles, blocks), tile_height), tiles);
+  return {form, best_tile(isa, tiles, form.block, form.slice, operands)};
+}
+
+double winograd_cycles(const Isa& isa, const ConvShape& shape, DType operands, const WinogradPlan& plan) {
+  // For each point of a tile and each vector of channels, going in and coming out.
+  const int64_t in_cycles = is_float(operands) ? 4 : 6, out_cycles = 4;
+  const int64_t points = plan.form.points(), in_bytes = shape.in_channels * size_of(operands);
+  const int64_t transforms =
+      plan.form.tiles(shape) * points *
+      (ceil_div(shape.in_channels, isa.lanes) * in_cycles + ceil_div(shape.out_channels, isa.lanes) * out_cycles);
+  const double products = plan.tile.cycles * static_cast<double>(points * ceil_div(in_bytes, 4));
+  return with_weights(products, points * in_bytes * shape.out_channels) + static_cast<double>(transforms);
+}
+
 }  // namespace
 
 ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads) {
@@ -85,40 +112,17 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
 
 std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
                                           const std::vector<int64_t>& sides) {
-  // Cycles for each point of a tile and each vector of channels, going in and coming out.
-  const double in_cycles = is_float(operands) ? 4 : 6, out_cycles = 4;
-  const int64_t bytes = size_of(operands), weights = shape.in_channels * shape.out_channels * bytes;
-  const auto steps = static_cast<double>(ceil_div(shape.in_channels * bytes, 4));
-  double least =
-      with_weights(plan_conv(isa, shape, operands, 1).tile.cycles * static_cast<double>(shape.batch) * 9 * steps,
-                   9 * weights) *
-      0.9;
+  constexpr double worth_the_weights = 0.9;
+  const int64_t steps = 9 * ceil_div(shape.in_channels * size_of(operands), 4);
+  const double direct = plan_conv(isa, shape, operands, 1).tile.cycles * static_cast<double>(shape.batch * steps);
+  double least = with_weights(direct, shape.depth() * shape.out_channels * size_of(operands)) * worth_the_weights;
+  // The choice ignores the threads, since their number must not change how floats are rounded.
   std::optional<WinogradPlan> best;
   for (const int64_t side : sides) {
-    if (knob("SIDE", side) != side) continue;
-    WinogradForm form{side, 0, shape.out_channels};
-    const int64_t tiles = form.tiles(shape),
-                  tile_bytes = form.points() * (shape.in_channels * bytes + shape.out_channels * 4);
-    // A block stays in L2 if it can, but weights that do not must be used often enough to hide fetching them.
-    const int64_t most =
-        std::max<int64_t>(knob("WB", 160) * 1024 / tile_bytes, form.points() * weights > l2_bytes ? knob("WM", 18) : 6);
-    int64_t blocks = ceil_div(tiles, most);
-    if (blocks == 1 && form.points() * weights > l2_bytes && shape.out_channels % (threads * isa.lanes) == 0)
-      form.slice /= threads;
-    else
-      blocks = round_up(blocks, threads);
-    form.block = std::min(round_up(ceil_div(tiles, blocks), 6), tiles);
-
-    const Tile tile = best_tile(isa, tiles, form.block, form.slice, operands);
-    const auto vectors = [&](int64_t channels) {
-      return static_cast<double>(tiles * form.points() * ceil_div(channels, isa.lanes));
-    };
-    const double products = tile.cycles * static_cast<double>(form.points() * shape.out_channels / form.slice) * steps;
-    const double cycles = with_weights(products, form.points() * weights) + vectors(shape.in_channels) * in_cycles +
-                          vectors(shape.out_channels) * out_cycles;
-    if (cycles >= least && !knob("SIDE", 0)) continue;
+    const double cycles = winograd_cycles(isa, shape, operands, winograd_blocks(isa, shape, operands, side, 1));
+    if (cycles >= least) continue;
     least = cycles;
-    best = {form, tile};
+    best = winograd_blocks(isa, shape, operands, side, threads);
   }
   return best;
 }

@@ -13,9 +13,10 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   const DType operands = is_float(graph.type(layer.head().inputs[0]).dtype) ? DType::float32 : DType::int16;
   std::vector<int64_t> sides{2, 4};
   std::erase_if(sides, [&](int64_t side) { return !suits_winograd(graph, layer.head(), side); });
+  const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
   // VNNI multiplies bytes twice as fast as the int16 that the transforms need, which leaves too little to gain.
   const auto plan =
-      is_float(operands) || !isa.is_avx512 ? plan_winograd(isa, shape, operands, machine.threads, sides) : std::nullopt;
+      is_float(operands) || !isa.is_avx512 ? plan_winograd(isa, shape, operands, sharers, sides) : std::nullopt;
   if (!plan) throw ScheduleError{"winograd", "direct convolution is quicker"};
 
   const WinogradLoops w;
@@ -28,7 +29,7 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   if (!is_float(operands)) s.split(c, c, j, 2, Tail::pad);
   s.split(w.k, ko, kv, plan->tile.vectors * isa.lanes).split(kv, kv, lane, isa.lanes);
   s.pack("kernel", joined({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
-  if (machine.threads > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
+  if (sharers > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
   s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(joined({{ko, po, c, pi}, vectors}));
   if (s.buffer("weights")->bytes() > l2_bytes)
     prefetch_next_panel(s, isa, ceil_div(plan->form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});
