@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <sstream>
 
 #include "ir/instruction.h"
 #include "ir/print.h"
@@ -128,7 +129,12 @@ class KernelPrinter {
       result += std::string{rest.substr(0, mark)} + placeholder(call, rest.substr(mark + 1, end - mark - 1));
       rest.remove_prefix(end);
     }
-    line(result + std::string{rest});
+    result += rest;
+    if (result.find('\n') == std::string::npos) return line(result);
+    line("{");
+    std::istringstream lines{result};
+    for (std::string each; std::getline(lines, each);) line("  " + each);
+    line("}");
   }
 
   /// The text for `$name` or `$name.axis`.

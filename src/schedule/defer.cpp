@@ -1,10 +1,14 @@
+#include <algorithm>
+
 #include "ir/walk.h"
 #include "schedule/schedule.h"
 
 namespace convmill::ir {
 
-Schedule& Schedule::defer(const Site& site) {
-  return rewrite("defer", site, [](const For& outermost, Scope scope) -> Block {
+Schedule& Schedule::defer(const Site& site, const Var& renamed) {
+  return rewrite("defer", site, [&](const For& outermost, Scope scope) -> Block {
+    if (scope.depth_of(renamed) > 0 || std::ranges::count(loop_vars(outermost.body), renamed) > 0)
+      throw ScheduleError{"defer", "there is a loop {} already", renamed.name};
     std::vector<const For*> loops{&outermost};
     while (loops.back()->body.size() == 1 && loops.back()->body[0].as<For>() != nullptr)
       loops.push_back(loops.back()->body[0].as<For>());
@@ -27,15 +31,15 @@ Schedule& Schedule::defer(const Site& site) {
     }
     shape.insert(shape.end(), old.shape.begin(), old.shape.end());
     const Buffer grown = make_buffer(old.name, old.dtype, shape, old.memory);
-    const auto in_nest = [&](const Block& part) {
+    const auto in_nest = [&](const Block& part, const Var& var) {
       Block body = map_refs(part, old.name, [&](Ref ref) {
         ref.indices.insert(ref.indices.begin(), indices.begin(), indices.end());
         return Ref{grown, ref.indices};
       });
-      for (size_t k = loops.size(); k-- > 0;) body = {For{loops[k]->var, loops[k]->extent, body, loops[k]->marks}};
-      return body.front();
+      for (size_t k = loops.size(); --k > 0;) body = {For{loops[k]->var, loops[k]->extent, body, loops[k]->marks}};
+      return For{var, outermost.extent, substitute(std::move(body), outermost.var, var), outermost.marks};
     };
-    return {Alloc{grown, {in_nest(rest), in_nest(last)}}};
+    return {Alloc{grown, {in_nest(rest, outermost.var), in_nest(last, renamed)}}};
   });
 }
 

@@ -54,9 +54,9 @@ class Schedule {
   /// Nests the loops in this order, outermost first. A loop that moves inwards past several statements is copied
   /// around each, and a buffer that it passes gains an axis: that is how one sum becomes a tile of sums.
   Schedule& reorder(const std::vector<Var>& order);
-  /// In a nest of loops around one allocation, gives the last statement a nest of its own, after the rest. The buffer
-  /// gains an axis for each loop.
-  Schedule& defer(const Site& site);
+  /// In a nest of loops around one allocation, gives the last statement a nest of its own after the rest, whose
+  /// outermost loop is `renamed`. The buffer gains an axis for each loop.
+  Schedule& defer(const Site& site, const Var& renamed);
 
   /// Splits a loop into its interior, where no tail is short and no index is outside, and the borders around that.
   Schedule& partition(const Site& site);
