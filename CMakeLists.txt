@@ -40,6 +40,21 @@ convmill_layer(emit convmill_graph convmill_ir nlohmann_json::nlohmann_json)
 convmill_layer(targets convmill_lower convmill_schedule convmill_emit)
 convmill_layer(driver convmill_targets convmill_import)
 
+# The command carries a simulator's source, as pairs of a file's name and its text, to build with the generated code.
+function(convmill_embed_simulator name)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS sim/${name}/*)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file IN LISTS files)
+    file(READ ${file} text)
+    cmake_path(GET file FILENAME file_name)
+    string(APPEND pairs "{\"${file_name}\", R\"embedded(${text})embedded\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT generated/embedded/${name}.inc CONTENT "@pairs@" @ONLY)
+endfunction()
+
+convmill_embed_simulator(gemmini)
+target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(convmill ${cli_sources})
 target_compile_definitions(convmill PRIVATE CONVMILL_VERSION="${PROJECT_VERSION}")

@@ -63,12 +63,12 @@ void gemsim_move_in(struct gemsim* m, int state, uint64_t address, uint64_t word
   REQUIRE(m, config->is_set, "load state %d is not configured, or a run has overwritten it", state);
   require_move_size(m, &block, is_narrow);
   REQUIRE(m, block.rows <= config->block_stride, "a move has more rows than its block stride");
-  for (int r = 0; r < block.rows; ++r) {
-    for (int c = 0; c < block.columns; ++c) {
+  for (int c = 0; c < block.columns; ++c) {
+    int32_t value = 0;
+    for (int r = 0; r < block.rows; ++r) {
       const uint64_t line = address + r * config->stride;
       const int row = block.row + r + c / m->sizes.dim * config->block_stride, lane = c % m->sizes.dim;
-      int32_t value = 0;
-      if (address != 0)
+      if (address != 0 && (r == 0 || config->stride != 0))
         value = is_narrow ? gemsim_scale8(gemsim_read8(m, line + c), config->scale) : gemsim_read32(m, line + 4 * c);
       if (block.in_accumulator)
         gemsim_set_sum(m, row, lane, block.adds ? wrapping_add(gemsim_sum(m, row, lane), value) : value);

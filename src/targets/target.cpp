@@ -5,12 +5,14 @@
 #include "lower/conv.h"
 #include "schedule/schedule.h"
 #include "targets/c/portable.h"
+#include "targets/gemmini/gemmini.h"
 #include "targets/x86/x86.h"
 
 namespace convmill {
 
 const std::vector<Target>& all_targets() {
-  static const std::vector<Target> targets{portable_target(), x86::avx2_target(), x86::avx512_target()};
+  static const std::vector<Target> targets{portable_target(), x86::avx2_target(), x86::avx512_target(),
+                                           gemmini::gemmini_target()};
   return targets;
 }
 
@@ -46,7 +48,7 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
   Scheduled portable{schedule_portable(graph, layer)};
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.simulator)
-    portable.remarks.on_host = reasons.empty() ? "the accelerator has no exact form of it" : reasons;
+    portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;
   return portable;
 }
 

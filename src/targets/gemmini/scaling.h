@@ -1,0 +1,21 @@
+#pragma once
+
+#include "targets/gemmini/instructions.h"
+
+namespace convmill::gemmini {
+
+/// A convolution's layer, recast for a scaler that has one scale and no zero point: the filter is rounded again to its
+/// largest scale, and the bias holds the result's zero point.
+struct SharedScale {
+  /// The layer, and a copy of the graph with its new constants.
+  graph::Graph graph;
+  graph::Layer layer;
+  ReadOut read_out;
+  /// Set if the new rounding is likely to ruin the layer.
+  std::optional<std::string> warning;
+
+  /// Throws ir::ScheduleError, with the reason, if the accelerator cannot finish this layer on its own.
+  static SharedScale of(const graph::Graph& graph, const graph::Layer& layer);
+};
+
+}  // namespace convmill::gemmini
