@@ -16,6 +16,9 @@ constexpr int64_t most_size = 32767, most_step = 255;
 
 const Var group{"group"}, n_tile{"n_tile"}, y_tile{"y_tile"}, x_tile{"x_tile"}, k_tile{"k_tile"};
 
+/// The value of an 8-bit type that the array sees as 0.
+int32_t origin_of(DType dtype) { return static_cast<int32_t>(lowest(dtype) - INT8_MIN); }
+
 /// Joins as many groups as fill the array's rows.
 Job job_of(const Hardware& hardware, const ConvShape& shape) {
   const int64_t groups = shape.op.groups, joined = std::clamp<int64_t>(hardware.dim / shape.in_channels, 1, groups);
@@ -89,8 +92,7 @@ Scheduled schedule_tiles(const Hardware& hardware, const graph::Graph& graph, co
   const ConvShape shape = ConvShape::of(graph, layer.head());
   const graph::Element& data = graph.type(layer.head().inputs[0]);
   Job job = job_of(hardware, shape);
-  LowerOptions form{.data_origin = static_cast<int32_t>(lowest(data.dtype) - INT8_MIN),
-                    .joined_groups = job.in_channels / shape.in_channels};
+  LowerOptions form{.data_origin = origin_of(data.dtype), .joined_groups = job.in_channels / shape.in_channels};
   if (read_out) form.scaling = std::bind_front(&ReadOut::scaled, *read_out);
   Scheduled result{lower(graph, layer, form)};
   Schedule s{with_bias_in_memory(std::move(result.kernel), job.out_pitch)};
@@ -122,6 +124,11 @@ Scheduled schedule_conv(const Hardware& hardware, bool requantizes, const graph:
   const DType dtype = graph.type(layer.head().inputs[0]).dtype;
   if (size_of(dtype) != 1) throw ScheduleError{"conv", "the array multiplies int8, not {}", name_of(dtype)};
   if (!has_constant_weights(graph, layer.head())) throw ScheduleError{"conv", "its weights are not constant"};
+  const graph::Element& filter = graph.type(layer.head().inputs[1]);
+  for (const int32_t zero_point : filter.quantization.value().zero_points)
+    if (size_of(filter.dtype) != 1 || zero_point != origin_of(filter.dtype))
+      throw ScheduleError{"conv", "its {} weights, less their zero point {}, do not fit int8", name_of(filter.dtype),
+                          zero_point};
   std::string why_exact = "the accelerator's scaler is not exact";
   try {
     if (requantizes) {

@@ -47,7 +47,6 @@ SharedScale SharedScale::of(const graph::Graph& graph, const graph::Layer& layer
     const int64_t k = at / stride % filters;
     const double weight =
         static_cast<double>(old_filter.integer(at) - filter_type.zero_point(k)) * filter_type.scale(k) / shared;
-    if (weight < INT8_MIN || weight > INT8_MAX) throw ScheduleError{"scale", "its weights do not fit int8"};
     filter.set_integer(at, std::llround(weight));
     squared_errors[k] += std::pow(weight - std::round(weight), 2);
   }

@@ -14,7 +14,7 @@ struct SharedScale {
   /// Set if the new rounding is likely to ruin the layer.
   std::optional<std::string> warning;
 
-  /// Throws ir::ScheduleError, with the reason, if the accelerator cannot finish this layer on its own.
+  /// The weights must be constant and fit int8. Throws ir::ScheduleError if the accelerator cannot finish the layer.
   static SharedScale of(const graph::Graph& graph, const graph::Layer& layer);
 };
 
