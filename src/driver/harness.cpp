@@ -32,10 +32,8 @@ static void *junk(size_t bytes) {
   if (posix_memalign(&memory, 64, bytes ? bytes : 1)) { puts("out of memory"); exit(1); }
   return memset(memory, 0xff, bytes);
 }
-static void *get(size_t bytes) {
-  void *memory = junk(bytes);
+static void get(void *memory, size_t bytes) {
   if (fread(memory, 1, bytes, in) != bytes) exit(1);
-  return memory;
 }
 static void put(const void *memory, size_t bytes) {
   if (fwrite(memory, 1, bytes, out) != bytes) { perror("out.bin"); exit(1); }
@@ -90,10 +88,9 @@ std::string harness_source(const Program& program) {
     const bool is_input = k < program.input_count;
     globals += fmt::format("static void *{};\n", name);
     arguments += name + ", ";
-    const std::string own = fmt::format("{}({})", is_input ? "get" : "junk", bytes);
-    const std::string shared = c_address(program, InArena{port.offset.value_or(0)});
-    start += fmt::format("  {} = {};\n", name, !port.offset ? own : shared);
-    if (port.offset && is_input) start += fmt::format("  if (fread({0}, 1, {1}, in) != {1}) exit(1);\n", name, bytes);
+    const std::string place = port.offset ? c_address(program, InArena{*port.offset}) : fmt::format("junk({})", bytes);
+    start += fmt::format("  {} = {};\n", name, place);
+    if (is_input) start += fmt::format("  get({}, {});\n", name, bytes);
     if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
   }
   for (size_t k = 0; k < program.steps.size(); ++k) {

@@ -133,9 +133,9 @@ class WinogradNests : WinogradLoops {
     const Buffer line = make_buffer("line", wide_, {span_}, stack_memory),
                  grid = make_buffer("grid", wide_, {span_, span_}, stack_memory);
     Ref source{builder_.data(),
-               pixel(in_tile, in_row - shape_.op.rows.pad_before, in_column - shape_.op.columns.pad_before)};
+               pixel(in_tile, gather - shape_.op.rows.pad_before, in_column - shape_.op.columns.pad_before)};
     source.indices.emplace_back(in_channel);
-    Block down{For{in_row, span_, {Store{{line, {in_row}}, unpack(load(source, {1, 2}, type.zero_point()), type)}}}};
+    Block down{For{gather, span_, {Store{{line, {gather}}, unpack(load(source, {1, 2}, type.zero_point()), type)}}}};
     append(down, transform(
                      transform_input, span_, [&](int64_t r) { return load({line, {r}}); },
                      [&](int64_t r, const Expr& value) { return Store{{grid, {r, in_column}}, value}; }));
@@ -162,9 +162,9 @@ class WinogradNests : WinogradLoops {
     const Buffer half = make_buffer("half", wide_, {form_.side, span_}, stack_memory),
                  row = make_buffer("row", wide_, {form_.side}, stack_memory);
     const Expr channel = slice * form_.slice + out_channel;
-    std::vector<Expr> at = pixel(out_tile, out_row, out_column);
+    std::vector<Expr> at = pixel(out_tile, out_row, scatter);
     at.push_back(channel);
-    Expr sum = without_gain(load({row, {out_column}}), form_.side);
+    Expr sum = without_gain(load({row, {scatter}}), form_.side);
     if (operands.size() > 2) sum = sum + load({builder_.parameter(operands[2], "bias"), {channel}});
     const If store{less(at[2], shape_.columns), {builder_.store(at, conv_result(builder_, sum, channel))}};
 
@@ -175,7 +175,7 @@ class WinogradNests : WinogradLoops {
     Block across = transform(
         transform_output, span_, [&](int64_t r) { return load({half, {out_row, r}}); },
         [&](int64_t r, const Expr& value) { return Store{{row, {r}}, value}; });
-    across.emplace_back(For{out_column, form_.side, {store}});
+    across.emplace_back(For{scatter, form_.side, {store}});
     return {Alloc{half,
                   {For{out_column, span_, down},
                    For{out_row, form_.side, {If{less(at[1], shape_.rows), {Alloc{row, across}}}}}}}};

@@ -25,12 +25,13 @@ bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t 
 /// In each `block` of each `slice`, three nests follow one another.
 struct WinogradLoops {
   ir::Var slice{"slice"}, block{"block"};
-  /// Patches of `data` become `points`, through `line` and `grid`.
-  ir::Var in_tile{"in_tile"}, in_channel{"in_channel"}, in_column{"in_column"}, in_row{"in_row"};
+  /// Patches of `data` become `points`: each column is gathered in `line`, and `grid` holds them transformed.
+  ir::Var in_tile{"in_tile"}, in_channel{"in_channel"}, in_column{"in_column"}, gather{"gather"}, in_row{"in_row"};
   /// At each point, a matrix product with `kernel` goes through `sum` to `products`.
   ir::Var point{"point"}, tile{"tile"}, k{"k"}, c{"c"};
-  /// Those become tiles of `out`, through `half` and `row`.
-  ir::Var out_tile{"out_tile"}, out_channel{"out_channel"}, out_row{"out_row"}, out_column{"out_column"};
+  /// Those become tiles of `out`: `half` holds the transformed columns, and each `row` is scattered.
+  ir::Var out_tile{"out_tile"}, out_channel{"out_channel"}, out_column{"out_column"}, out_row{"out_row"},
+      scatter{"scatter"};
 };
 
 Lowered lower_winograd(const graph::Graph& graph, const graph::Layer& layer, const WinogradForm& form);

@@ -105,7 +105,7 @@ TEST_P(Instructions, TextAgreesWithMeaning) {
   const TemporaryFolder folder;
   const std::string body = with_prefix(helpers + functions, "t");
   write_files(folder.path(),
-              {{"real.c", "#include <stdint.h>\n" + target.dialect.prologue + body},
+              {{"real.c", "#include <stddef.h>\n#include <stdint.h>\n" + target.dialect.prologue + body},
                {"portable.c",
                 "#include \"" CONVMILL_ROOT "/tests/targets/portable_intrinsics.inc\"\n#define __clang__\n" + body}});
   setenv("CC", compiler, 1);

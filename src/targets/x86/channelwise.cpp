@@ -99,22 +99,30 @@ Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, co
   // Neighbouring axes that stay neighbours are one axis.
   std::vector<Var> axes = numbered("i", from.size());
   const Var read_along = axes.at(std::ranges::max_element(from) - from.begin());
-  int64_t written_run = graph.type(layer.output()).shape.back();
+  std::map<std::string, int64_t> extents;
+  for (size_t axis = 0; axis < axes.size(); ++axis) extents[axes[axis].name] = graph.type(layer.output()).shape[axis];
   for (size_t axis = from.size(); axis-- > 1;) {
     if (from[axis] != from[axis - 1] + 1) continue;
     s.fuse(axes[axis - 1], axes[axis], axes[axis]);
-    if (axes[axis] == axes.back()) written_run *= graph.type(layer.output()).shape[axis - 1];
+    extents[axes[axis].name] *= extents[axes[axis - 1].name];
     axes.erase(axes.begin() + static_cast<ptrdiff_t>(axis) - 1);
   }
-  const Var written_along = axes.back(), row{"row"}, column{"column"};
-  if (read_along == written_along || written_run < 4) throw ScheduleError{"transpose", "plain loops are as quick"};
-  std::erase(axes, read_along);
-  axes.insert(axes.end() - 1, read_along);
-  s.split(read_along, read_along, row, transpose_side)
-      .split(written_along, written_along, column, transpose_side)
-      .reorder(joined({axes, {row, column}}));
+  const Var written_along = axes.back(), row{"row"}, column{"column"}, stretch{"stretch"};
+  if (read_along == written_along || extents[written_along.name] < 4)
+    throw ScheduleError{"transpose", "plain loops are as quick"};
+  // The longer axis, the pixels, goes innermost, a stretch at a time: few streams are then far apart at once.
+  constexpr int64_t blocks_in_stretch = 32;
+  const bool writes_far = extents[written_along.name] > extents[read_along.name];
+  const Var &longer = writes_far ? written_along : read_along, &shorter = writes_far ? read_along : written_along;
+  std::erase_if(axes, [&](const Var& axis) { return axis == longer || axis == shorter; });
+  s.split(read_along, read_along, row, transpose_side).split(written_along, written_along, column, transpose_side);
+  s.split(longer, stretch, longer, blocks_in_stretch).reorder(joined({axes, {stretch, shorter, longer, row, column}}));
   share_outer_loop(s, machine, element_count(graph.type(layer.output()).shape));
-  lowered.kernel = s.partition(read_along).partition(written_along).tensorize(row, machine.isa.instructions).kernel();
+  lowered.kernel = s.partition(stretch)
+                       .partition(read_along)
+                       .partition(written_along)
+                       .tensorize(row, machine.isa.instructions)
+                       .kernel();
   return lowered;
 }
 

@@ -77,7 +77,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const int64_t steps = s.buffer("weights")->shape[passes.size() + taps.size()];
 
   // The pixels of a band form one sequence, so that tiles run on from row to row. Padding goes into a copy of the band.
-  s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(joined({{band}, passes, {po, ko, kv, lane}, taps}));
+  s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(joined({{band}, passes, {po, ko}, taps, vectors}));
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
   if (shape.is_padded() || !is_float(arithmetic.data)) {

@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 namespace convmill::x86 {
 namespace {
-
-int64_t knob(const char* name, int64_t value) { return std::getenv(name) ? std::atoi(std::getenv(name)) : value; }
 
 /// The input that `rows` rows of output read, for one channel.
 int64_t window_elements(const ConvShape& shape, int64_t rows) {
@@ -19,15 +16,14 @@ int64_t window_elements(const ConvShape& shape, int64_t rows) {
 int64_t choose_chunk(const ConvShape& shape, int64_t panel_width, int64_t element_bytes) {
   const int64_t line = 64 / element_bytes,
                 per_channel = shape.taps_down * shape.taps_across * panel_width * element_bytes;
-  for (int64_t chunk = std::max<int64_t>(knob("CH", 20) * 1024 / per_channel / line, 1) * line; chunk > 0;
-       chunk -= line)
+  for (int64_t chunk = std::max<int64_t>(l1_bytes / per_channel / line, 1) * line; chunk > 0; chunk -= line)
     if (shape.in_channels % chunk == 0 && chunk < shape.in_channels) return chunk;
   return shape.in_channels;
 }
 
 /// The most rows whose input fits the budget, but enough that the rows shared by two bands are a small part of each.
 int64_t most_rows(const ConvShape& shape, int64_t element_bytes, int64_t budget) {
-  constexpr int64_t least = 4;
+  const int64_t least = std::max<int64_t>(4, shape.op.rows.span(shape.taps_down) / shape.op.rows.stride);
   const int64_t first = window_elements(shape, 1), each = window_elements(shape, 2) - first;
   return std::min(std::max((budget / shape.in_channels / element_bytes - first) / each + 1, least), shape.rows);
 }
@@ -79,17 +75,17 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
   const auto tile_for = [&](int64_t rows) {
     return best_tile(isa, pixels, rows * shape.columns, shape.out_channels, operands);
   };
-  ConvPlan plan{tile_for(shape.rows), shape.depth() * shape.out_channels * bytes > knob("LW", 160) * 1024, shape.rows,
+  ConvPlan plan{tile_for(shape.rows), shape.depth() * shape.out_channels * bytes > l2_bytes, shape.rows,
                 shape.in_channels, shape.out_channels};
 
   // A small plane is one band, so that large weights come from memory once; its input then goes a chunk at a time.
-  if (plan.panel_by_panel && shape.op.groups == 1 && (shape.is_padded() || knob("C1", 0)) && pixels <= small_plane)
+  if (plan.panel_by_panel && shape.op.groups == 1 && shape.is_padded() && pixels <= small_plane)
     plan.chunk = choose_chunk(shape, plan.tile.vectors * isa.lanes, bytes);
   if (plan.chunk == shape.in_channels) {
     const int64_t least_bands =
         std::max(shape.is_padded() ? 2 : 1, plan.panel_by_panel ? 1 : threads);  // never a padded copy of it all
-    const int64_t most = std::min(most_rows(shape, bytes, plan.panel_by_panel ? knob("L2", 160) * 1024 : l1_bytes),
-                                  ceil_div(shape.rows, least_bands));
+    const int64_t most =
+        std::min(most_rows(shape, bytes, plan.panel_by_panel ? l2_bytes : l1_bytes), ceil_div(shape.rows, least_bands));
     double least = INFINITY;
     for (int64_t rows = most; rows >= ceil_div(most, 2) && rows > most - 16; --rows) {
       const Tile tile = tile_for(rows);

@@ -37,9 +37,11 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
 
   // The transforms, a vector of channels at a time.
   s.split(w.in_channel, w.in_channel, lane, isa.lanes).split(w.out_channel, w.out_channel, lane, isa.lanes);
-  s.reorder({w.in_column, w.in_row, w.out_row, w.out_column, lane}).partition(w.in_channel).partition(w.out_channel);
-  s.unroll({w.in_column, w.in_row, w.out_row, w.out_column});
-  for (const char* buffer : {"sum", "line", "grid", "half", "row"}) s.place(buffer, isa.memory);
+  s.reorder({w.in_column, w.gather, w.in_row, w.out_column, w.out_row, w.scatter, lane})
+      .partition(w.in_channel)
+      .partition(w.out_channel);
+  s.unroll({w.gather, w.scatter});
+  for (const char* buffer : {"sum", "line", "row"}) s.place(buffer, isa.memory);
   lowered.kernel = s.tensorize({lane, c}, isa.instructions).vectorize(lane, isa.instructions).kernel();
   return lowered;
 }
