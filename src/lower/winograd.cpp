@@ -124,8 +124,7 @@ class WinogradNests : WinogradLoops {
   std::vector<Expr> pixel(const Var& in_block, const Expr& row, const Expr& column) const {
     const int64_t down = ceil_div(shape_.rows, form_.side), across = ceil_div(shape_.columns, form_.side);
     const Expr index = block * form_.block + in_block;
-    return {index / across / down % shape_.batch, index / across % down * form_.side + row,
-            index % across * form_.side + column};
+    return {index / across / down, index / across % down * form_.side + row, index % across * form_.side + column};
   }
 
   Block inputs() {

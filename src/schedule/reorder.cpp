@@ -55,6 +55,7 @@ class Sorter {
     // The axes follow the order of their loops, so that the innermost loop steps through neighbours.
     const std::span later{std::ranges::find(order_, loop.var), order_.end()};
     auto axis = std::ssize(alloc.buffer->shape);
+    while (axis > 0 && alloc.buffer->shape[axis - 1] == 1) --axis;  // their loops no longer show in the indices
     for (const Access& access : accesses(alloc.body)) {
       if (access.ref.buffer->name != name) continue;
       const auto first =

@@ -35,3 +35,7 @@ static inline void copy_masked(void *to, const void *from, unsigned mask, size_t
 #define _mm512_cvtepi32_epi16(a) CONVERT(__m256i, int16_t, int32_t, a)
 typedef int32_t lanes16 __attribute__((vector_size(64)));
 #define _mm512_srav_epi32(a, b) ((__m512i)((lanes16)(a) >> (lanes16)(b)))
+
+/* SIMDe's version reads the lanes that are masked off. */
+#undef _mm256_maskload_ps
+#define _mm256_maskload_ps(from, mask) MASKED_LOAD(__m256, 4, _mm256_movemask_ps(_mm256_castsi256_ps(mask)), from)
