@@ -27,7 +27,12 @@ Arithmetic arithmetic_for(const Isa& isa, const graph::Graph& graph, const graph
   if (shape.in_channels == 1 && (shape.taps_across == 1 || !has_contiguous_taps(shape)))
     return {DType::int16, DType::int16, 1};
   const auto is_centred = [&](int32_t zero_point) { return zero_point == lowest(filter.dtype) + 128; };
-  if (isa.is_avx512 && size_of(data.dtype) == 1 && has_constant_weights(graph, conv) &&
+  // A window that is all padding adds nothing only once the zero point is removed.
+  const auto can_miss = [](const graph::Slide& slide, int64_t taps) {
+    return std::max(slide.pad_before, slide.pad_after) >= slide.span(taps);
+  };
+  if (isa.is_avx512 && !can_miss(shape.op.rows, shape.taps_down) && !can_miss(shape.op.columns, shape.taps_across) &&
+      size_of(data.dtype) == 1 && has_constant_weights(graph, conv) &&
       std::ranges::all_of(filter.quantization.value().zero_points, is_centred))
     return {DType::uint8, DType::int8, 4, {.data_origin = static_cast<int32_t>(lowest(data.dtype))}};
   return {DType::int16, DType::int16, 2};
