@@ -13,7 +13,7 @@
 #include "ir/interpret.h"
 #include "ir/parse.h"
 #include "ir/print.h"
-#include "ir/walk.h"
+#include "lower/conv.h"
 
 namespace convmill {
 namespace {
@@ -99,8 +99,18 @@ Array interpreted(const Compilation& compilation, const std::vector<Array>& inpu
 
 /// Where every tap falls on padding, nothing is left to multiply.
 bool needs_instructions(const Compilation& compilation, size_t layer) {
-  return compilation.program.target != "c" &&
-         touches(lower(compilation.optimized, compilation.layering.layers[layer]).kernel.body, "kernel");
+  const Layer& nodes = compilation.layering.layers[layer];
+  if (compilation.program.target == "c" || !is_conv(compilation.optimized, nodes)) return false;
+  const auto hits = [](const Slide& slide, int64_t outputs, int64_t taps, int64_t extent) {
+    for (int64_t k = 0; k < outputs * taps; ++k) {
+      const int64_t at = k / taps * slide.stride + k % taps * slide.dilation - slide.pad_before;
+      if (at >= 0 && at < extent) return true;
+    }
+    return false;
+  };
+  const ConvShape shape = ConvShape::of(compilation.optimized, nodes.head());
+  return hits(shape.op.rows, shape.rows, shape.taps_down, shape.in_rows) &&
+         hits(shape.op.columns, shape.columns, shape.taps_across, shape.in_columns);
 }
 
 RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)) {

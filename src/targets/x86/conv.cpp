@@ -85,6 +85,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(joined({{band}, passes, {po, ko}, taps, vectors}));
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
+  if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
   if (shape.is_padded() || !is_float(arithmetic.data)) {
     s.stage("data", passes.back(), {"window", arena_memory, arithmetic.data});
     schedule_copy(s, isa, shape);
