@@ -198,6 +198,14 @@ TEST(Primitives, RefuseWithAReason) {
   expect_refusal(blur, [](Schedule& s) { s.compute_at("t", Var{"a"}); }, "t is not read in a loop a");
 }
 
+TEST(Primitives, DeferKeepsATileOfSumsForALaterNest) {
+  const Kernel kernel = Schedule{parse_kernel(conv)}.defer(j, o).kernel();
+  EXPECT_THAT(to_string(kernel), HasSubstr("y[i, o, k] = max(sum[o, k], -9000)"));
+  EXPECT_EQ(result_of(kernel), result_of(parse_kernel(conv)));
+  expect_refusal(conv, [](Schedule& s) { s.defer(j, k); }, "there is a loop k already");
+  expect_refusal(matmul, [](Schedule& s) { s.defer(i, o); }, "not a nest around one allocation");
+}
+
 TEST(Primitives, ARefusalChangesNothing) {
   Schedule s{parse_kernel(conv)};
   const std::string before = to_string(s.split(j, o, j, 2).kernel());
