@@ -94,7 +94,7 @@ int verify_command(const Request& request) {
   const std::vector<Array> trace = build.trace(inputs);
   const std::optional<std::string> found = first_difference(loaded.compilation, inputs, trace);
   fmt::print("ran {}\n", build.description());
-  if (request.options.accelerator.requantizes) {
+  if (request.options.for_target.requantizes) {
     const Program& program = loaded.compilation.program;
     print_movement(program, layer_rows(program), trace, expected_layers(loaded.compilation, inputs, trace));
   }

@@ -27,7 +27,8 @@ std::pair<std::string, InputType> parse_input_shape(std::string_view text) {
     extents = extents.substr(0, colon);
   }
   for (const char* at = extents.begin(); at != extents.end();) {
-    if (at != extents.begin() && *at++ != 'x') throw wrong();
+    if (at != extents.begin() && *at != 'x') throw wrong();
+    if (at != extents.begin()) ++at;
     const auto [end, error] = std::from_chars(at, extents.end(), type.shape.emplace_back());
     if (error != std::errc{}) throw wrong();
     at = end;

@@ -34,15 +34,15 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
              "Where the inputs and outputs lie; by default separate");
-  add_choice(command, "--optimize", request.options.accelerator.optimize,
+  add_choice(command, "--optimize", request.options.for_target.optimize,
              {{"speed", Optimize::speed}, {"ram", Optimize::ram}, {"flash", Optimize::flash}},
              "What to favour; by default speed");
-  command.add_option("--threads", request.options.accelerator.threads, "How many threads share each layer, on x86")
+  command.add_option("--threads", request.options.for_target.threads, "How many threads share each layer, on x86")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();
-  command.add_option("--accelerator", request.options.accelerator.description,
+  command.add_option("--accelerator", request.options.for_target.description,
                      "A JSON file with the sizes of an accelerator's array and memories");
-  add_choice(command, "--requantize", request.options.accelerator.requantizes, {{"exact", false}, {"hardware", true}},
+  add_choice(command, "--requantize", request.options.for_target.requantizes, {{"exact", false}, {"hardware", true}},
              "How an accelerator's sums are scaled; by default exact, on the host core");
 }
 

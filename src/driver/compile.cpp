@@ -47,7 +47,7 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
                   .dialect = target.dialect,
                   .input_count = graph.inputs().size(),
                   .arena_align = target.alignment,
-                  .threads = options.accelerator.threads};
+                  .threads = options.for_target.threads};
   graph::ArenaRequest request{.alignment = target.alignment, .holds_ports = options.ports_in_arena};
   std::vector<std::map<std::string, graph::ValueId>> values;
   for (const graph::Layer& layer : layering.layers) {
@@ -85,7 +85,7 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
   if (options.name != identifier(options.name))
     throw UsageError{"--name", "'{}' cannot start a C identifier", printable(options.name)}.hint(
         "try {}", identifier(options.name));
-  Compilation result{std::make_shared<Target>(target_with(options.target, options.accelerator)), std::move(model)};
+  Compilation result{std::make_shared<Target>(target_with(options.target, options.for_target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   require_c_types(result.optimized, *result.target);
   result.layering = graph::group_layers(result.optimized);

@@ -12,7 +12,7 @@ struct CompileOptions {
   std::string target = "native";
   /// Whether inputs and outputs lie inside the arena.
   bool ports_in_arena = false;
-  TargetOptions accelerator;
+  TargetOptions for_target;
 };
 
 /// A model at each stage. Step k of the program is layer k of the optimised graph.

@@ -130,7 +130,10 @@ class KernelPrinter {
       rest.remove_prefix(end);
     }
     result += rest;
-    if (result.find('\n') == std::string::npos) return line(result);
+    if (result.find('\n') == std::string::npos) {
+      line(result);
+      return;
+    }
     line("{");
     std::istringstream lines{result};
     for (std::string each; std::getline(lines, each);) line("  " + each);

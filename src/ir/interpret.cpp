@@ -76,7 +76,7 @@ class Translator {
   Action translate(const Block& block) {
     std::vector<Action> actions;
     for (const Stmt& stmt : block)
-      actions.push_back(std::visit([&](const auto& node) { return translate(node); }, stmt.kind));
+      actions.push_back(std::visit([&](const auto& node) { return this->translate(node); }, stmt.kind));
     if (actions.size() == 1) return std::move(actions.front());
     return [actions = std::move(actions)] {
       for (const Action& action : actions) action();

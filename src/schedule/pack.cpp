@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "ir/interpret.h"
 #include "ir/print.h"
@@ -37,13 +38,13 @@ std::pair<Block, Shape> packing_loops(const std::vector<For>& loops, const std::
   }
   Block body{step};
   std::vector<Expr> needed{step.value};
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
-    if (std::ranges::count(order, loop->var) > 0) {
-      const Var own{step.target.buffer->name + "_" + loop->var.name};
-      body = {For{own, loop->extent, substitute(std::move(body), loop->var, own)}};
-      needed.push_back(loop->extent);
-    } else if (std::ranges::any_of(needed, [&](const Expr& expr) { return uses(expr, loop->var); })) {
-      throw ScheduleError{"pack", "{} also depends on {}", to_string(step.value), loop->var.name};
+  for (const For& loop : std::views::reverse(loops)) {
+    if (std::ranges::count(order, loop.var) > 0) {
+      const Var own{step.target.buffer->name + "_" + loop.var.name};
+      body = {For{own, loop.extent, substitute(std::move(body), loop.var, own)}};
+      needed.push_back(loop.extent);
+    } else if (std::ranges::any_of(needed, [&](const Expr& expr) { return uses(expr, loop.var); })) {
+      throw ScheduleError{"pack", "{} also depends on {}", to_string(step.value), loop.var.name};
     }
   }
   return {body, shape};
@@ -62,7 +63,7 @@ Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& orde
   const auto is_operand = [&](const Expr& expr) {
     return !any_node(expr, [&](const Expr& node) {
       const BufferInfo* read = node.as<Load>() != nullptr ? node.as<Load>()->ref.buffer.get() : nullptr;
-      return read != nullptr && read->name != buffer && !(read->data && read->shape.size() < source->shape.size());
+      return read != nullptr && read->name != buffer && (!read->data || read->shape.size() >= source->shape.size());
     });
   };
   std::vector<Expr> operands;

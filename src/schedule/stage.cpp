@@ -14,7 +14,9 @@ const Load* sole_load(const Expr& expr) {
   const Load* found = nullptr;
   for (const Expr& child : children(expr)) {
     if (child.as<Integer>() != nullptr || child.as<Real>() != nullptr) continue;
-    if (found != nullptr || (found = sole_load(child)) == nullptr) return nullptr;
+    if (found != nullptr) return nullptr;
+    found = sole_load(child);
+    if (found == nullptr) return nullptr;
   }
   return found;
 }

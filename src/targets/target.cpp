@@ -1,6 +1,6 @@
 #include "targets/target.h"
 
-#include <algorithm>
+#include <ranges>
 
 #include "lower/conv.h"
 #include "schedule/schedule.h"
@@ -18,9 +18,9 @@ const std::vector<Target>& all_targets() {
 
 const Target& target_named(const std::string& name) {
   std::string names = "native";
-  for (auto target = all_targets().rbegin(); target != all_targets().rend(); ++target) {
-    if (name == target->name || (name == "native" && target->runs_here)) return *target;
-    names += ", " + target->name;
+  for (const Target& target : std::views::reverse(all_targets())) {
+    if (name == target.name || (name == "native" && target.runs_here)) return target;
+    names += ", " + target.name;
   }
   throw UsageError{"--target", "there is no target '{}'", name}.hint("the targets are {}", names);
 }
@@ -32,7 +32,7 @@ Target target_with(const std::string& name, const TargetOptions& options) {
                      target.name};
   if (!target.has_threads && options.threads > 1)
     throw UsageError{"--threads", "the target {} has no threads", target.name};
-  return target.configured ? target.configured(options) : target;
+  return target.configured != nullptr ? target.configured(options) : target;
 }
 
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {

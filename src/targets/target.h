@@ -29,19 +29,15 @@ struct Strategy {
   std::function<Scheduled(const graph::Graph&, const graph::Layer&)> build;
 };
 
-/// Choices that only accelerators offer.
-struct AcceleratorOptions {
-  /// A JSON file that describes the hardware; empty for the default.
+enum class Optimize : uint8_t { speed, ram, flash };
+
+struct TargetOptions {
+  Optimize optimize = Optimize::speed;
+  int threads = 1;
+  /// A JSON file that describes an accelerator; empty for the default.
   std::string description;
   /// Whether to give up exactness, and let the accelerator scale its own sums.
   bool requantizes = false;
-};
-
-enum class Optimize : uint8_t { speed, ram, flash };
-
-struct TargetOptions : AcceleratorOptions {
-  Optimize optimize = Optimize::speed;
-  int threads = 1;
 };
 
 /// C source with which an accelerator's code runs on any processor.
@@ -70,7 +66,7 @@ struct Target {
   /// For an accelerator: what runs its code.
   std::optional<Simulator> simulator;
   /// The same target under other options, if any make a difference to it.
-  std::function<Target(const TargetOptions&)> configured;
+  Target (*configured)(const TargetOptions&) = nullptr;
   bool has_threads = false;
 };
 

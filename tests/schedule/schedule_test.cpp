@@ -252,7 +252,10 @@ TEST(Tensorize, RefusesLoopsThatMeanSomethingElse) {
   refuses("y[i, j] = a[i, k] * b[k, j]", "another kind of statement");
   refuses("y[i, j] += a[i, k] * b[j, k]", "does not step through memory");
   refuses("y[i, j] += (b[k - 1?, j] else 0.0) * a[i, k]", "may lie in the padding");
-  refuses("y[i, j] += y[i, k] * b[k, j]", "would read y while it writes it");
+  expect_refusal(
+      "kernel f(b: float32[3, 4], y: float32[2, 4]) { for i < 2 { for j < 4 { for k < 3 { y[i, j] += y[i, k] * b[k, j] "
+      "} } } }",
+      [&](Schedule& s) { s.tensorize(i, mma); }, "would read y while it writes it");
   expect_refusal(matmul, [&](Schedule& s) { s.tensorize(i, mma); }, "it runs 2 times where i runs 4 times");
 }
 

@@ -75,7 +75,8 @@ void add_max_pool(Network& net, const Shape& shape, int64_t size, const Slide& s
 Compilation for_gemmini(const Graph& graph, bool requantizes = false, bool is_tiny = false) {
   const TemporaryFolder folder;
   write_files(folder.path(), {{"a.json", is_tiny ? R"({"dim": 8, "scratchpad_kib": 4, "accumulator_kib": 1})" : "{}"}});
-  return compile(graph, {.target = "gemmini", .accelerator = {{folder.path() / "a.json", requantizes}}});
+  return compile(graph, {.target = "gemmini",
+                         .for_target = {.description = folder.path() / "a.json", .requantizes = requantizes}});
 }
 
 /// The output of a model of one layer, from its scheduled loops in the interpreter.

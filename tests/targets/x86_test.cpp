@@ -206,7 +206,7 @@ TEST(Winograd, AgreesWithTheDirectSumAtUnevenSizes) {
     add_conv(net, {{.pad_before = 2}, {.pad_before = 1, .pad_after = 1}}, {size, size, 45, 43, 3, 3, size == 2 ? 7 : 1},
              dtype);
     EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2"}), name);
-    EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2", .accelerator = {{}, Optimize::flash}}), "conv2d_0");
+    EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2", .for_target = {.optimize = Optimize::flash}}), "conv2d_0");
     expect_generated_code_agrees(net.graph, {.target = "x86-avx2"});
     if (is_float(dtype)) expect_generated_code_agrees(net.graph, {.target = "x86-avx512"});
   }
@@ -238,7 +238,7 @@ TEST(Threads, GiveTheSameBitsAsOne) {
   add_conv(net, {same, same, 64}, {15, 15, 1, 1, 3, 3}, DType::float32);
   add_conv(net, {}, {13, 9, 32, 32}, DType::int8, false);
   const std::vector<Array> inputs = random_inputs(net.graph, 0);
-  const Compilation shared = compile(net.graph, {.target = "x86-avx2", .accelerator = {{}, Optimize::speed, 3}});
+  const Compilation shared = compile(net.graph, {.target = "x86-avx2", .for_target = {.threads = 3}});
   for (const Step& step : shared.program.steps) EXPECT_TRUE(is_threaded(step.kernel)) << step.kernel.name;
   EXPECT_EQ(HostBuild{shared}.run(inputs), HostBuild{compile(net.graph, {.target = "x86-avx2"})}.run(inputs));
 }

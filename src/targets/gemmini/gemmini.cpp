@@ -27,7 +27,7 @@ Simulator simulator_of(const Hardware& hardware) {
 
 }  // namespace
 
-Target gemmini_target(const AcceleratorOptions& options) {
+Target gemmini_target(const TargetOptions& options) {
   const Hardware hardware =
       options.description.empty() ? Hardware{} : Hardware::parse(options.description, read_file(options.description));
   return {.name = "gemmini",

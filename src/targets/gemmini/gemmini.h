@@ -5,6 +5,6 @@
 namespace convmill::gemmini {
 
 /// A 64-bit RISC-V core with Berkeley's Gemmini, weight-stationary on int8.
-Target gemmini_target(const AcceleratorOptions& options = {});
+Target gemmini_target(const TargetOptions& options = {});
 
 }  // namespace convmill::gemmini

@@ -3,7 +3,7 @@
 #include "lower/winograd.h"
 #include "targets/x86/schedules.h"
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #define CONVMILL_CPU_HAS(feature) (__builtin_cpu_supports(feature) != 0)
 #else
 #define CONVMILL_CPU_HAS(feature) false
