@@ -71,8 +71,13 @@ class ExprPrinter {
       case Op::select: return fmt::format("({} ? {} : {})", print(a), print(node.args[1]), print(b));
       case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
+      case Op::pow: prelude_.uses_math = true; return fmt::format("powf({}, {})", print(a), print(b));
       case Op::exp:
       case Op::rint:
+      case Op::log:
+      case Op::sqrt:
+      case Op::tanh:
+      case Op::erf:
       case Op::round: prelude_.uses_math = true; return fmt::format("{}f({})", info.spelling, print(a));
       case Op::divide:
       case Op::remainder:

@@ -51,6 +51,27 @@ int64_t reciprocal(int64_t half) {
   return saturate32(2 * x);
 }
 
+/// A function with 15 fraction bits, as 512 straight pieces that each halve their error in the middle.
+class Pieces {
+ public:
+  Pieces(double (*function)(double), double from, double to) {
+    const auto at = [&](double knot) { return function(from + knot * (to - from) / 512) * 32768; };
+    for (int k = 0; k <= 512; ++k) {
+      const double start = std::round(at(k)), error = std::round((at(k + 1) + start) / 2) - std::round(at(k + 0.5));
+      knots_[k] = std::llround(std::min(k < 512 ? start - std::round(error / 2) : start, 32767.0));
+    }
+  }
+
+  /// The value at x / 65536 of the way, with x limited to 16 bits.
+  int64_t operator()(int64_t x) const {
+    x = std::clamp<int64_t>(x, 0, UINT16_MAX);
+    return knots_[x / 128] + (((knots_[x / 128 + 1] - knots_[x / 128]) * (x % 128) + 64) >> 7);
+  }
+
+ private:
+  std::array<int64_t, 513> knots_{};
+};
+
 }  // namespace
 
 Multiplier::Multiplier(double real) {
@@ -95,6 +116,21 @@ std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double
   const int top = floor_log2(sum);
   const int64_t inverse = reciprocal(sum << (30 - top));
   for (int64_t& share : shares) share = rounding_shift(high_product(inverse, share), top + 4);
+  return shares;
+}
+
+std::vector<int64_t> fixed_point_softmax16(const std::vector<int64_t>& row, double step) {
+  static const Pieces exponential{[](double x) { return std::exp(x); }, -10, 0};
+  static const Pieces reciprocal{[](double x) { return 1 / x; }, 1, 2};
+  const Multiplier to_exponent{static_cast<float>(step) / (10.0 / 65535)};
+  const int64_t largest = std::ranges::max(row);
+
+  std::vector<int64_t> shares;
+  int64_t sum = 0;
+  for (const int64_t value : row) sum += shares.emplace_back(exponential(65535 + to_exponent.rescale(value - largest)));
+  const int top = floor_log2(sum);
+  const int64_t inverse = reciprocal(rounding_shift(sum << (30 - top), 14) - 65536);
+  for (int64_t& share : shares) share = rounding_shift(share * inverse, top);
   return shares;
 }
 

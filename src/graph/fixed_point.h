@@ -24,5 +24,7 @@ struct Multiplier {
 
 /// The softmax of integers that are `step` apart as real numbers, in units of 1/256.
 std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step);
+/// The same for int16, in units of 1/32768.
+std::vector<int64_t> fixed_point_softmax16(const std::vector<int64_t>& row, double step);
 
 }  // namespace convmill::graph

@@ -55,6 +55,8 @@ void check_inputs(const Candidate& node) {
   const size_t count = node.inputs.size();
   if (std::holds_alternative<Conv2d>(node.op)) {
     node.require(count == 2 || count == 3, "there are {} inputs, but it takes 2 or 3", count);
+  } else if (std::holds_alternative<Concat>(node.op)) {
+    node.require(count > 0, "there are no inputs");
   } else {
     const size_t wanted = std::holds_alternative<Binary>(node.op) ? 2 : 1;
     node.require(count == wanted, "there are {} inputs, but it takes {}", count, wanted);

@@ -17,6 +17,12 @@ void check_number(const Candidate& node, std::string_view what, const TensorType
   node.require(!type.per_channel(), "the {} has a scale for each channel, but must have only one", what);
 }
 
+/// Requires a number or a narrow integer without a scale, which can be compared and filled in all the same.
+void check_ordered(const Candidate& node) {
+  const TensorType& data = node.type(0);
+  if (data.quantization || data.dtype == DType::boolean || size_of(data.dtype) > 2) check_number(node, "data", data);
+}
+
 void check_dtype(const Candidate& node, std::string_view what, const TensorType& type, DType wanted) {
   node.require(type.dtype == wanted, "the {} is {}, but must be {} when the data is {}", what, name_of(type.dtype),
                name_of(wanted), name_of(node.type(0).dtype));
@@ -34,6 +40,13 @@ void check_unchanged(const Candidate& node, const TensorType& result) {
   node.require(result == TensorType{default_element(node, result.shape), result.shape},
                "the result is {}, but must have the element type of the data, {}", to_string(result),
                to_string(node.type(0)));
+}
+
+/// Requires that all inputs and the result have one element type.
+void check_uniform(const Candidate& node, const Element& result) {
+  for (const Value* input : node.inputs)
+    node.require(static_cast<const Element&>(input->type) == result,
+                 "the inputs and the result differ in type: one is {}", to_string(input->type));
 }
 
 void check_multiplier(const Candidate& node, double multiplier, int bits = 29) {
@@ -56,7 +69,9 @@ void check_quantized_conv(const Candidate& node, const Conv2d& conv, const Tenso
   node.require(!weights.per_channel() || weights.axis == conv.filter_layout.o,
                "the kernel's scales lie along axis {}, but its output channels along axis {}", weights.axis,
                conv.filter_layout.o);
-  node.require(is_quantized(result), "the result is {}, but must be quantised as the data is", to_string(result));
+  const bool gives_sums = result.dtype == DType::int32 && result.quantization && result.zero_point() == 0;
+  node.require((is_quantized(result) || gives_sums) && !result.per_channel(),
+               "the result is {}, but must be quantised as the data is", to_string(result));
   if (data.dtype == DType::int16) {
     check_dtype(node, "kernel", filter, DType::int8);
     check_like_data(node, "result", result);
@@ -72,7 +87,6 @@ void check_quantized_conv(const Candidate& node, const Conv2d& conv, const Tenso
 void check(const Candidate& node, const Conv2d& conv, const TensorType& result) {
   const TensorType& data = node.type(0);
   check_like_data(node, "data", data);
-  check_number(node, "result", result);
   if (data.quantization) {
     check_quantized_conv(node, conv, result);
     return;
@@ -83,9 +97,11 @@ void check(const Candidate& node, const Conv2d& conv, const TensorType& result) 
 }
 
 void check(const Candidate& node, const Pool2d& pool, const TensorType& result) {
-  check_number(node, "data", node.type(0));
+  check_ordered(node);
   check_unchanged(node, result);
-  if (pool.kind == Pool2d::Kind::average) check_sum(node, pool.height * pool.width);
+  if (pool.kind == Pool2d::Kind::max) return;
+  check_number(node, "data", node.type(0));
+  check_sum(node, pool.height * pool.width);
 }
 
 void check(const Candidate& node, const Binary& binary, const TensorType& result) {
@@ -94,13 +110,39 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
   check_like_data(node, "second input", b);
   check_like_data(node, "result", result);
   if (!a.quantization) return;
-  if (binary.kind == Binary::Kind::multiply) {
-    check_multiplier(node, a.scale() * b.scale() / result.scale());
-    return;
+  switch (binary.kind) {
+    case Binary::Kind::add:
+    case Binary::Kind::subtract:
+      check_multiplier(node, double{std::max(a.scale(), b.scale())} / result.scale(),
+                       a.dtype == DType::int16 ? 14 : 19);
+      break;
+    case Binary::Kind::prelu: check_multiplier(node, a.scale() / result.scale()); [[fallthrough]];
+    case Binary::Kind::multiply: check_multiplier(node, a.scale() * b.scale() / result.scale()); break;
+    case Binary::Kind::minimum:
+    case Binary::Kind::maximum: check_uniform(node, result); break;
+    default: node.require(false, "quantised inputs are not supported");
   }
-  node.require(binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract,
-               "quantised inputs are not supported");
-  check_multiplier(node, double{std::max(a.scale(), b.scale())} / result.scale(), a.dtype == DType::int16 ? 14 : 19);
+}
+
+void check(const Candidate& node, const Unary& /*unary*/, const TensorType& result) {
+  node.require(is_real(node.type(0)), "the data is {}, but must be floating-point", to_string(node.type(0)));
+  check_unchanged(node, result);
+}
+
+void check(const Candidate& node, const Lookup& lookup, const TensorType& result) {
+  check_number(node, "data", node.type(0));
+  check_number(node, "result", result);
+  node.require(size_of(node.type(0).dtype) == 1 && result.quantization, "it takes 8-bit data to a quantised result");
+  const auto fits = [&](int64_t entry) { return wrap_to(result.dtype, entry) == entry; };
+  node.require(lookup.table.size() == 256 && std::ranges::all_of(lookup.table, fits),
+               "the table must have 256 values of {}", name_of(result.dtype));
+}
+
+void check(const Candidate& node, const Cast& /*cast*/, const TensorType& result) {
+  const DType from = node.type(0).dtype;
+  node.require(!is_float(from) && result.dtype != DType::boolean, "a cast from {} to {} is not supported",
+               name_of(from), name_of(result.dtype));
+  node.require(!result.per_channel() || node.inputs[0]->constant, "only a constant can have a scale for each channel");
 }
 
 void check(const Candidate& node, const Convert& /*convert*/, const TensorType& result) {
@@ -117,9 +159,15 @@ void check(const Candidate& node, const Convert& /*convert*/, const TensorType& 
 void check(const Candidate& node, const Softmax& softmax, const TensorType& result) {
   const TensorType& data = node.type(0);
   check_number(node, "data", data);
-  node.require(data.dtype != DType::int16, "int16 data is not supported");
   check_like_data(node, "result", result);
   if (!data.quantization) return;
+  if (data.dtype == DType::int16) {
+    node.require(std::abs(result.scale() * 32768 - 1) <= 0.001, "the result has scale {}, but must have 1/32768",
+                 result.scale());
+    check_sum(node, data.shape[softmax.axis]);
+    check_multiplier(node, softmax.beta * data.scale() / (10.0 / 65535), 14);
+    return;
+  }
   node.require(std::abs(result.scale() * 256 - 1) <= 0.001 && result.zero_point() == lowest(result.dtype),
                "the result has scale {} and zero point {}, but must have 1/256 and {}", result.scale(),
                result.zero_point(), lowest(result.dtype));
@@ -135,24 +183,68 @@ void check(const Candidate& node, const Mean& /*mean*/, const TensorType& result
   check_multiplier(node, double{data.scale()} / result.scale());
 }
 
-/// Clamp, Pad, Reshape and Transpose.
-template <class Movement>
-void check(const Candidate& node, const Movement& /*op*/, const TensorType& result) {
-  if (std::is_same_v<Movement, Clamp> || std::is_same_v<Movement, Pad>) check_number(node, "data", node.type(0));
+void check(const Candidate& node, const Reduction& reduction, const TensorType& result) {
+  if (reduction.kind == Reduction::Kind::sum) {
+    check(node, Mean{}, result);
+    return;
+  }
+  check_ordered(node);
+  if (reduction.kind == Reduction::Kind::max)
+    check_unchanged(node, result);
+  else
+    node.require((result.dtype == DType::int32 || result.dtype == DType::int64) && !result.quantization,
+                 "the result is {}, but must be int32 or int64", to_string(result));
+}
+
+void check(const Candidate& node, const Pad& pad, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  if (data.per_channel() && is_quantized(data))
+    node.require(pad.before[data.quantization->axis] + pad.after[data.quantization->axis] == 0,
+                 "the axis along which the scales lie cannot be padded");
+  else
+    check_ordered(node);
   check_unchanged(node, result);
 }
 
-/// The axis of `shape` that is `axis` of the data before a Reshape.
-int reshaped_axis(const Candidate& node, int axis, const Shape& shape) {
-  const Shape& data = node.type(0).shape;
-  int found = 0;
-  int64_t outer = element_count({data.begin(), data.begin() + axis});
-  for (; found < std::ssize(shape) && (outer != 1 || shape[found] == 1); ++found)
-    outer = outer % shape[found] == 0 ? outer / shape[found] : 0;
-  node.require(found < std::ssize(shape) && shape[found] == data[axis],
-               "the shape {} does not keep axis {} of {}, along which the scales lie", convmill::to_string(shape), axis,
-               convmill::to_string(data));
-  return found;
+void check(const Candidate& node, const Concat& /*concat*/, const TensorType& result) {
+  node.require(!result.per_channel(), "the parts cannot have a scale for each channel");
+  check_uniform(node, result);
+}
+
+/// Clamp, Bilinear, Reshape, Transpose and Gather.
+template <class Movement>
+void check(const Candidate& node, const Movement& /*op*/, const TensorType& result) {
+  if (std::is_same_v<Movement, Clamp>) check_ordered(node);
+  if (std::is_same_v<Movement, Bilinear>) check_number(node, "data", node.type(0));
+  check_unchanged(node, result);
+}
+
+/// The scales of these channels, along `axis`.
+Quantization of_channels(const Quantization& quantization, const std::vector<int64_t>& channels, int axis) {
+  Quantization result{.axis = axis};
+  for (const int64_t channel : channels) {
+    if (quantization.scales.size() > 1 || result.scales.empty()) result.scales.push_back(quantization.scale(channel));
+    if (quantization.zero_points.size() > 1 || result.zero_points.empty())
+      result.zero_points.push_back(quantization.zero_point(channel));
+  }
+  if (!result.per_channel()) result.axis = 0;
+  return result;
+}
+
+/// The data's scales after a Reshape, which may merge their axis with others but not split it.
+Quantization reshaped_scales(const Candidate& node, const Shape& shape) {
+  const TensorType& data = node.type(0);
+  const int from = data.quantization->axis;
+  const int64_t run = strides_of(data.shape)[from], count = data.shape[from];
+  const std::vector<int64_t> strides = strides_of(shape);
+  int axis = 0;
+  while (axis < std::ssize(shape) && (run % strides[axis] != 0 || strides[axis] * shape[axis] % (run * count) != 0))
+    ++axis;
+  node.require(axis < std::ssize(shape), "the shape {} does not keep axis {} of {}, along which the scales lie",
+               convmill::to_string(shape), from, convmill::to_string(data.shape));
+  std::vector<int64_t> channels(shape[axis]);
+  for (int64_t at = 0; at < shape[axis]; ++at) channels[at] = at * strides[axis] / run % count;
+  return of_channels(*data.quantization, channels, axis);
 }
 
 }  // namespace
@@ -163,7 +255,9 @@ Element default_element(const Candidate& node, const Shape& shape) {
   int& axis = element.quantization->axis;
   if (const auto* transpose = std::get_if<Transpose>(&node.op))
     axis = static_cast<int>(std::ranges::find(transpose->axes, axis) - transpose->axes.begin());
-  if (std::holds_alternative<Reshape>(node.op)) axis = reshaped_axis(node, axis, shape);
+  if (const auto* gather = std::get_if<Gather>(&node.op))
+    element.quantization = of_channels(*element.quantization, gather->positions[axis], axis);
+  if (std::holds_alternative<Reshape>(node.op)) element.quantization = reshaped_scales(node, shape);
   return element;
 }
 

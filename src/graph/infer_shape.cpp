@@ -125,7 +125,11 @@ Shape result_shape(const Candidate& node, const Clamp& clamp) {
   return node.type(0).shape;
 }
 
-Shape result_shape(const Candidate& node, const Convert& /*convert*/) { return node.type(0).shape; }
+/// Unary, Lookup, Convert and Cast.
+template <class Elementwise>
+Shape result_shape(const Candidate& node, const Elementwise& /*op*/) {
+  return node.type(0).shape;
+}
 
 void check_axis(const Candidate& node, int axis) {
   const int64_t rank = std::ssize(node.type(0).shape);
@@ -146,6 +150,24 @@ Shape result_shape(const Candidate& node, const Mean& mean) {
   for (const int axis : mean.axes) {
     check_axis(node, axis);
     shape[axis] = 1;
+  }
+  return shape;
+}
+
+Shape result_shape(const Candidate& node, const Reduction& reduction) {
+  node.require(reduction.kind != Reduction::Kind::arg_max || reduction.axes.size() == 1,
+               "there are {} axes, but it takes one", reduction.axes.size());
+  return result_shape(node, Mean{reduction.axes});
+}
+
+Shape result_shape(const Candidate& node, const Bilinear& bilinear) {
+  Shape shape = shape_of_rank(node, 0, "data", 4);
+  for (const int axis : {1, 2}) {
+    const std::vector<float>& places = axis == 1 ? bilinear.rows : bilinear.columns;
+    for (const double place : places)
+      node.require(-1 <= place && place <= static_cast<double>(shape[axis]), "the place {} is outside an extent of {}",
+                   place, shape[axis]);
+    shape[axis] = std::ssize(places);
   }
   return shape;
 }
@@ -177,6 +199,29 @@ Shape result_shape(const Candidate& node, const Pad& pad) {
     check_range(node, "padding", pad.after[axis], 0);
     shape[axis] += pad.before[axis] + pad.after[axis];
   }
+  return shape;
+}
+
+Shape result_shape(const Candidate& node, const Gather& gather) {
+  Shape shape = shape_of_rank(node, 0, "data", gather.positions.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    for (const int64_t position : gather.positions[axis]) check_range(node, "position", position, 0, shape[axis] - 1);
+    shape[axis] = std::ssize(gather.positions[axis]);
+  }
+  return shape;
+}
+
+Shape result_shape(const Candidate& node, const Concat& concat) {
+  check_axis(node, concat.axis);
+  Shape shape = node.type(0).shape;
+  int64_t extent = 0;
+  for (size_t k = 0; k < node.inputs.size(); ++k) {
+    const Shape& part = shape_of_rank(node, k, "part", shape.size());
+    extent += shape[concat.axis] = part[concat.axis];
+    node.require(part == shape, "the shapes {} and {} differ beside axis {}", convmill::to_string(node.type(0).shape),
+                 convmill::to_string(part), concat.axis);
+  }
+  shape[concat.axis] = extent;
   return shape;
 }
 

@@ -16,10 +16,23 @@ constexpr size_t max_nodes = 8;
 
 bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.head().op); }
 
+/// Whether a node can join the layer before it. A table or a call of the maths library would cost that layer its vector
+/// instructions, so these start their own.
+bool can_follow(const Op& op) {
+  if (const auto* unary = std::get_if<Unary>(&op)) return unary->kind == Unary::Kind::hard_swish;
+  if (const auto* binary = std::get_if<Binary>(&op)) return binary->kind != Binary::Kind::power;
+  return is_any<Clamp, Convert>(op);
+}
+
+/// Whether a node's result has the very bytes of its input.
+bool keeps_bytes(const Graph& graph, const Node& node) {
+  return is_any<Reshape, Cast>(node.op) && graph.type(node.output).dtype == graph.type(node.inputs[0]).dtype;
+}
+
 /// The input whose layer an elementwise node joins: a convolution's for choice, and then the later.
 std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layers& layers,
                                const std::vector<int>& uses) {
-  if (!is_elementwise(node.op)) return std::nullopt;
+  if (!can_follow(node.op)) return std::nullopt;
   std::vector<ValueId> hosts = node.inputs;
   std::erase_if(hosts, [&](ValueId input) {
     if (uses[input] != 1 || !layers.contains(input)) return true;
@@ -40,7 +53,7 @@ std::vector<ValueId> find_homes(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     const ValueId source = homes[node.inputs[0]];
     const bool owes_copy = is_output[node.output] && (holds_port[source] || graph.value(source).constant);
-    if (std::holds_alternative<Reshape>(node.op) && !owes_copy) homes[node.output] = source;
+    if (keeps_bytes(graph, node) && !owes_copy) homes[node.output] = source;
     if (is_output[node.output]) holds_port[homes[node.output]] = true;
   }
   return homes;

@@ -20,8 +20,9 @@ struct Layer {
 /// A graph, as kernels that run in order.
 struct Layering {
   std::vector<Layer> layers;
-  /// For each value, the value whose memory it shares; most often itself. A Reshape is free and is in no layer, unless
-  /// the caller is owed a copy. No two ports share a home, and no output's home is a constant.
+  /// For each value, the value whose memory it shares; most often itself. A Reshape, or a Cast that only changes the
+  /// scale, is free and is in no layer, unless the caller is owed a copy. No two ports share a home, and no output's
+  /// home is a constant.
   std::vector<ValueId> homes;
 };
 

@@ -51,10 +51,22 @@ struct Pool2d {
   std::array<int64_t, 2> overhang{};
 };
 
-/// (a, b), of equal rank, where an axis of extent 1 is repeated. Of quantised tensors: add, subtract and multiply.
+/// (a, b), of equal rank, where an axis of extent 1 is repeated. `prelu` is a where that is positive, and otherwise
+/// a * b. Quantised tensors have no `divide` or `power`.
 struct Binary {
-  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum };
+  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum, power, prelu };
   Kind kind = Kind::add;
+};
+
+/// (data): a function of each float.
+struct Unary {
+  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish };
+  Kind kind = Kind::exp;
+};
+
+/// (data): any function of 8-bit data. The table has the stored result for each stored value, from the least.
+struct Lookup {
+  std::vector<int64_t> table;
 };
 
 /// (data): limits values to a range of real numbers. The result has the data's own type.
@@ -65,6 +77,9 @@ struct Clamp {
 /// (data): the same real numbers in the output's type: quantises, dequantises, requantises or changes float type.
 struct Convert {};
 
+/// (data): the same stored integers in the output's type, whatever the scales. A narrower type wraps them.
+struct Cast {};
+
 /// (data): exp(beta * x), normalised along `axis`.
 struct Softmax {
   int axis = 0;
@@ -74,6 +89,19 @@ struct Softmax {
 /// (data): the mean over `axes`, which ascend. Each keeps an extent of 1.
 struct Mean {
   std::vector<int> axes;
+};
+
+/// (data): the sum or the largest value over `axes`, as in Mean; or, along one axis, the first position of the largest.
+struct Reduction {
+  enum class Kind : uint8_t { sum, max, arg_max };
+  Kind kind = Kind::sum;
+  std::vector<int> axes;
+};
+
+/// (data): an image's values at these rows and columns, interpolated between the four pixels around each place. A place
+/// may lie up to one pixel outside, where the edge repeats. The result has the data's own type.
+struct Bilinear {
+  std::vector<float> rows, columns;
 };
 
 /// (data): the same elements in the same order.
@@ -92,11 +120,27 @@ struct Pad {
   float value = 0;
 };
 
-using Op = std::variant<Conv2d, Pool2d, Binary, Clamp, Convert, Softmax, Mean, Reshape, Transpose, Pad>;
+/// (data): position i along axis k of the output is position `positions[k][i]` of the data. That covers slices, flips,
+/// repeats, mirrored padding and nearest-neighbour resizing.
+struct Gather {
+  std::vector<std::vector<int64_t>> positions;
+};
+
+/// (parts...): tensors of one element type, joined along `axis`.
+struct Concat {
+  int axis = 0;
+};
+
+using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
+                        Reshape, Transpose, Pad, Gather, Concat>;
+
+/// Whether the operator is one of these.
+template <class... Kinds>
+bool is_any(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
 
 /// Whether each output element depends only on the inputs' elements at the same position.
-inline bool is_elementwise(const Op& op) {
-  return std::holds_alternative<Binary>(op) || std::holds_alternative<Clamp>(op) || std::holds_alternative<Convert>(op);
-}
+inline bool is_elementwise(const Op& op) { return is_any<Binary, Unary, Lookup, Clamp, Convert, Cast>(op); }
 
 }  // namespace convmill::graph

@@ -37,6 +37,19 @@ std::string attributes(const Pool2d& pool) {
   return text;
 }
 
+/// A list with its middle left out, if it is long.
+template <class T>
+std::string abridged(const std::vector<T>& list) {
+  if (list.size() <= 5) return fmt::format("({})", fmt::join(list, ", "));
+  return fmt::format("({}, ..., {})", fmt::join(list.begin(), list.begin() + 3, ", "), list.back());
+}
+
+std::string attributes(const Gather& gather) {
+  std::string text;
+  for (const std::vector<int64_t>& positions : gather.positions) text += ", " + abridged(positions);
+  return text;
+}
+
 /// The attributes that the result's type does not show, each after a comma.
 std::string attributes_of(const Op& op) {
   return std::visit(
@@ -45,6 +58,13 @@ std::string attributes_of(const Op& op) {
                  [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
                  [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
                  [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
+                 [](const Reduction& reduction) { return fmt::format(", axes=({})", fmt::join(reduction.axes, ", ")); },
+                 [](const Lookup& lookup) { return ", table=" + abridged(lookup.table); },
+                 [](const Bilinear& bilinear) {
+                   return ", rows=" + abridged(bilinear.rows) + ", columns=" + abridged(bilinear.columns);
+                 },
+                 [](const Gather& gather) { return attributes(gather); },
+                 [](const Concat& concat) { return fmt::format(", axis={}", concat.axis); },
                  [](const Transpose& transpose) { return fmt::format(", axes=({})", fmt::join(transpose.axes, ", ")); },
                  [](const Pad& pad) {
                    return fmt::format(", before=({}), after=({}), value={}", fmt::join(pad.before, ", "),
@@ -62,15 +82,21 @@ std::string definition(const Graph& graph, ValueId id, std::string_view meaning)
 }  // namespace
 
 std::string_view name_of(const Op& op) {
-  static constexpr std::array binaries{"add", "subtract", "multiply", "divide", "minimum", "maximum"};
+  static constexpr std::array binaries{"add", "subtract", "multiply", "divide", "minimum", "maximum", "power", "prelu"};
+  static constexpr std::array unaries{"exp", "log", "sqrt", "tanh", "erf", "logistic", "hard_swish"};
+  static constexpr std::array reductions{"sum", "reduce_max", "arg_max"};
   return std::visit(
       Overloaded{[](const Conv2d&) { return "conv2d"; },
                  [](const Pool2d& pool) { return pool.kind == Pool2d::Kind::max ? "max_pool" : "average_pool"; },
                  [](const Binary& binary) { return binaries.at(static_cast<size_t>(binary.kind)); },
-                 [](const Clamp&) { return "clamp"; }, [](const Convert&) { return "convert"; },
-                 [](const Softmax&) { return "softmax"; }, [](const Mean&) { return "mean"; },
-                 [](const Reshape&) { return "reshape"; }, [](const Transpose&) { return "transpose"; },
-                 [](const Pad&) { return "pad"; }},
+                 [](const Unary& unary) { return unaries.at(static_cast<size_t>(unary.kind)); },
+                 [](const Reduction& reduction) { return reductions.at(static_cast<size_t>(reduction.kind)); },
+                 [](const Lookup&) { return "lookup"; }, [](const Cast&) { return "cast"; },
+                 [](const Bilinear&) { return "bilinear"; }, [](const Gather&) { return "gather"; },
+                 [](const Concat&) { return "concat"; }, [](const Clamp&) { return "clamp"; },
+                 [](const Convert&) { return "convert"; }, [](const Softmax&) { return "softmax"; },
+                 [](const Mean&) { return "mean"; }, [](const Reshape&) { return "reshape"; },
+                 [](const Transpose&) { return "transpose"; }, [](const Pad&) { return "pad"; }},
       op);
 }
 

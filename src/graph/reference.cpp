@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "graph/bilinear.h"
 #include "graph/fixed_point.h"
 #include "graph/strided.h"
 #include "support/error.h"
@@ -30,7 +31,7 @@ int64_t saturated(const Element& element, int64_t steps, int64_t channel = 0) {
 
 /// What is stored for a real number.
 double stored(const Element& element, double real, int64_t channel = 0) {
-  if (!element.quantization) return real;
+  if (is_float(element.dtype)) return real;
   const float steps = std::round(static_cast<float>(real) / element.scale(channel));
   const auto limited = static_cast<int64_t>(std::isnan(steps) ? 0 : std::clamp(steps, -1e6F, 1e6F));
   return static_cast<double>(saturated(element, limited, channel));
@@ -159,7 +160,9 @@ double combine(Binary::Kind kind, double a, double b) {
     case Binary::Kind::multiply: return a * b;
     case Binary::Kind::divide: return a / b;
     case Binary::Kind::minimum: return std::min(a, b);
-    default: return std::max(a, b);
+    case Binary::Kind::maximum: return std::max(a, b);
+    case Binary::Kind::power: return std::pow(a, b);
+    default: return a >= 0 ? a : a * b;
   }
 }
 
@@ -177,13 +180,46 @@ Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const Tensor
 
 Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result) {
   const Array first = broadcast(inputs[0].array, result.shape), second = broadcast(inputs[1].array, result.shape);
-  if (!result.quantization)
+  if (!result.quantization || binary.kind == Binary::Kind::minimum || binary.kind == Binary::Kind::maximum)
     return tabulate(result, [&](int64_t at) { return combine(binary.kind, first.real(at), second.real(at)); });
   const Tensor a{first, inputs[0].type}, b{second, inputs[1].type};
-  if (binary.kind != Binary::Kind::multiply)
+  if (binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract)
     return quantized_sum(a, b, binary.kind == Binary::Kind::add ? 1 : -1, result);
-  const Multiplier multiplier{a.type.scale() * b.type.scale() / result.scale()};
-  return tabulate(result, [&](int64_t at) { return saturated(result, multiplier.rescale(a.steps(at) * b.steps(at))); });
+  const Multiplier of_product{a.type.scale() * b.type.scale() / result.scale()};
+  return tabulate(result, [&](int64_t at) {
+    if (binary.kind == Binary::Kind::prelu && a.steps(at) >= 0)
+      return saturated(result, Multiplier{a.type.scale() / result.scale()}.rescale(a.steps(at)));
+    return saturated(result, of_product.rescale(a.steps(at) * b.steps(at)));
+  });
+}
+
+Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result) {
+  return tabulate(result, [&](int64_t at) {
+    const double x = inputs[0].array.real(at);
+    switch (unary.kind) {
+      case Unary::Kind::exp: return std::exp(x);
+      case Unary::Kind::log: return std::log(x);
+      case Unary::Kind::sqrt: return std::sqrt(x);
+      case Unary::Kind::tanh: return std::tanh(x);
+      case Unary::Kind::erf: return std::erf(x);
+      case Unary::Kind::logistic: return 1 / (1 + std::exp(-x));
+      default: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+    }
+  });
+}
+
+Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  return tabulate(result, [&](int64_t at) { return lookup.table[data.integer(at) - lowest(data.dtype())]; });
+}
+
+Array compute(const Cast& /*cast*/, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  if (result.dtype == data.dtype()) return data;
+  if (is_float(result.dtype)) return tabulate(result, [&](int64_t at) { return data.integer(at); });
+  Array output{result.dtype, result.shape};
+  for (int64_t at = 0, count = output.size(); at < count; ++at) output.set_integer(at, data.integer(at));
+  return output;
 }
 
 Array compute(const Clamp& clamp, const Inputs& inputs, const TensorType& result) {
@@ -225,7 +261,8 @@ Array compute(const Softmax& softmax, const Inputs& inputs, const TensorType& re
     if (result.quantization) {
       std::vector<int64_t> row(length);
       for (int64_t k = 0; k < length; ++k) row[k] = data.steps(first + k * stride);
-      row = fixed_point_softmax(row, double{softmax.beta} * data.type.scale());
+      const double step = double{softmax.beta} * data.type.scale();
+      row = result.dtype == DType::int16 ? fixed_point_softmax16(row, step) : fixed_point_softmax(row, step);
       for (int64_t k = 0; k < length; ++k) output.set_integer(first + k * stride, saturated(result, row[k]));
     } else {
       std::vector<double> row(length);
@@ -237,15 +274,44 @@ Array compute(const Softmax& softmax, const Inputs& inputs, const TensorType& re
   return output;
 }
 
-Array compute(const Mean& /*mean*/, const Inputs& inputs, const TensorType& result) {
-  const Tensor& data = inputs[0];
+/// The sums over the axes that the result lacks, divided by `count`.
+Array divided_sums(const Tensor& data, int64_t count, const TensorType& result) {
   std::vector<double> sums(element_count(result.shape));
   for_each_offset(data.type.shape, broadcast_strides(result.shape),
                   [&](int64_t at, int64_t offset) { sums[offset] += data.centred(at); });
-  const int64_t count = data.array.size() / std::ssize(sums);
   if (!result.quantization) return tabulate(result, [&](int64_t at) { return sums[at] / static_cast<double>(count); });
   const Multiplier multiplier = Multiplier{double{data.type.scale()} / result.scale()}.divided_by(count);
   return tabulate(result, [&](int64_t at) { return saturated(result, multiplier.rescale(std::llround(sums[at]))); });
+}
+
+Array compute(const Mean& /*mean*/, const Inputs& inputs, const TensorType& result) {
+  return divided_sums(inputs[0], inputs[0].array.size() / element_count(result.shape), result);
+}
+
+Array compute(const Reduction& reduction, const Inputs& inputs, const TensorType& result) {
+  if (reduction.kind == Reduction::Kind::sum) return divided_sums(inputs[0], 1, result);
+  const Array& data = inputs[0].array;
+  std::vector<int64_t> best(element_count(result.shape), -1);
+  for_each_offset(data.shape(), broadcast_strides(result.shape), [&](int64_t at, int64_t offset) {
+    if (best[offset] < 0 || data.real(at) > data.real(best[offset])) best[offset] = at;
+  });
+  if (reduction.kind == Reduction::Kind::max) return tabulate(result, [&](int64_t at) { return data.real(best[at]); });
+  const int64_t stride = strides_of(data.shape())[reduction.axes[0]], extent = data.shape()[reduction.axes[0]];
+  return tabulate(result, [&](int64_t at) { return best[at] / stride % extent; });
+}
+
+Array compute(const Bilinear& bilinear, const Inputs& inputs, const TensorType& /*result*/) {
+  return interpolated(inputs[0].array, bilinear);
+}
+
+Array compute(const Gather& gather, const Inputs& inputs, const TensorType& /*result*/) {
+  return gathered(inputs[0].array, gather.positions);
+}
+
+Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result) {
+  std::vector<Array> parts;
+  for (const Tensor& input : inputs) parts.push_back(input.array);
+  return concatenated(parts, concat.axis, result.shape);
 }
 
 Array compute(const Reshape& reshape, const Inputs& inputs, const TensorType& /*result*/) {
@@ -258,7 +324,8 @@ Array compute(const Transpose& transpose, const Inputs& inputs, const TensorType
 
 Array compute(const Pad& pad, const Inputs& inputs, const TensorType& result) {
   const Array& data = inputs[0].array;
-  Array output = tabulate(result, [value = stored(result, pad.value)](int64_t /*at*/) { return value; });
+  const auto channel_of = channel_finder(result);
+  Array output = tabulate(result, [&](int64_t at) { return stored(result, pad.value, channel_of(at)); });
   const std::vector<int64_t> strides = strides_of(result.shape);
   const int64_t first = std::inner_product(strides.begin(), strides.end(), pad.before.begin(), int64_t{0});
   for_each_offset(data.shape(), strides,

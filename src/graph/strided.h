@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "support/array.h"
@@ -44,6 +45,15 @@ void for_each_offset(const Shape& shape, const std::vector<int64_t>& strides, Vi
 
 /// Axis k of the result is axis `axes[k]` of the array.
 Array transposed(const Array& array, const std::vector<int>& axes);
+
+/// Position i along axis k of the result is position `positions[k][i]` of the array.
+Array gathered(const Array& array, const std::vector<std::vector<int64_t>>& positions);
+
+/// The parts, joined along `axis` to make `shape`.
+Array concatenated(const std::vector<Array>& parts, int axis, const Shape& shape);
+
+/// The distance from each position to the next, if it is the same throughout.
+std::optional<int64_t> common_step(const std::vector<int64_t>& positions);
 
 /// The array, with its axes of extent 1 repeated to make `shape`.
 Array broadcast(const Array& array, const Shape& shape);

@@ -49,6 +49,11 @@ inline double compute(Op op, double a, double b) {
     case Op::less: return a < b ? 1 : 0;
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::exp: return std::exp(a);
+    case Op::log: return std::log(a);
+    case Op::sqrt: return std::sqrt(a);
+    case Op::tanh: return std::tanh(a);
+    case Op::erf: return std::erf(a);
+    case Op::pow: return std::pow(a, b);
     case Op::round: return std::round(a);
     case Op::rint: return std::rint(a);
     default: throw InternalError{"'{}' of floats", info_of(op).spelling};

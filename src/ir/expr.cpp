@@ -41,6 +41,11 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::round_shift, "round_shift", 2},
                                        {Op::leading_zeros, "leading_zeros", 1},
                                        {Op::exp, "exp", 1},
+                                       {Op::log, "log", 1},
+                                       {Op::sqrt, "sqrt", 1},
+                                       {Op::tanh, "tanh", 1},
+                                       {Op::erf, "erf", 1},
+                                       {Op::pow, "pow", 2},
                                        {Op::round, "round", 1},
                                        {Op::rint, "rint", 1}};
   return ops;

@@ -32,6 +32,11 @@ enum class Op : uint8_t {
   round_shift,    ///< Of int32: a / 2^b for b in [0, 31], with ties away from zero.
   leading_zeros,  ///< Of a positive int32.
   exp,
+  log,
+  sqrt,
+  tanh,
+  erf,
+  pow,
   round,  ///< To a whole float, with ties away from zero.
   rint,   ///< To a whole float, with ties to even.
 };

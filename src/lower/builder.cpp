@@ -18,6 +18,12 @@ Buffer KernelBuilder::parameter(graph::ValueId value, const std::string& name, c
                                                                 : make_buffer(name, source.type.dtype, seen));
 }
 
+Buffer KernelBuilder::constant(const std::string& name, const Array& elements) {
+  std::vector<Buffer>& parameters = result_.kernel.parameters;
+  const auto found = std::ranges::find(parameters, name, &BufferInfo::name);
+  return found != parameters.end() ? *found : parameters.emplace_back(make_constant(name, elements));
+}
+
 Expr KernelBuilder::look_up(const std::string& name, DType dtype, const std::vector<int64_t>& values,
                             const Expr& index) {
   if (std::ranges::count(values, values.front()) == std::ssize(values)) return integer(dtype, values.front());
@@ -54,6 +60,11 @@ Store KernelBuilder::store_through(std::span<const graph::Node> nodes, const std
     known.emplace(node.output, lower_elementwise(graph, node, inputs));
   }
   return {{parameter(layer.output(), "out"), indices}, known.at(layer.output())};
+}
+
+Block KernelBuilder::each_element(const std::function<Store(const std::vector<Expr>&)>& make) const {
+  const std::vector<Var> vars = numbered("i", result_type().shape.size());
+  return nest(vars, result_type().shape, {make(as_indices(vars))});
 }
 
 Lowered KernelBuilder::finish(Block body) {

@@ -17,16 +17,18 @@ class KernelBuilder {
   ir::Buffer parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape = {});
   /// The head's first input.
   ir::Buffer data(const std::optional<Shape>& shape = {}) { return parameter(layer.head().inputs[0], "data", shape); }
-  ir::Buffer constant(const std::string& name, const Array& elements) {
-    return result_.kernel.parameters.emplace_back(ir::make_constant(name, elements));
-  }
-  /// `values[index]`: read from a new constant or, if all are equal, that number itself.
+  /// The constant parameter of this name, which the first call makes.
+  ir::Buffer constant(const std::string& name, const Array& elements);
+  /// `values[index]`: read from a constant or, if all are equal, that number itself.
   ir::Expr look_up(const std::string& name, DType dtype, const std::vector<int64_t>& values, const ir::Expr& index);
 
   /// Takes the head's result at these indices through the rest of the layer, and stores it.
   ir::Store store(const std::vector<ir::Expr>& indices, ir::Expr head_result);
   /// The same for a layer whose head is elementwise too.
   ir::Store store_elementwise(const std::vector<ir::Expr>& indices);
+
+  /// Loops over the result, around the store that `make` gives for their indices.
+  ir::Block each_element(const std::function<ir::Store(const std::vector<ir::Expr>&)>& make) const;
 
   Lowered finish(ir::Block body);
 

@@ -11,6 +11,7 @@ namespace {
 using namespace ir;
 using graph::Binary;
 using graph::Element;
+using graph::Unary;
 
 Op op_of(Binary::Kind kind) {
   switch (kind) {
@@ -20,13 +21,14 @@ Op op_of(Binary::Kind kind) {
     case Binary::Kind::divide: return Op::divide;
     case Binary::Kind::minimum: return Op::min;
     case Binary::Kind::maximum: return Op::max;
+    case Binary::Kind::power: return Op::pow;
+    default: throw InternalError{"a binary operator that is no single operation"};
   }
-  throw InternalError{"a binary operator of no known kind"};
 }
 
 /// `a` and `b` are unpacked.
 Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
-  if (is_float(result.dtype)) return apply(op, {a, b});
+  if (is_float(result.dtype) || op == Op::min || op == Op::max) return apply(op, {a, b});
   if (op == Op::multiply) return rescale(a * b, Multiplier::of(a_type.scale() * b_type.scale() / result.scale()));
   const int64_t headroom = result.dtype == DType::int16 ? 1 << 15 : 1 << 20;
   const double common = 2.0 * std::max(a_type.scale(), b_type.scale());
@@ -35,6 +37,25 @@ Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const El
   };
   return rescale(apply(op, {aligned(a, a_type), aligned(b, b_type)}),
                  Multiplier::of(common / (static_cast<double>(headroom) * result.scale())));
+}
+
+/// One of the two terms is always zero. Unlike a choice between them, their sum suits any vector unit.
+Expr prelu(const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
+  const Expr above = max(0, a), below = binary(Op::multiply, min(0, a), a_type, b, b_type, result);
+  return (is_float(result.dtype) ? above : rescale(above, Multiplier::of(a_type.scale() / result.scale()))) + below;
+}
+
+Expr unary(Unary::Kind kind, const Expr& x) {
+  switch (kind) {
+    case Unary::Kind::exp: return apply(Op::exp, {x});
+    case Unary::Kind::log: return apply(Op::log, {x});
+    case Unary::Kind::sqrt: return apply(Op::sqrt, {x});
+    case Unary::Kind::tanh: return apply(Op::tanh, {x});
+    case Unary::Kind::erf: return apply(Op::erf, {x});
+    case Unary::Kind::logistic: return 1 / (1 + apply(Op::exp, {0 - x}));
+    case Unary::Kind::hard_swish: return x * (min(6, max(0, x + 3)) * real(DType::float32, 1.0 / 6));
+  }
+  throw InternalError{"a unary operator of no known kind"};
 }
 
 /// The bounds come first, so that a NaN passes through.
@@ -59,10 +80,14 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   const Element &first = graph.type(node.inputs.front()), &last = graph.type(node.inputs.back());
   const Element& result = graph.type(node.output);
   if (const auto* range = std::get_if<graph::Clamp>(&node.op)) return clamp(*range, inputs[0], result);
+  if (std::holds_alternative<graph::Cast>(node.op)) return cast(result.dtype, inputs[0]);
+  const Expr a = unpack(inputs.front(), first), b = unpack(inputs.back(), last);
+  if (const auto* op = std::get_if<Unary>(&node.op)) return repack(unary(op->kind, a), result);
   if (const auto* op = std::get_if<Binary>(&node.op))
-    return repack(binary(op_of(op->kind), unpack(inputs[0], first), first, unpack(inputs[1], last), last, result),
+    return repack(op->kind == Binary::Kind::prelu ? prelu(a, first, b, last, result)
+                                                  : binary(op_of(op->kind), a, first, b, last, result),
                   result);
-  return convert(unpack(inputs[0], first), first, result);
+  return convert(a, first, result);
 }
 
 }  // namespace convmill

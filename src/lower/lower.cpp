@@ -3,7 +3,7 @@
 #include "graph/print.h"
 #include "ir/simplify.h"
 #include "lower/conv.h"
-#include "lower/quantized.h"
+#include "lower/movement.h"
 #include "lower/reduce.h"
 #include "lower/softmax.h"
 #include "support/overloaded.h"
@@ -13,41 +13,15 @@ namespace {
 
 using namespace ir;
 
-/// Loops over the result, around the store that `make` gives for their indices.
-Block each_element(const KernelBuilder& builder, const std::function<Store(const std::vector<Expr>&)>& make) {
-  const Shape& shape = builder.result_type().shape;
-  const std::vector<Var> vars = numbered("i", shape.size());
-  return nest(vars, shape, {make(as_indices(vars))});
-}
-
-Block lower_copy(KernelBuilder& builder) {
-  return each_element(builder, [&](const std::vector<Expr>& at) {
-    return builder.store(at, load({builder.data(builder.result_type().shape), at}));
-  });
-}
-
-Block lower_transpose(KernelBuilder& builder, const graph::Transpose& op) {
-  return each_element(builder, [&](const std::vector<Expr>& at) {
-    Ref source{builder.data(), at};
-    for (size_t axis = 0; axis < at.size(); ++axis) source.indices[op.axes[axis]] = at[axis];
-    return builder.store(at, load(source));
-  });
-}
-
-Block lower_pad(KernelBuilder& builder, const graph::Pad& op) {
-  return each_element(builder, [&](const std::vector<Expr>& at) {
-    Ref source{builder.data()};
-    std::vector<int> axes;
-    for (int axis = 0; axis < std::ssize(at); ++axis) {
-      source.indices.push_back(at[axis] - op.before[axis]);
-      axes.push_back(axis);
-    }
-    return builder.store(at, load(source, axes, quantize(real(DType::float32, op.value), builder.result_type())));
+Block lower_lookup(KernelBuilder& builder, const graph::Lookup& op) {
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    const Expr index = cast(DType::int32, load({builder.data(), at})) - lowest(builder.input_type(0).dtype);
+    return builder.store(at, builder.look_up("table", builder.result_type().dtype, op.table, index));
   });
 }
 
 Block lower_chain(KernelBuilder& builder) {
-  return each_element(builder, [&](const std::vector<Expr>& at) { return builder.store_elementwise(at); });
+  return builder.each_element([&](const std::vector<Expr>& at) { return builder.store_elementwise(at); });
 }
 
 }  // namespace
@@ -61,6 +35,13 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Reshape&) { return lower_copy(builder); },
                               [&](const graph::Transpose& op) { return lower_transpose(builder, op); },
                               [&](const graph::Pad& op) { return lower_pad(builder, op); },
+                              [&](const graph::Gather& op) { return lower_gather(builder, op); },
+                              [&](const graph::Concat& op) { return lower_concat(builder, op); },
+                              [&](const graph::Bilinear& op) { return lower_bilinear(builder, op); },
+                              [&](const graph::Reduction& op) { return lower_reduction(builder, op); },
+                              [&](const graph::Lookup& op) { return lower_lookup(builder, op); },
+                              [&](const graph::Unary&) { return lower_chain(builder); },
+                              [&](const graph::Cast&) { return lower_chain(builder); },
                               [&](const graph::Binary&) { return lower_chain(builder); },
                               [&](const graph::Clamp&) { return lower_chain(builder); },
                               [&](const graph::Convert&) { return lower_chain(builder); }};

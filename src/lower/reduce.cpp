@@ -24,6 +24,44 @@ Expr rounded_quotient(const Expr& sum, const Expr& count) {
   return select(less(sum, 0), 0 - (count / 2 - sum) / count, (sum + count / 2) / count);
 }
 
+Expr least_of(DType dtype) { return is_float(dtype) ? real(dtype, -INFINITY) : integer(dtype, lowest(dtype)); }
+
+/// The loops of a layer that reduces whole axes: `i` over the result, and `r` over `extents` inside them.
+struct Sweep {
+  Sweep(KernelBuilder& builder, const std::vector<int>& axes)
+      : i{numbered("i", builder.result_type().shape.size())},
+        r{numbered("r", axes.size())},
+        element{builder.data(), as_indices(i)} {
+    for (const int axis : axes) {
+      element.indices[axis] = r[extents.size()];
+      extents.push_back(builder.input_type(0).shape[axis]);
+    }
+  }
+
+  /// Starts `sum`, runs `step` for each element, and stores `result`.
+  Block around(KernelBuilder& builder, const Ref& sum, const Expr& start, Stmt step, const Expr& result) const {
+    return nest(i, builder.result_type().shape,
+                with_sum(sum, start, nest(r, extents, {std::move(step)}), builder.store(as_indices(i), result)));
+  }
+
+  std::vector<Var> i, r;
+  Ref element;
+  Shape extents;
+};
+
+Block divided_sum(KernelBuilder& builder, const Sweep& sweep, int64_t count) {
+  const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
+  const Expr term = unpack(load(sweep.element), type);
+  const Ref sum = scalar("sum", term.dtype());
+  Expr result = count == 1 ? load(sum) : load(sum) / count;
+  if (!is_float(type.dtype)) {
+    const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
+    const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
+    result = rescale(load(sum), {(ratio.fraction << bits) / count, ratio.exponent - bits});
+  }
+  return sweep.around(builder, sum, 0, Reduce{Op::add, sum, term}, repack(result, result_type));
+}
+
 }  // namespace
 
 Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
@@ -33,8 +71,7 @@ Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
   const DType sum_type = is_float(type.dtype) ? DType::float32 : DType::int32;
   const Ref sum = scalar("sum", sum_type);
   const bool is_max = op.kind == graph::Pool2d::Kind::max;
-  const double least = is_float(type.dtype) ? -INFINITY : static_cast<double>(lowest(type.dtype));
-  const Expr neutral = constant(type.dtype, is_max ? least : 0);
+  const Expr neutral = is_max ? least_of(type.dtype) : constant(type.dtype, 0);
 
   Expr result = load(sum);
   if (!is_max) {
@@ -54,27 +91,25 @@ Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
 }
 
 Block lower_mean(KernelBuilder& builder, const graph::Mean& op) {
-  const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
-  const std::vector<Var> i = numbered("i", type.shape.size()), r = numbered("r", op.axes.size());
-  Ref element{builder.data(), as_indices(i)};
-  Shape extents;
-  for (const int axis : op.axes) {
-    element.indices[axis] = r[extents.size()];
-    extents.push_back(type.shape[axis]);
-  }
-  const int64_t count = element_count(extents);
-  const Expr term = unpack(load(element), type);
-  const Ref sum = scalar("sum", term.dtype());
+  const Sweep sweep{builder, op.axes};
+  return divided_sum(builder, sweep, element_count(sweep.extents));
+}
 
-  Expr mean = load(sum) / count;
-  if (!is_float(type.dtype)) {
-    const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
-    const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
-    mean = rescale(load(sum), {(ratio.fraction << bits) / count, ratio.exponent - bits});
-  }
-  Block steps = nest(r, extents, {Reduce{Op::add, sum, term}});
-  return nest(i, result_type.shape,
-              with_sum(sum, 0, std::move(steps), builder.store(as_indices(i), repack(mean, result_type))));
+Block lower_reduction(KernelBuilder& builder, const graph::Reduction& op) {
+  const Sweep sweep{builder, op.axes};
+  if (op.kind == graph::Reduction::Kind::sum) return divided_sum(builder, sweep, 1);
+  const DType dtype = builder.input_type(0).dtype;
+  const Ref largest = scalar("sum", is_float(dtype) ? DType::float32 : DType::int32);
+  const Expr value = cast(largest.buffer->dtype, load(sweep.element));
+  if (op.kind == graph::Reduction::Kind::max)
+    return sweep.around(builder, largest, least_of(dtype), Reduce{Op::max, largest, value}, cast(dtype, load(largest)));
+
+  const Ref best = scalar("best", DType::int32);
+  const For search{
+      sweep.r[0], sweep.extents[0], {If{less(load(largest), value), {Store{largest, value}, Store{best, sweep.r[0]}}}}};
+  const Store found = builder.store(as_indices(sweep.i), cast(builder.result_type().dtype, load(best)));
+  return nest(sweep.i, builder.result_type().shape,
+              with_sum(largest, substitute(value, sweep.r[0], 0), {}, with_sum(best, 0, {search}, found).front()));
 }
 
 }  // namespace convmill

@@ -72,6 +72,47 @@ Block normalize_integers(const Row& row, const Expr& power, const graph::Element
                   with_sum(zeros, apply(Op::leading_zeros, {total}), {}, divide.front()).front());
 }
 
+/// 513 samples in Q15 of a function on [from, to]. Each but the last is moved by half the error of the line to the
+/// next.
+std::vector<int64_t> samples_of(double (*function)(double), double from, double to) {
+  const double width = (to - from) / 512;
+  std::vector<int64_t> samples;
+  for (int k = 0; k < 512; ++k) {
+    const double x = from + k * width;
+    const int64_t here = std::llround(32768 * function(x)), middle = std::llround(32768 * function(x + width / 2));
+    const int64_t line = std::llround((32768 * function(x + width) + static_cast<double>(here)) / 2);
+    samples.push_back(std::min<int64_t>(here - shifted(line - middle, 1), INT16_MAX));
+  }
+  samples.push_back(std::min<int64_t>(std::llround(32768 * function(to)), INT16_MAX));
+  return samples;
+}
+
+/// Interpolates between samples that are 128 apart, at `x` limited to 16 bits.
+Expr between(KernelBuilder& builder, const std::string& name, const std::vector<int64_t>& samples, const Expr& x) {
+  const Expr place = min(max(x, 0), UINT16_MAX);
+  const auto sample = [&](int next) {
+    return cast(DType::int32, builder.look_up(name, DType::int16, samples, place / 128 + next));
+  };
+  return sample(0) + apply(Op::shift_right, {(sample(1) - sample(0)) * (place % 128) + 64, 7});
+}
+
+/// Takes both the powers and the reciprocal of their sum from tables. The powers wait in the result.
+Block normalize_int16(KernelBuilder& builder, const Row& row, float step) {
+  const Ref sum = scalar("sum", DType::int32), top = scalar("top", DType::int32),
+            inverse = scalar("inverse", DType::int32);
+  const Expr exponent = rescale(row.value - row.largest, Multiplier::of(step / (10.0 / 65535))) + 65535;
+  const Expr power = between(builder, "powers", samples_of([](double x) { return std::exp(x); }, -10, 0), exponent);
+  const Expr fraction = round_shift(apply(Op::shift_left, {load(sum), 30 - load(top)}), 14) - 65536;
+  const Expr reciprocal = between(builder, "inverses", samples_of([](double x) { return 1 / x; }, 1, 2), fraction);
+  const Expr kept = cast(DType::int32, load(row.out));
+  const Store share{row.out, repack(round_shift(kept * load(inverse), load(top)), builder.result_type())};
+  const Block divide = with_sum(top, 31 - apply(Op::leading_zeros, {load(sum)}), {},
+                                with_sum(inverse, reciprocal, {}, row.each(share)).front());
+  return with_sum(sum, 0,
+                  {For{row.i, row.length, {Store{row.out, cast(DType::int16, power)}, Reduce{Op::add, sum, kept}}}},
+                  divide.front());
+}
+
 }  // namespace
 
 Block lower_softmax(KernelBuilder& builder, const graph::Softmax& op) {
@@ -91,8 +132,9 @@ Block lower_softmax(KernelBuilder& builder, const graph::Softmax& op) {
     return builder.look_up("powers", DType::int32, exp_table(static_cast<double>(op.beta) * type.scale()),
                            row.largest - row.value);
   };
-  const Block normalize =
-      is_real ? normalize_floats(row, op.beta) : normalize_integers(row, power(), builder.result_type());
+  const Block normalize = is_real                      ? normalize_floats(row, op.beta)
+                          : type.dtype == DType::int16 ? normalize_int16(builder, row, op.beta * type.scale())
+                                                       : normalize_integers(row, power(), builder.result_type());
   const Expr least = is_real ? real(DType::float32, -INFINITY) : Expr{lowest(type.dtype)};
   return nest({{i[0], i[2]}}, {shape[0], inner},
               with_sum(largest, least, {row.each(Reduce{Op::max, largest, row.value})}, normalize.front()));

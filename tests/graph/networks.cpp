@@ -19,6 +19,14 @@ ValueId random_pad(Network& net, ValueId data) {
   return net.add(pad, {data});
 }
 
+ValueId random_gather(Network& net, ValueId data) {
+  Gather gather;
+  for (const int64_t extent : net.shape(data)) {
+    for (int64_t& position : gather.positions.emplace_back(net.between(1, 3))) position = net.between(0, extent - 1);
+  }
+  return net.add(gather, {data});
+}
+
 ValueId random_binary(Network& net, ValueId data, const std::vector<ValueId>& earlier) {
   Shape shape = net.shape(data);
   const auto partner = std::ranges::find(earlier, shape, [&](ValueId id) { return net.shape(id); });
@@ -38,7 +46,7 @@ ValueId random_node(Network& net, ValueId data, const std::vector<ValueId>& earl
   std::swap(axes[axis], axes[net.between(0, 3)]);
   std::swap(axes[1], axes[net.between(0, 3)]);
   const float low = static_cast<float>(net.between(-4, 1)) / 2;
-  switch (element_count(shape) > 500 ? 0 : net.between(0, 13)) {
+  switch (element_count(shape) > 500 ? 0 : net.between(0, 16)) {
     case 0: return net.add(Mean{{axis}}, {data});
     case 1: return net.conv(data, net.between(1, 4), 3);
     case 2: return net.conv_nchw(data, net.between(1, 4));
@@ -49,6 +57,9 @@ ValueId random_node(Network& net, ValueId data, const std::vector<ValueId>& earl
     case 7: return net.add(Clamp{low, low + 2}, {data});
     case 8: return net.add(Pool2d{.height = 2, .rows = {.pad_after = 1}}, {data});
     case 9: return net.element.quantization ? net.add(Convert{}, {data}) : net.add(Softmax{axis}, {data});
+    case 10: return random_gather(net, data);
+    case 11: return net.add(Concat{axis}, {data, net.between(0, 1) == 0 ? data : net.input(shape)});
+    case 12: return net.add(Reduction{Reduction::Kind::max, {axis}}, {data});
     default: return random_binary(net, data, earlier);
   }
 }

@@ -118,6 +118,13 @@ TEST(Movement, KeepsValuesAndTheirScales) {
 }
 
 // The expected values of this suite were recorded from TFLite 2.19's reference kernels.
+TEST(Reduction, FindsTheFirstOfEqualMaxima) {
+  const Given data{{}, {2, 3}, {1, 5, 5, -2, -3, -2}};
+  EXPECT_THAT(run(Reduction{Reduction::Kind::arg_max, {1}}, {data}, Element{int32}), ElementsAre(1, 0));
+  EXPECT_THAT(run(Reduction{Reduction::Kind::max, {0}}, {data}), ElementsAre(1, 5, 5));
+  EXPECT_THAT(run(Reduction{Reduction::Kind::sum, {1}}, {data}), ElementsAre(11, -7));
+}
+
 TEST(LikeTflite, Convolution) {
   Values ramp;
   for (int k = 0; k < 32; ++k) ramp.push_back(8 * k);
@@ -175,6 +182,12 @@ TEST(LikeTflite, Reductions) {
               ElementsAre(-2, 2, -63, -61, 7));
 }
 
+TEST(LikeTflite, SoftmaxOfInt16) {
+  EXPECT_THAT(run(Softmax{}, {{quantized(int16, 0.001F, 0), {5}, {-32768, -700, 0, 900, 1500}}},
+                  quantized(int16, 1.0F / 32768, 0)),
+              ElementsAre(1, 1928, 3883, 9552, 17404));
+}
+
 TEST(Extremes, HaveDefinedResults) {
   EXPECT_THAT(run(Convert{}, {{{}, {3}, {NAN, INFINITY, -1e30}}}, int8_of(1e-30, 5)), ElementsAre(5, 127, -128));
   EXPECT_THAT(run(Softmax{}, {{int8_of(1), {5000}}}, int8_of(1. / 256, -128)), Each(-128));
@@ -207,6 +220,9 @@ TEST(Refusal, OfBadShapesAndAttributes) {
       {refusal(Mean{{2, 1}}, {image}), "do not ascend"},
       {refusal(Reshape{{INT64_MAX, INT64_MAX, 32}}, {image}), "the 32 elements"},
       {refusal(Reshape{{0}}, {{{int64}, {0}}}), "is empty"},
+      {refusal(Gather{{{0, 2}}}, {{{}, {2}}}), "the position is 2, but must be from 0 to 1"},
+      {refusal(Concat{0}, {{{}, {2, 3}}, {{}, {2, 4}}}), "differ beside axis 0"},
+      {refusal(Bilinear{{NAN}, {0}}, {image}), "is outside an extent"},
       {refusal(Transpose{{0, 1, 1, 3}}, {image}), "does not name each"},
       {refusal(Pad{{0, 0, 0, -1}, {0, 0, 0, 0}}, {image}), "the padding is -1"}};
   for (const auto& [message, expected] : cases) EXPECT_THAT(message, HasSubstr(expected));
@@ -224,10 +240,13 @@ TEST(Refusal, OfBadElements) {
       {refusal(Conv2d{}, {bytes, {per_channel({1, 2}, 3), shape}}), "axis 3, but its output channels along axis 0"},
       {refusal(Conv2d{}, {{{}, shape}, bytes}), "the kernel is int8, but must be float32"},
       {refusal(Conv2d{}, {bytes, bytes, {{int64}, {2}}}), "the bias is int64, but must be int32"},
-      {refusal(Reshape{{4}}, {{per_channel({1, 2}, 0), shape}}), "does not keep axis 0"},
+      {refusal(Reshape{{2, 2}}, {{per_channel({1, 2, 3, 4}, 0), {4}}}), "does not keep axis 0"},
       {refusal(Binary{Binary::Kind::divide}, {bytes, bytes}), "divide: quantised inputs are not supported"},
       {refusal(Binary{}, {{{int32}, shape}, {{int32}, shape}}), "the first input is int32"},
-      {refusal(Softmax{}, {{quantized(int16, 1, 0), shape}}), "int16 data is not supported"},
+      {refusal(Softmax{}, {{quantized(int16, 1, 0), shape}}), "must have 1/32768"},
+      {refusal(Concat{}, {bytes, {int8_of(2), shape}}), "differ in type"},
+      {refusal(Lookup{{1, 2}}, {bytes}), "must have 256 values of int8"},
+      {refusal(Unary{}, {bytes}), "must be floating-point"},
       {refusal(Softmax{}, {bytes}), "must have 1/256 and -128"},
       {refusal(Mean{{0}}, {{quantized(int16, 1, 0), {70000}}}), "sums 70000"},
       {refusal(Clamp{}, {bytes}, int8_of(2)), "must have the element type of the data"}};

@@ -1,3 +1,5 @@
+#include "graph/passes/passes.h"
+
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
@@ -56,6 +58,37 @@ TEST(Optimize, LeavesTransposesOnlyAtTheEnds) {
   const ValueId gate = net.conv_nchw(net.add(Mean{{2, 3}}, {padded}), 4);
   EXPECT_THAT(layers_of(net, {net.add(multiply, {gate, skip})}),
               ElementsAre("transpose", "conv2d+clamp", "conv2d", "pad", "mean", "conv2d", "multiply", "transpose"));
+}
+
+TEST(Optimize, JoinsAndPicksInTheLayoutOfTheConvolutions) {
+  Network net;
+  const ValueId first = net.conv_nchw(net.input({1, 3, 2, 2}), 2);
+  const ValueId joined = net.add(Concat{1}, {first, net.add(Unary{Unary::Kind::tanh}, {net.conv_nchw(first, 1)})});
+  const ValueId doubled = net.add(Gather{{{0}, {0, 1, 2}, {0, 0, 1, 1}, {0, 1}}}, {joined});
+  EXPECT_THAT(layers_of(net, {net.conv_nchw(doubled, 2)}),
+              ElementsAre("transpose", "conv2d", "conv2d", "tanh", "concat", "gather", "conv2d", "transpose"));
+}
+
+TEST(FuseQuantized, LeavesNoFloatBetweenIntegers) {
+  const Element fine = quantized(DType::int8, 1.0F / 16, 3), coarse = quantized(DType::int8, 0.1F, -9);
+  Network net{0, fine};
+  const auto real = [&](ValueId id) { return net.graph.add("real", Convert{}, {id}, Element{}); };
+  const auto stored = [&](ValueId id, const Element& element) {
+    return net.graph.add("stored", Convert{}, {id}, element);
+  };
+  const ValueId filter = net.add(Reshape{{2, 1, 1, 3}}, {real(net.constant({2, 3}))});
+  const ValueId conv = net.add(Conv2d{}, {real(net.input({1, 4, 4, 3})), filter, real(net.constant({2}))});
+  const ValueId x = real(stored(net.add(relu, {conv}), coarse));
+  const ValueId gated = stored(net.add(multiply, {x, net.add(Unary{Unary::Kind::logistic}, {x})}), coarse);
+  const ValueId pooled = stored(net.add(Pool2d{Pool2d::Kind::average, 2, 2}, {real(gated)}), fine);
+
+  const Graph fused = prune(fuse_quantized(net.finish({pooled})));
+  std::vector<std::string_view> names;
+  for (const Node& node : fused.nodes()) names.push_back(name_of(node.op));
+  EXPECT_THAT(names, ElementsAre("reshape", "conv2d", "clamp", "lookup", "conv2d"));
+  const std::vector<Array> inputs = net.random_inputs();
+  EXPECT_THAT(values_of(evaluate(fused, inputs)[0]),
+              testing::Pointwise(testing::DoubleNear(1), values_of(evaluate(net.graph, inputs)[0])));
 }
 
 TEST(Optimize, TransposesAResidualInputToFitTheConvolution) {

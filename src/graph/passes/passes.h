@@ -30,6 +30,10 @@ Graph fold_channel_arithmetic(const Graph& graph);
 /// clamp(clamp(x)) becomes clamp(x).
 Graph merge_clamps(const Graph& graph);
 
+/// quantize(f(dequantize(x))) becomes an integer operator or a table, wherever the graph has one for f. Its results can
+/// differ by a rounding step, so `optimize` leaves this pass to importers whose format allows that.
+Graph fuse_quantized(const Graph& graph);
+
 /// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
 Graph separate_outputs(const Graph& graph);
 

@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <ranges>
 
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
+#include "graph/strided.h"
 #include "support/overloaded.h"
 
 namespace convmill::graph {
@@ -14,6 +16,11 @@ bool is_identity(const Graph& graph, const Node& node) {
                  [](const Pool2d& pool) {
                    return pool.height * pool.width == 1 && pool.rows == Slide{} && pool.columns == Slide{};
                  },
+                 [](const Gather& gather) {
+                   return std::ranges::all_of(gather.positions,
+                                              [](const auto& along) { return common_step(along) == 1; });
+                 },
+                 [](const Cast&) { return true; }, [](const Concat&) { return true; },
                  [](const Convert&) { return true; }, [](const Mean&) { return true; }, [](const Pad&) { return true; },
                  [](const Reshape&) { return true; }, [](const auto&) { return false; }},
       node.op);

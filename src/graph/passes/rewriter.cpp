@@ -50,7 +50,7 @@ std::vector<const Node*> producers(const Graph& graph) {
 std::vector<bool> after_window(const Graph& graph) {
   std::vector<bool> after(graph.values().size());
   for (const Node& node : graph.nodes()) {
-    after[node.output] = std::holds_alternative<Conv2d>(node.op) || std::holds_alternative<Pool2d>(node.op) ||
+    after[node.output] = is_any<Conv2d, Pool2d, Bilinear>(node.op) ||
                          std::ranges::any_of(node.inputs, [&](ValueId input) -> bool { return after[input]; });
   }
   return after;

@@ -38,7 +38,7 @@ std::vector<const Node*> sole_users(const Graph& graph);
 /// For each value, the node that makes it, or null.
 std::vector<const Node*> producers(const Graph& graph);
 
-/// For each value, whether a Conv2d or a Pool2d comes before it. Those fix a layout, which others had best follow.
+/// For each value, whether an operator on images comes before it. Those fix a layout, which others had best follow.
 std::vector<bool> after_window(const Graph& graph);
 
 }  // namespace convmill::graph

@@ -24,11 +24,15 @@ std::optional<Op> beneath(const Op& op, const Axes& axes) {
   if (const auto* pad = std::get_if<Pad>(&op))
     return Pad{permuted(pad->before, inverse(axes)), permuted(pad->after, inverse(axes)), pad->value};
   if (const auto* softmax = std::get_if<Softmax>(&op)) return Softmax{axes[softmax->axis], softmax->beta};
-  if (const auto* mean = std::get_if<Mean>(&op)) {
-    Axes reduced = permuted(axes, mean->axes);
-    std::ranges::sort(reduced);
-    return Mean{reduced};
-  }
+  if (const auto* gather = std::get_if<Gather>(&op)) return Gather{permuted(gather->positions, inverse(axes))};
+  if (const auto* concat = std::get_if<Concat>(&op)) return Concat{axes[concat->axis]};
+  const auto moved = [&](const Axes& reduced) {
+    Axes result = permuted(axes, reduced);
+    std::ranges::sort(result);
+    return result;
+  };
+  if (const auto* mean = std::get_if<Mean>(&op)) return Mean{moved(mean->axes)};
+  if (const auto* reduction = std::get_if<Reduction>(&op)) return Reduction{reduction->kind, moved(reduction->axes)};
   return std::nullopt;
 }
 

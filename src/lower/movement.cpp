@@ -1,0 +1,123 @@
+#include "lower/movement.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/strided.h"
+#include "lower/quantized.h"
+
+namespace convmill {
+namespace {
+
+using namespace ir;
+
+/// `positions[index]`: a formula where the positions are evenly spaced, and otherwise a table.
+Expr position_at(KernelBuilder& builder, const std::string& name, const std::vector<int64_t>& positions,
+                 const Expr& index) {
+  if (const std::optional<int64_t> step = graph::common_step(positions)) return index * *step + positions[0];
+  return builder.look_up(name, DType::int32, positions, index);
+}
+
+/// One of the two pixels between which a place lies.
+struct Side {
+  Expr position, weight;
+};
+
+/// The weights are float32, or else whole numbers of 1/1024.
+std::array<Side, 2> sides_of(KernelBuilder& builder, int axis, const std::vector<float>& places, DType weight_type,
+                             const Expr& index) {
+  const int64_t last = builder.input_type(0).shape[axis] - 1;
+  const int64_t one = is_float(weight_type) ? 1 : 1024;
+  std::vector<int64_t> lows, highs;
+  std::vector<double> shares;
+  for (const float place : places) {
+    lows.push_back(std::clamp(static_cast<int64_t>(std::floor(place)), int64_t{0}, last));
+    highs.push_back(std::clamp(static_cast<int64_t>(std::ceil(place)), int64_t{0}, last));
+    const float share = place - static_cast<float>(lows.back());
+    shares.push_back(is_float(weight_type) ? share : std::round(share * 1024));
+  }
+  const std::string name = axis == 1 ? "row" : "column";
+  const Expr share =
+      load({builder.constant(name + "_share", Array::of(weight_type, {std::ssize(shares)}, shares)), {index}});
+  return {{{position_at(builder, name + "_low", lows, index), one - share},
+           {position_at(builder, name + "_high", highs, index), share}}};
+}
+
+}  // namespace
+
+Block lower_copy(KernelBuilder& builder) {
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    return builder.store(at, load({builder.data(builder.result_type().shape), at}));
+  });
+}
+
+Block lower_transpose(KernelBuilder& builder, const graph::Transpose& op) {
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    Ref source{builder.data(), at};
+    for (size_t axis = 0; axis < at.size(); ++axis) source.indices[op.axes[axis]] = at[axis];
+    return builder.store(at, load(source));
+  });
+}
+
+Block lower_pad(KernelBuilder& builder, const graph::Pad& op) {
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    Ref source{builder.data()};
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(at); ++axis) {
+      source.indices.push_back(at[axis] - op.before[axis]);
+      axes.push_back(axis);
+    }
+    return builder.store(at, load(source, axes, quantize(real(DType::float32, op.value), builder.result_type())));
+  });
+}
+
+Block lower_gather(KernelBuilder& builder, const graph::Gather& op) {
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    Ref source{builder.data()};
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      source.indices.push_back(position_at(builder, "positions" + std::to_string(axis), op.positions[axis], at[axis]));
+    return builder.store(at, load(source));
+  });
+}
+
+/// Each part gives one run of elements to each row of the result.
+Block lower_concat(KernelBuilder& builder, const graph::Concat& op) {
+  const Shape& shape = builder.result_type().shape;
+  const int64_t rows = element_count({shape.begin(), shape.begin() + op.axis});
+  const Var row{"i0"}, at{"i1"};
+  const Buffer out = builder.parameter(builder.layer.output(), "out", Shape{rows, element_count(shape) / rows});
+  Block copies;
+  int64_t start = 0;
+  for (const graph::ValueId part : builder.layer.head().inputs) {
+    const int64_t run = element_count(builder.graph.type(part).shape) / rows;
+    const std::string name = copies.empty() ? "data" : "data" + std::to_string(copies.size());
+    const Ref source{builder.parameter(part, name, Shape{rows, run}), {row, at}};
+    copies.emplace_back(For{at, run, {Store{{out, {row, at + start}}, load(source)}}});
+    start += run;
+  }
+  return {For{row, rows, std::move(copies)}};
+}
+
+Block lower_bilinear(KernelBuilder& builder, const graph::Bilinear& op) {
+  const DType dtype = builder.result_type().dtype;
+  const DType working = dtype == DType::int8 ? DType::int32 : dtype == DType::int16 ? DType::int64 : DType::float32;
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    const Buffer data = builder.data();
+    const std::array<Side, 2> rows = sides_of(builder, 1, op.rows, working, at[1]);
+    std::optional<Expr> sum;
+    for (const Side& x : sides_of(builder, 2, op.columns, working, at[2])) {
+      for (const Side& y : rows) {
+        Expr term = cast(working, load({data, {at[0], y.position, x.position, at[3]}})) * y.weight * x.weight;
+        // This limit never binds. It keeps a C compiler from fusing the product with the sum, which would round less.
+        if (dtype == DType::uint8) term = min(term, 1024);
+        sum = sum ? *sum + term : term;
+      }
+    }
+    if (dtype == DType::uint8) sum = cast(DType::int32, *sum + real(working, 0.5));
+    if (dtype == DType::int8) sum = round_shift(*sum, 20);
+    if (dtype == DType::int16) sum = apply(Op::shift_right, {*sum + (1 << 19) - cast(working, less(*sum, 0)), 20});
+    return builder.store(at, cast(dtype, *sum));
+  });
+}
+
+}  // namespace convmill

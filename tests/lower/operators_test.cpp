@@ -1,0 +1,105 @@
+#include <gmock/gmock.h>
+
+#include "graph/networks.h"
+#include "graph/print.h"
+#include "graph/reference.h"
+#include "ir/interpret.h"
+#include "lower/lower.h"
+
+namespace convmill::graph {
+namespace {
+
+using enum DType;
+
+const Shape image{2, 3, 4, 5};
+const Element reals{}, bytes = quantized(int8, 0.05F, -7), unsigned_bytes = quantized(uint8, 0.03F, 140),
+                       shorts = quantized(int16, 0.0002F, 0);
+
+/// Integers over their whole range, or floats from -4 to 4.
+Array noise(const TensorType& type, std::mt19937& random) {
+  Array array{type.dtype, type.shape};
+  for (int64_t at = 0; at < array.size(); ++at) {
+    const auto bits = static_cast<int64_t>(random());
+    if (is_float(type.dtype))
+      array.set_real(at, static_cast<double>(bits % 8001 - 4000) / 1000);
+    else
+      array.set_integer(at, bits);
+  }
+  return array;
+}
+
+/// Expects that the operator's loops give what the reference gives: exactly for integers, and closely for floats.
+void expect_like_reference(const Op& op, const Element& element, const std::optional<Element>& result = {},
+                           const std::vector<Shape>& shapes = {image}) {
+  Network net{1, element};
+  std::vector<ValueId> inputs;
+  std::vector<Array> arrays;
+  for (const Shape& shape : shapes) {
+    inputs.push_back(net.input(shape));
+    arrays.push_back(noise({element, shape}, net.random));
+  }
+  const Graph& graph = net.finish({net.graph.add("node", op, inputs, result)});
+  SCOPED_TRACE(to_string(graph));
+  const Array expected = evaluate(graph, arrays)[0];
+  arrays.emplace_back(expected.dtype(), expected.shape());
+
+  const Lowered lowered = lower(graph, {graph.nodes()});
+  std::map<std::string, Array> memory;
+  for (const ir::Buffer& buffer : lowered.kernel.parameters)
+    if (!buffer->data) memory.emplace(buffer->name, arrays[lowered.values.at(buffer->name)].reshaped(buffer->shape));
+  ir::interpret(lowered.kernel.body, memory);
+  EXPECT_THAT(values_of(arrays.back()), testing::Pointwise(testing::NanSensitiveDoubleNear(1e-4), values_of(expected)));
+}
+
+TEST(Lower, WhatAnyNumberAllows) {
+  using Kind = Reduction::Kind;
+  const std::vector<Op> ops{Transpose{{3, 0, 2, 1}},
+                            Pad{{0, 1, 0, 2}, {0, 0, 3, 0}, 0.5},
+                            Gather{{{1, 0}, {2, 2, 2}, {3, 0, 1, 1, 2}, {0, 2, 4}}},
+                            Bilinear{{-1, -0.3F, 0.5F, 1.7F, 3}, {0, 0.1F, 1.5F, 2.9F, 3.4F}},
+                            Pool2d{.kind = Pool2d::Kind::average, .height = 2, .rows = {.pad_after = 1}},
+                            Clamp{-1, 2},
+                            Mean{{1, 2}},
+                            Reduction{Kind::sum, {0, 3}},
+                            Reduction{Kind::max, {1, 3}}};
+  for (const Element& element : {reals, bytes, unsigned_bytes, shorts}) {
+    for (const Op& op : ops) expect_like_reference(op, element);
+    expect_like_reference(Reduction{Kind::arg_max, {2}}, element, Element{int64});
+    expect_like_reference(Concat{2}, element, {}, {image, {2, 3, 1, 5}, image});
+    using enum Binary::Kind;
+    for (const Binary::Kind kind : {add, subtract, multiply, minimum, maximum, prelu})
+      expect_like_reference(Binary{kind}, element, {}, {image, {1, 3, 1, 5}});
+  }
+}
+
+TEST(Lower, FunctionsOfFloats) {
+  using enum Unary::Kind;
+  for (const Unary::Kind kind : {exp, log, sqrt, tanh, erf, logistic, hard_swish})
+    expect_like_reference(Unary{kind}, reals);
+  expect_like_reference(Binary{Binary::Kind::power}, reals, {}, {{8}, {8}});
+}
+
+TEST(Lower, Softmax) {
+  expect_like_reference(Softmax{2, 0.7F}, reals);
+  expect_like_reference(Softmax{2, 0.7F}, bytes, quantized(int8, 1.0F / 256, -128));
+  expect_like_reference(Softmax{1, 1.1F}, shorts, quantized(int16, 1.0F / 32768, 0), {{20, 30}});
+}
+
+TEST(Lower, Tables) {
+  Lookup lookup;
+  for (int64_t k = 0; k < 256; ++k) lookup.table.push_back(k * 37 % 256);
+  for (const Element& element : {bytes, unsigned_bytes}) expect_like_reference(lookup, element, unsigned_bytes);
+}
+
+TEST(Lower, IntegersWithoutAScale) {
+  for (const DType dtype : {int8, int64, float32}) expect_like_reference(Cast{}, {int16}, Element{dtype});
+  for (const Op& op : {Op{Pool2d{.height = 2}}, Op{Clamp{3, 200}}, Op{Pad{{0, 1, 0, 0}, {0, 0, 0, 0}, 9}}})
+    expect_like_reference(op, {uint8});
+}
+
+TEST(Lower, ConvolutionsThatGiveTheirSums) {
+  expect_like_reference(Conv2d{}, quantized(uint8, 1, 3), quantized(int32, 1, 0), {image, {2, 2, 2, 5}});
+}
+
+}  // namespace
+}  // namespace convmill::graph
