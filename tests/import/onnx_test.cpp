@@ -245,11 +245,50 @@ TEST(Onnx, KeepsExternalDataInsideTheFolder) {
     EXPECT_THAT(error_of([&] { load(location); }), HasSubstr("outside the model's folder"));
 }
 
+TEST(Onnx, PicksElementsAtRunTime) {
+  one("Pad", {3}, {int64s({2}, {2, 1})}, {{"mode", "reflect"}}).expect({6}, {3, 2, 1, 2, 3, 2});
+  one("Pad", {3}, {int64s({2}, {-1, 1})}).expect({3}, {2, 3, 0});
+  one("Gather", {2, 2}, {int64s({}, {-1})}, {{"axis", 1}}).expect({2}, {2, 4});
+  one("Expand", {2, 1}, {int64s({3}, {1, 1, 2})}).expect({1, 2, 2}, {1, 1, 2, 2});
+  one("Concat", {2, 1}, {floats({2, 1}, {8, 9})}, {{"axis", -1}}).expect({2, 2}, {1, 8, 2, 9});
+  one("DepthToSpace", {1, 8, 1, 1}, {}, {{"blocksize", 2}}).expect({1, 2, 2, 2}, {1, 3, 5, 7, 2, 4, 6, 8});
+}
+
+TEST(Onnx, Resizes) {
+  const std::vector<Array> doubling{floats({0}, {}), floats({3}, {1, 1, 2})};
+  one("Resize", {1, 1, 2}, doubling).expect({1, 1, 4}, {1, 1, 2, 2});
+  one("Resize", {1, 1, 2}, doubling, {{"mode", "linear"}}).expect({1, 1, 4}, {1, 1.25, 1.75, 2});
+}
+
+TEST(Onnx, TransposesAGroupedAndDilatedConvolution) {
+  one("ConvTranspose", {1, 2, 2}, {floats({2, 1, 2}, {1, 10, 100, 1000}), floats({2}, {0, 5})},
+      {{"group", 2}, {"strides", Ints{2}}, {"dilations", Ints{3}}})
+      .expect({1, 2, 6}, {1, 0, 2, 10, 0, 20, 305, 5, 405, 3005, 5, 4005});
+}
+
+TEST(Onnx, ConvolvesQuantisedValuesInIntegers) {
+  Model model{{1, 1, 4}};
+  const auto rounded = [&](const std::string& value, double step) {
+    const std::string scale = model.constant(floats({}, {step}));
+    return model.node("DequantizeLinear", {model.node("QuantizeLinear", {value, scale}), scale});
+  };
+  rounded(model.node("Conv", {rounded("x", 0.5), rounded(model.constant(floats({1, 1, 1}, {2.1})), 0.25),
+                              model.constant(floats({1}, {1}))}),
+          1);
+  model.expect({1, 1, 4}, {3, 5, 7, 9});
+  const graph::Graph graph = model.load();
+  EXPECT_EQ(std::ranges::count_if(graph.nodes(),
+                                  [&](const graph::Node& node) {
+                                    return graph::is_any<graph::Conv2d>(node.op) &&
+                                           graph.type(node.output).dtype == DType::uint8;
+                                  }),
+            1);
+}
+
 TEST(Onnx, ListsEveryUnsupportedOperator) {
   Model model{{2, 2}};
   model.node("LSTM", {model.node("Concat", {model.node("Det", {"x"}), "x"})});
-  EXPECT_THAT(model.error(), AllOf(HasSubstr("Det (node 'myDet')"), HasSubstr("LSTM (node 'myLSTM')"),
-                                   HasSubstr("Concat of run-time tensors (node 'myConcat')")));
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("Det (node 'myDet')"), HasSubstr("LSTM (node 'myLSTM')")));
 }
 
 TEST(Onnx, NamesTheNodeAtFault) {

@@ -167,6 +167,50 @@ TEST(Tflite, RequantisesInALoneRelu) {
   expect_output(model.load(), {floats({3}, {-4, 2, 9})}, floats({3}, {0, 2, 6}));
 }
 
+// The expected values of the next two tests are those of TFLite 2.19's reference kernels.
+TEST(Tflite, TabulatesFunctionsOfBytes) {
+  const auto expect = [](Builtin code, float scale, int64_t zero_point, const std::vector<double>& values) {
+    Model model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
+    model.call(code, {0}, schema::CreateLeakyReluOptions(model.file, 0.1F),
+               {"y", {6}, TensorType::INT8, {scale}, {zero_point}});
+    expect_output(model.load(), {int8s({6}, {-128, -40, -11, 0, 17, 127})}, int8s({6}, values));
+  };
+  expect(Builtin::HARD_SWISH, 0.03F, -100, {-100, -110, -109, -102, -86, 107});
+  expect(Builtin::LEAKY_RELU, 0.03F, -100, {-122, -107, -102, -101, -77, 107});
+  expect(Builtin::LOGISTIC, 1.0F / 256, -128, {-128, -101, -43, -10, 43, 127});
+  expect(Builtin::TANH, 1.0F / 128, 0, {-128, -125, -77, -19, 77, 127});
+}
+
+TEST(Tflite, InterpolatesAroundPixelCentres) {
+  const auto resized = [](TensorType type) {
+    Model model{{"x", {1, 1, 3, 1}, type, {1}, {0}}};
+    model.call(Builtin::RESIZE_BILINEAR, {0, model.add_integers({2}, {1, 7})},
+               schema::CreateBilinearOptions(model.file, false, true), {"y", {}, type, {1}, {0}});
+    return model.load();
+  };
+  expect_output(resized(TensorType::INT8), {int8s({1, 1, 3, 1}, {-128, 127, -3})},
+                int8s({1, 1, 7, 1}, {-128, -92, 18, 127, 71, 16, -3}));
+  expect_output(resized(TensorType::UINT8), {Array::of(DType::uint8, {1, 1, 3, 1}, {0, 255, 125})},
+                Array::of(DType::uint8, {1, 1, 7, 1}, {0, 36, 146, 255, 199, 144, 125}));
+}
+
+TEST(Tflite, SlicesLikePython) {
+  Model model{{"x", {2, 2, 3}}};
+  const auto list = [&](const std::vector<double>& values) { return model.add_integers({4}, values); };
+  // x[-1, ..., None, ::-2]
+  model.call(Builtin::STRIDED_SLICE, {0, list({-1, 0, 0, 0}), list({0, 0, 0, 0}), list({1, 1, 1, -2})},
+             schema::CreateStridedSliceOptions(model.file, 8, 8, 2, 4, 1));
+  expect_output(model.load(), {counting({2, 2, 3})}, floats({2, 1, 2}, {9, 7, 12, 10}));
+}
+
+TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {
+  Model model{{"x", {1, 1, 3, 1}}};
+  model.call(Builtin::TRANSPOSE_CONV,
+             {model.add_integers({4}, {1, 1, 6, 1}), model.add_floats({1, 1, 4, 1}, {1, 10, 100, 1000}), 0},
+             schema::CreateTransposeConvOptions(model.file, Padding::SAME, 2, 1));
+  expect_output(model.load(), {counting({1, 1, 3, 1})}, floats({1, 1, 6, 1}, {10, 102, 1020, 203, 2030, 300}));
+}
+
 TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
   const auto relu = [](const std::vector<int>& signature) {
     Model model{{.name = "x", .shape = {1, 1}, .signature = signature}};

@@ -56,6 +56,12 @@ ValueId Builder::transpose(ValueId value, const std::vector<int>& axes) {
   return std::ranges::is_sorted(axes) ? value : add_step(graph::Transpose{axes}, {value});
 }
 
+ValueId Builder::reinterpret(ValueId value, const graph::Element& element) {
+  if (dtype(value) != element.dtype)
+    throw refusal("the data is {}, but must be {}", name_of(dtype(value)), name_of(element.dtype));
+  return graph_.type(value).quantization == element.quantization ? value : add_step(graph::Cast{}, {value}, element);
+}
+
 Array Builder::constant(ValueId value, std::string_view role) const {
   const graph::Value& found = graph_.value(value);
   if (!found.constant)
@@ -78,11 +84,17 @@ ValueId Builder::add_named(const std::string& name, const graph::Op& op, const s
 
 std::optional<ValueId> Builder::fold(const graph::Op& op, const std::vector<ValueId>& inputs,
                                      const std::optional<graph::Element>& element) {
-  if (std::holds_alternative<graph::Conv2d>(op) || std::holds_alternative<graph::Pool2d>(op)) return std::nullopt;
-  // A reshape shares its input's elements, so it is free at any size.
-  const bool free = std::holds_alternative<graph::Reshape>(op);
+  if (inputs.empty() || graph::is_any<graph::Conv2d, graph::Pool2d>(op)) return std::nullopt;
+  // Quantised weights, of any size, stay or become quantised constants: an integer kernel may yet take them.
+  const bool converts = graph::is_any<graph::Convert>(op), quantizes = converts && element && element->quantization;
+  if (converts && !quantizes && graph_.type(inputs[0]).quantization) return std::nullopt;
+  // These share their input's elements, so they are free at any size.
+  const bool free = graph::is_any<graph::Reshape>(op) ||
+                    (graph::is_any<graph::Cast>(op) && element && element->dtype == dtype(inputs[0]));
+  // These can multiply a constant's size, and computing them here makes the budget pay for that.
+  const bool grows = graph::is_any<graph::Gather, graph::Concat>(op);
   const auto is_cheap = [&](const graph::TensorType& type) {
-    return free || element_count(type.shape) <= max_folded_elements;
+    return free || quantizes || grows || element_count(type.shape) <= max_folded_elements;
   };
 
   graph::Graph scratch;

@@ -30,6 +30,8 @@ class Builder {
   /// Steps that add nothing where they would change nothing.
   ValueId reshape(ValueId value, const Shape& shape);
   ValueId transpose(ValueId value, const std::vector<int>& axes);
+  /// The same stored integers under another scale, or under none.
+  ValueId reinterpret(ValueId value, const graph::Element& element);
 
   graph::TensorType type(ValueId value) const { return graph_.type(value); }
   Shape shape(ValueId value) const { return graph_.type(value).shape; }

@@ -21,6 +21,12 @@ ValueId Call::any_input(size_t index) const {
   return *value;
 }
 
+std::vector<ValueId> Call::all_inputs() const {
+  std::vector<ValueId> values{any_input(0)};
+  while (values.size() < inputs.size()) values.push_back(any_input(values.size()));
+  return values;
+}
+
 Array Call::constant_input(size_t index, std::string_view role) const { return constant(any_input(index), role); }
 
 std::vector<int64_t> Call::integers(size_t index, std::string_view role) const {
@@ -31,6 +37,12 @@ std::vector<int64_t> Call::integers(size_t index, std::string_view role) const {
   std::vector<int64_t> list(array.size());
   for (int64_t at = 0; at < array.size(); ++at) list[at] = array.integer(at);
   return list;
+}
+
+int64_t Call::integer(size_t index, std::string_view role) const {
+  const std::vector<int64_t> list = integers(index, role);
+  if (list.size() != 1) throw refusal("{} must be one integer, not {}", role, to_string(list));
+  return list[0];
 }
 
 }  // namespace convmill::importer

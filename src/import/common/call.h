@@ -11,6 +11,10 @@ namespace convmill::importer {
 /// The builder of one operator, with that operator's inputs. An optional input may be left out anywhere in the list.
 struct Call : Builder {
   std::vector<std::optional<ValueId>> inputs;
+  /// How many outputs the model gives the operator.
+  int64_t output_count = 1;
+  /// The results after the first, for an operator that has several.
+  std::vector<ValueId> further_results;
 
   /// An input that has elements; an empty one counts as left out.
   std::optional<ValueId> optional_input(size_t index) const;
@@ -19,10 +23,15 @@ struct Call : Builder {
   /// An input that must be there, but may be empty.
   ValueId any_input(size_t index) const;
 
+  /// All the inputs, which may be empty.
+  std::vector<ValueId> all_inputs() const;
+
   /// An input that must be a constant, and may be empty. Errors call it `role`.
   Array constant_input(size_t index, std::string_view role) const;
   /// The same as a short list of integers, such as a shape.
   std::vector<int64_t> integers(size_t index, std::string_view role) const;
+  /// The same as one integer.
+  int64_t integer(size_t index, std::string_view role) const;
 };
 
 }  // namespace convmill::importer

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
@@ -14,15 +15,66 @@ std::vector<ValueId> with_equal_ranks(Builder& builder, ValueId a, ValueId b) {
   return {aligned_at(builder, a, rank - builder.rank(a), rank), aligned_at(builder, b, rank - builder.rank(b), rank)};
 }
 
+int64_t combine(graph::Binary::Kind kind, int64_t a, int64_t b) {
+  using enum graph::Binary::Kind;
+  int64_t result = kind == minimum ? std::min(a, b) : std::max(a, b);
+  const bool failed = kind == power || kind == prelu || (kind == add && __builtin_add_overflow(a, b, &result)) ||
+                      (kind == subtract && __builtin_sub_overflow(a, b, &result)) ||
+                      (kind == multiply && __builtin_mul_overflow(a, b, &result)) ||
+                      (kind == divide && (b == 0 || (a == INT64_MIN && b == -1)));
+  if (failed) throw refusal("the result for {} and {} is out of range", a, b);
+  return kind == divide ? a / b : result;
+}
+
+/// Combines two integer constants of the same shape, or of which one has a single element.
+ValueId integer_arithmetic(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {
+  const Array left = builder.constant(a, "an integer operand"), right = builder.constant(b, "an integer operand");
+  if (left.dtype() != right.dtype() || (left.shape() != right.shape() && left.size() != 1 && right.size() != 1))
+    throw refusal("{}{} cannot be combined with {}{}", name_of(left.dtype()), to_string(left.shape()),
+                  name_of(right.dtype()), to_string(right.shape()));
+  Shape shape = left.size() == 1 ? right.shape() : left.shape();
+  shape.insert(shape.begin(), std::max(builder.rank(a), builder.rank(b)) - shape.size(), 1);
+  Array result = builder.budget().allocate(left.dtype(), shape);
+  for (int64_t at = 0; at < result.size(); ++at)
+    result.set_integer(at, combine(kind, left.integer(at % left.size()), right.integer(at % right.size())));
+  return builder.add_constant(result);
+}
+
+ValueId deviation(Builder& builder, ValueId variance, double epsilon) {
+  return builder.add_step(graph::Unary{graph::Unary::Kind::sqrt},
+                          {scalar_step(builder, graph::Binary::Kind::add, variance, epsilon)});
+}
+
 }  // namespace
 
 ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
                const std::optional<graph::Element>& element) {
+  if (!is_float(builder.dtype(a)) && !builder.type(a).quantization) return integer_arithmetic(builder, kind, a, b);
   return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), element);
 }
 
 ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {
   return builder.add_step(graph::Binary{kind}, with_equal_ranks(builder, a, b));
+}
+
+ValueId scalar_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b) {
+  return binary_step(builder, kind, a, builder.add_scalar(builder.dtype(a), b));
+}
+
+ValueId gelu(Builder& builder, ValueId data, bool approximate) {
+  using enum graph::Binary::Kind;
+  ValueId curve = 0;
+  if (approximate) {
+    const ValueId square = binary_step(builder, multiply, data, data);
+    const ValueId factor = scalar_step(builder, add, scalar_step(builder, multiply, square, 0.044715), 1);
+    const ValueId argument =
+        scalar_step(builder, multiply, binary_step(builder, multiply, factor, data), std::sqrt(2 / std::numbers::pi));
+    curve = builder.add_step(graph::Unary{graph::Unary::Kind::tanh}, {argument});
+  } else {
+    curve = builder.add_step(graph::Unary{graph::Unary::Kind::erf},
+                             {scalar_step(builder, divide, data, std::numbers::sqrt2)});
+  }
+  return binary(builder, multiply, scalar_step(builder, multiply, scalar_step(builder, add, curve, 1), 0.5), data);
 }
 
 ValueId aligned_at(Builder& builder, ValueId value, int axis, int rank) {
@@ -62,31 +114,40 @@ ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& no
     if (builder.shape(value) != Shape{channels})
       throw refusal("{} has the shape {}, but the data has {} channels", role, to_string(builder.shape(value)),
                     channels);
-    return builder.constant(value, role);
+    return cast(builder, value, DType::float32);
   };
-  const Array mean = per_channel(norm.mean, "the mean"), variance = per_channel(norm.variance, "the variance");
-  const auto gamma = norm.gamma ? std::optional{per_channel(*norm.gamma, "the scale")} : std::nullopt;
-  const auto beta = norm.beta ? std::optional{per_channel(*norm.beta, "the bias")} : std::nullopt;
+  const auto gamma = norm.gamma ? per_channel(*norm.gamma, "the scale") : builder.add_scalar(DType::float32, 1);
+  const auto beta = norm.beta ? per_channel(*norm.beta, "the bias") : builder.add_scalar(DType::float32, 0);
+  const ValueId mean = per_channel(norm.mean, "the mean"), variance = per_channel(norm.variance, "the variance");
 
-  Shape shape(type.shape.size(), 1);
-  shape[axis] = channels;
-  Array scale = builder.budget().allocate(type.dtype, shape), shift = builder.budget().allocate(type.dtype, shape);
-  for (int64_t c = 0; c < channels; ++c) {
-    const double factor = (gamma ? gamma->real(c) : 1) / std::sqrt(variance.real(c) + norm.epsilon);
-    scale.set_real(c, factor);
-    shift.set_real(c, (beta ? beta->real(c) : 0) - mean.real(c) * factor);
-  }
-  const ValueId scaled = binary(builder, graph::Binary::Kind::multiply, data, builder.add_constant(scale));
-  return binary_step(builder, graph::Binary::Kind::add, scaled, builder.add_constant(shift));
+  using enum graph::Binary::Kind;
+  const ValueId scale = binary_step(builder, divide, gamma, deviation(builder, variance, norm.epsilon));
+  const ValueId shift = binary_step(builder, subtract, beta, binary_step(builder, multiply, mean, scale));
+  const auto along_axis = [&](ValueId value) {
+    return aligned_at(builder, cast(builder, value, type.dtype), axis, builder.rank(data));
+  };
+  const ValueId scaled = binary(builder, multiply, data, along_axis(scale));
+  return binary_step(builder, add, scaled, along_axis(shift));
 }
 
-ValueId mean(Builder& builder, ValueId data, const std::vector<int64_t>& axes, bool keep_axes,
-             const std::optional<graph::Element>& element) {
+ValueId reduce(Builder& builder, std::optional<graph::Reduction::Kind> kind, ValueId data,
+               const std::vector<int64_t>& axes, bool keep_axes, const std::optional<graph::Element>& element) {
   if (axes.empty()) return data;
   const int rank = builder.rank(data);
   const std::vector<int64_t> ascending = other_axes(other_axes(axes, rank), rank);
-  const ValueId result = builder.add(graph::Mean{normalize_axes(ascending, rank)}, {data}, element);
+  const std::vector<int> reduced = normalize_axes(ascending, rank);
+  const ValueId result =
+      builder.add(kind ? graph::Op{graph::Reduction{*kind, reduced}} : graph::Mean{reduced}, {data}, element);
   return keep_axes ? result : builder.reshape(result, squeezed(builder.shape(result), ascending));
+}
+
+ValueId standardized(Builder& builder, ValueId data, int axis, double epsilon) {
+  using enum graph::Binary::Kind;
+  graph::Mean mean;
+  while (axis < builder.rank(data)) mean.axes.push_back(axis++);
+  const ValueId centred = binary_step(builder, subtract, data, builder.add_step(mean, {data}));
+  const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
+  return binary(builder, divide, centred, deviation(builder, variance, epsilon));
 }
 
 ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image) {
@@ -105,7 +166,8 @@ ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, d
 
 ValueId cast(Builder& builder, ValueId data, DType dtype) {
   if (builder.dtype(data) == dtype) return data;
-  if (!is_float(builder.dtype(data)) || !is_float(dtype))
+  if (!is_float(builder.dtype(data))) return builder.add(graph::Cast{}, {data}, graph::Element{dtype});
+  if (!is_float(dtype))
     throw refusal("a cast from {} to {} is not supported", name_of(builder.dtype(data)), name_of(dtype));
   return builder.add(graph::Convert{}, {data}, graph::Element{dtype});
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 
@@ -13,15 +14,6 @@ void check_range(std::string_view what, int64_t value, int64_t least) {
     throw refusal("the {} is {}, but must be from {} to {}", what, value, least, max_tensor_bytes);
 }
 
-/// Requires numbers that are small enough for arithmetic on them.
-void check_slide(const graph::Slide& slide, int64_t taps) {
-  check_range("window's size", taps, 1);
-  check_range("stride", slide.stride, 1);
-  check_range("dilation", slide.dilation, 1);
-  check_range("padding", slide.pad_before, 0);
-  check_range("padding", slide.pad_after, 0);
-}
-
 int64_t overhang(const graph::Slide& slide, int64_t extent, int64_t taps, EmptyWindow empty) {
   check_slide(slide, taps);
   const int64_t room = slide.pad_before + extent + slide.pad_after - slide.span(taps);
@@ -30,7 +22,42 @@ int64_t overhang(const graph::Slide& slide, int64_t extent, int64_t taps, EmptyW
   return last_start - room;
 }
 
+/// One axis of a transposed convolution. The outputs whose positions leave the same remainder by the stride are a plain
+/// convolution with every stride-th tap, reversed.
+struct Phases {
+  Phases(Builder& builder, const graph::Slide& forward, int64_t extent, int64_t size, int64_t outputs)
+      : count{forward.stride} {
+    check_slide({forward.stride, forward.dilation}, size);
+    check_range("padding", forward.pad_before, -max_tensor_bytes);
+    check_range("output's size", outputs, 1);
+    taps = ceil_div(forward.span(size), count);
+    sources = positions_of(builder, count * taps, [&](int64_t k) {
+      const int64_t offset = (taps - 1 - k % taps) * count + k / taps;
+      return offset % forward.dilation == 0 ? std::min(offset / forward.dilation, size) : size;
+    });
+    const int64_t first = std::min(floor_div(forward.pad_before, count), taps - 1);
+    slide.pad_before = taps - 1 - first;
+    slide.pad_after = std::max<int64_t>(ceil_div(forward.pad_before + outputs, count) - extent, 0);
+    kept = positions_of(builder, outputs, [&](int64_t k) { return k + forward.pad_before - first * count; });
+  }
+
+  int64_t count, taps = 0;
+  /// For each phase and tap, the tap of the filter; one past the last stands for zero.
+  Positions sources;
+  graph::Slide slide;
+  /// The wanted outputs, among those of all phases interleaved.
+  Positions kept;
+};
+
 }  // namespace
+
+void check_slide(const graph::Slide& slide, int64_t taps) {
+  check_range("window's size", taps, 1);
+  check_range("stride", slide.stride, 1);
+  check_range("dilation", slide.dilation, 1);
+  check_range("padding", slide.pad_before, 0);
+  check_range("padding", slide.pad_after, 0);
+}
 
 std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
                                         const std::vector<int64_t>& pads) {
@@ -80,6 +107,32 @@ ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout) {
 ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout) {
   if (layout.size() != 3) return builder.transpose(image, axes_between("NHWC", layout));
   return builder.transpose(builder.reshape(image, squeezed(builder.shape(image), {1})), axes_between("NWC", layout));
+}
+
+ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, ValueId filter,
+                        std::optional<ValueId> bias, int64_t rows, int64_t columns,
+                        const std::optional<graph::Element>& element) {
+  const Shape data = builder.shape(image), f = builder.shape(filter);
+  const int64_t groups = f[0], outputs = f[1];
+  const Phases y{builder, conv.rows, data[1], f[2], rows}, x{builder, conv.columns, data[2], f[3], columns};
+  const Shape parts{groups, outputs, y.count, y.taps, x.count, x.taps, f[4]};
+  check_shape("", parts, builder.dtype(filter));
+  builder.budget().spend(element_count(parts) * size_of(builder.dtype(filter)));
+  filter = builder.add_step(graph::Pad{Shape(5), {0, 0, 1, 1, 0}}, {filter});
+  filter = shuffle(builder, take(builder, filter, {{2, y.sources}, {3, x.sources}}), parts, {0, 2, 4, 1, 3, 5, 6},
+                   {4, 1, 1, 1});
+
+  std::vector<ValueId> inputs{image, filter};
+  if (bias) {
+    const ValueId repeated = expand(builder, builder.reshape(*bias, {groups, 1, outputs}), {y.count * x.count, 1});
+    inputs.push_back(builder.reshape(repeated, {builder.shape(filter)[0]}));
+  }
+  conv = {y.slide, x.slide, groups, graph::ohwi, conv.rounds_scale_product};
+  const ValueId phases = builder.add(conv, inputs, element);
+  const Shape s = builder.shape(phases);
+  const ValueId whole = shuffle(builder, phases, {s[0], s[1], s[2], groups, y.count, x.count, outputs},
+                                {0, 1, 4, 2, 5, 3, 6}, {1, 2, 2, 2});
+  return take(builder, whole, {{1, y.kept}, {2, x.kept}});
 }
 
 }  // namespace convmill::importer

@@ -10,6 +10,9 @@
 /// What convolutions and pools need to become the graph's two-dimensional NHWC ones.
 namespace convmill::importer {
 
+/// Throws ModelError unless the numbers are small enough for arithmetic on them.
+void check_slide(const graph::Slide& slide, int64_t taps);
+
 /// The slides along the rows and the columns, from lists with an entry for each axis of a 1-D or 2-D window. `pads`
 /// has all that come before, then all that come after. A 1-D window moves along the columns.
 std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
@@ -33,5 +36,11 @@ std::vector<int> axes_between(std::string_view from, std::string_view to);
 /// Changes between NHWC and `layout`, which is some order of "NHWC" or, for an image of one row, of "NWC".
 ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout);
 ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout);
+
+/// The transpose of a convolution that takes an image of `rows` by `columns` pixels to the NHWC `image`. Of each slide
+/// only `pad_before` counts, and it may be negative. The filter is (groups, outputs, height, width, inputs).
+ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, ValueId filter,
+                        std::optional<ValueId> bias, int64_t rows, int64_t columns,
+                        const std::optional<graph::Element>& element = {});
 
 }  // namespace convmill::importer

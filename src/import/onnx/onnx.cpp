@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "graph/passes/passes.h"
 #include "import/common/inputs.h"
 #include "import/common/refusal.h"
 #include "import/onnx/operators.h"
@@ -77,7 +78,7 @@ class Translation {
 
   graph::Graph run(const ImportOptions& options) && {
     const std::vector<Message> nodes = stored_.messages(GraphField::node);
-    check_operators(nodes, options);
+    check_operators(nodes);
     add_inputs(options);
     for (const Message& node : nodes)
       blame(fmt::format("{} {}", kind_of(node), quote(name_of(node))), [&] { add_node(node); });
@@ -85,27 +86,18 @@ class Translation {
       const std::string_view name = info.text(ValueInfoField::name);
       blame("output " + quote(name), [&] { graph_.add_output(std::string{name}, find_value(name)); });
     }
-    return std::move(graph_);
+    const auto is_quantized = [](const graph::Value& value) { return value.type.quantization.has_value(); };
+    return std::ranges::any_of(graph_.values(), is_quantized)
+               ? graph::prune(graph::fuse_quantized(graph::prune(graph_)))
+               : std::move(graph_);
   }
 
  private:
-  void check_operators(const std::vector<Message>& nodes, const ImportOptions& options) const {
+  static void check_operators(const std::vector<Message>& nodes) {
     check_operator_count(std::ssize(nodes));
-    std::set<std::string_view> constants{""};
-    for (const auto& [name, tensor] : initializers_) constants.insert(name);
-    for (const auto& [name, array] : options.params) constants.insert(name);
     UnsupportedOperators unsupported;
-    for (const Message& node : nodes) {
-      const std::string kind = kind_of(node), user = "node " + quote(name_of(node));
-      const bool constant = std::ranges::all_of(node.texts(NodeField::input),
-                                                [&](std::string_view input) { return constants.contains(input); });
-      if (constant || kind == "Shape")
-        for (const std::string_view output : node.texts(NodeField::output)) constants.insert(output);
-      if (const Operator* op = find_operator(kind); op == nullptr)
-        unsupported.add(kind, user);
-      else if (op->constants_only && !constant)
-        unsupported.add(kind + " of run-time tensors", user);
-    }
+    for (const Message& node : nodes)
+      if (find_translator(kind_of(node)) == nullptr) unsupported.add(kind_of(node), "node " + quote(name_of(node)));
     unsupported.refuse();
   }
 
@@ -130,8 +122,14 @@ class Translation {
       node.inputs.push_back(input.empty() ? std::nullopt : std::optional{find_value(input)});
     const std::vector<std::string_view> outputs = stored.texts(NodeField::output);
     if (outputs.empty()) throw refusal("it has no output");
-    define(outputs[0], find_operator(kind_of(stored))->translate(node));
-    further_outputs_.insert(outputs.begin() + 1, outputs.end());
+    node.output_count = std::ssize(outputs);
+    define(outputs[0], find_translator(kind_of(stored))(node));
+    for (size_t k = 1; k < outputs.size(); ++k) {
+      if (k > node.further_results.size())
+        further_outputs_.insert(outputs[k]);
+      else if (!outputs[k].empty())
+        define(outputs[k], node.further_results[k - 1]);
+    }
   }
 
   void define(std::string_view name, ValueId value) {

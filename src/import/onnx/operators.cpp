@@ -7,6 +7,8 @@
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/onnx/constants.h"
+#include "import/onnx/movement.h"
+#include "import/onnx/quantized.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/windows.h"
 
@@ -14,10 +16,10 @@ namespace convmill::importer::onnx {
 namespace {
 
 using Arithmetic = graph::Binary::Kind;
+using Function = graph::Unary::Kind;
 
 ValueId scaled(Node& node, ValueId value, double factor) {
-  return factor == 1 ? value
-                     : binary_step(node, Arithmetic::multiply, value, node.add_scalar(node.dtype(value), factor));
+  return factor == 1 ? value : scalar_step(node, Arithmetic::multiply, value, factor);
 }
 
 ValueId gemm(Node& node) {
@@ -46,10 +48,6 @@ ValueId batch_normalization(Node& node) {
   return batch_norm(node, node.input(0), normalize_axis(1, node.rank(node.input(0))), norm);
 }
 
-ValueId combined(Node& node, Arithmetic kind, ValueId a, ValueId b) {
-  return is_float(node.dtype(a)) ? binary(node, kind, a, b) : integer_arithmetic(node, kind, a, b);
-}
-
 /// Before opset 7, `axis` says where the axes of the second input start.
 template <Arithmetic kind>
 ValueId arithmetic(Node& node) {
@@ -57,17 +55,49 @@ ValueId arithmetic(Node& node) {
   ValueId b = node.input(1);
   if (node.attributes.flag("broadcast") && node.attributes.has("axis"))
     b = aligned_at(node, b, normalize_axis(node.attributes.integer("axis"), rank), rank);
-  return combined(node, kind, node.input(0), b);
+  return binary(node, kind, node.input(0), b);
 }
 
 template <Arithmetic kind>
 ValueId variadic(Node& node) {
   ValueId result = node.input(0);
-  for (size_t k = 1; k < node.inputs.size(); ++k) result = combined(node, kind, result, node.input(k));
+  for (size_t k = 1; k < node.inputs.size(); ++k) result = binary(node, kind, result, node.input(k));
   return result;
 }
 
 ValueId relu(Node& node) { return node.add(graph::Clamp{.low = 0}, {node.input(0)}); }
+
+template <Function kind>
+ValueId function(Node& node) {
+  return node.add(graph::Unary{kind}, {node.input(0)});
+}
+
+ValueId leaky_relu(Node& node) {
+  const ValueId slope = node.add_scalar(node.dtype(node.input(0)), node.attributes.real("alpha", 0.01));
+  return binary(node, Arithmetic::prelu, node.input(0), slope);
+}
+
+/// Before opset 7, a list of slopes lies along the channels.
+ValueId prelu(Node& node) {
+  const ValueId data = node.input(0), slope = node.input(1);
+  const bool by_channel = node.opset < 7 && node.rank(slope) == 1 && node.rank(data) > 1;
+  return binary(node, Arithmetic::prelu, data, by_channel ? aligned_at(node, slope, 1, node.rank(data)) : slope);
+}
+
+ValueId hard_sigmoid(Node& node) {
+  const ValueId line = scaled(node, node.input(0), node.attributes.real("alpha", 0.2));
+  return node.add(graph::Clamp{0, 1}, {scalar_step(node, Arithmetic::add, line, node.attributes.real("beta", 0.5))});
+}
+
+ValueId gelu_of(Node& node) { return gelu(node, node.input(0), node.attributes.text("approximate", "none") == "tanh"); }
+
+ValueId power(Node& node) {
+  const ValueId base = node.input(0), exponent = node.input(1);
+  if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) &&
+      element_count(node.shape(exponent)) == 1 && node.scalar(exponent, "the exponent") == 2)
+    return binary(node, Arithmetic::multiply, base, base);
+  return binary(node, Arithmetic::power, base, cast(node, exponent, node.dtype(base)));
+}
 
 ValueId clip(Node& node) {
   const auto known = [&](size_t k) { return !node.optional_input(k) || node.is_constant(node.input(k)); };
@@ -82,61 +112,44 @@ ValueId clip(Node& node) {
   return node.optional_input(2) ? binary(node, Arithmetic::minimum, data, node.input(2)) : data;
 }
 
-/// Before opset 13, all the axes from `axis` on count as one.
+/// Before opset 13, all the axes from `axis` on count as one. QLinearSoftmax says which opset it follows.
 ValueId softmax(Node& node) {
   const ValueId data = node.input(0);
-  const int axis = normalize_axis(node.attributes.integer("axis", node.opset < 13 ? 1 : -1), node.rank(data));
-  if (node.opset >= 13 || axis == node.rank(data) - 1) return node.add(graph::Softmax{axis}, {data});
+  const int64_t opset = node.attributes.integer("opset", node.opset);
+  const int axis = normalize_axis(node.attributes.integer("axis", opset < 13 ? 1 : -1), node.rank(data));
+  if (opset >= 13 || axis == node.rank(data) - 1) return node.add(graph::Softmax{axis}, {data});
   const Shape shape = node.shape(data);
   return node.reshape(node.add(graph::Softmax{1}, {node.reshape(data, flattened(shape, axis))}), shape);
 }
 
-ValueId reduce_mean(Node& node) {
+ValueId reduced(Node& node, std::optional<graph::Reduction::Kind> kind) {
   std::vector<int64_t> axes = node.moved_integers("axes", 1);
   if (axes.empty() && !node.attributes.flag("noop_with_empty_axes")) axes = other_axes({}, node.rank(node.input(0)));
-  return mean(node, node.input(0), axes, node.attributes.flag("keepdims", true));
+  return reduce(node, kind, node.input(0), axes, node.attributes.flag("keepdims", true));
 }
 
-ValueId reshaped(Node& node, const Shape& shape) { return node.add(graph::Reshape{shape}, {node.input(0)}); }
+ValueId reduce_mean(Node& node) { return reduced(node, std::nullopt); }
+ValueId reduce_sum(Node& node) { return reduced(node, graph::Reduction::Kind::sum); }
+ValueId reduce_max(Node& node) { return reduced(node, graph::Reduction::Kind::max); }
 
-ValueId reshape(Node& node) {
-  const Shape from = node.shape(node.input(0));
-  Shape target = node.moved_integers("shape", 1);
-  for (size_t axis = 0; axis < std::min(from.size(), target.size()); ++axis)
-    if (target[axis] == 0 && !node.attributes.flag("allowzero")) target[axis] = from[axis];
-  return reshaped(node, infer_extent(from, target));
+ValueId arg_max(Node& node) {
+  if (node.attributes.flag("select_last_index")) throw refusal("select_last_index is not supported");
+  return reduce(node, graph::Reduction::Kind::arg_max, node.input(0), {node.attributes.integer("axis", 0)},
+                node.attributes.flag("keepdims", true), graph::Element{DType::int64});
 }
 
-ValueId flatten(Node& node) {
+ValueId layer_normalization(Node& node) {
+  const int axis = normalize_axis(node.attributes.integer("axis", -1), node.rank(node.input(0)));
+  const ValueId standard = standardized(node, node.input(0), axis, node.attributes.real("epsilon", 1e-5));
+  const ValueId result = binary_step(node, Arithmetic::multiply, standard, node.input(1));
+  return node.optional_input(2) ? binary_step(node, Arithmetic::add, result, node.input(2)) : result;
+}
+
+ValueId instance_normalization(Node& node) {
   const int rank = node.rank(node.input(0));
-  const int64_t axis = node.attributes.integer("axis", 1);
-  return reshaped(node, flattened(node.shape(node.input(0)), axis == rank ? rank : normalize_axis(axis, rank)));
-}
-
-ValueId squeeze(Node& node) {
-  return reshaped(node, squeezed(node.shape(node.input(0)), node.moved_integers("axes", 1)));
-}
-
-ValueId unsqueeze(Node& node) {
-  return reshaped(node, unsqueezed(node.shape(node.input(0)), node.moved_integers("axes", 1)));
-}
-
-ValueId transpose(Node& node) {
-  const ValueId data = node.input(0);
-  return node.add(graph::Transpose{permutation(node.attributes.integers("perm"), node.rank(data))}, {data});
-}
-
-ValueId constant_pad(Node& node) {
-  if (const std::string mode = node.attributes.text("mode", "constant"); mode != "constant")
-    throw refusal("the mode {} is not supported", quote(mode));
-  const int rank = node.rank(node.input(0));
-  const std::vector<int64_t> pads = node.moved_integers("pads", 1);
-  const std::vector<int> axes =
-      normalize_axes(node.optional_input(3) ? node.integers(3, "axes") : other_axes({}, rank), rank);
-  if (pads.size() != 2 * axes.size()) throw refusal("pads has {} values, but needs {}", pads.size(), 2 * axes.size());
-  std::vector<int64_t> pairs(size_t{2} * rank);
-  for (size_t k = 0; k < pads.size(); ++k) pairs[size_t{2} * axes[k % axes.size()] + k / axes.size()] = pads[k];
-  return pad(node, node.input(0), pairs, node.moved_scalar("value", 2, 0));
+  const ValueId standard = standardized(node, node.input(0), 2, node.attributes.real("epsilon", 1e-5));
+  const ValueId result = binary_step(node, Arithmetic::multiply, standard, aligned_at(node, node.input(1), 1, rank));
+  return binary_step(node, Arithmetic::add, result, aligned_at(node, node.input(2), 1, rank));
 }
 
 ValueId identity(Node& node) { return node.any_input(0); }
@@ -152,47 +165,94 @@ ValueId cast_to(Node& node) {
   return node.is_constant(data) && node.dtype(data) != dtype ? cast_constant(node, dtype) : cast(node, data, dtype);
 }
 
+/// One of ONNX Runtime's QLinear operators, with this many quantised operands.
+template <Translator in_floats, size_t operands = 1>
+ValueId qlinear(Node& node) {
+  return in_quantized(node, in_floats, operands);
+}
+
 }  // namespace
 
-const Operator* find_operator(std::string_view op_type) {
-  static const std::map<std::string_view, Operator> operators{
-      {"Add", {arithmetic<Arithmetic::add>}},
-      {"AveragePool", {average_pool}},
-      {"BatchNormalization", {batch_normalization}},
-      {"Cast", {cast_to}},
-      {"Clip", {clip}},
-      {"Concat", {.translate = concat, .constants_only = true}},
-      {"Constant", {constant}},
-      {"ConstantOfShape", {.translate = constant_of_shape, .constants_only = true}},
-      {"Conv", {conv}},
-      {"Div", {arithmetic<Arithmetic::divide>}},
-      {"Dropout", {dropout}},
-      {"Flatten", {flatten}},
-      {"Gather", {.translate = gather, .constants_only = true}},
-      {"Gemm", {gemm}},
-      {"GlobalAveragePool", {global_average_pool}},
-      {"GlobalMaxPool", {global_max_pool}},
-      {"Identity", {identity}},
-      {"MatMul", {mat_mul}},
-      {"Max", {variadic<Arithmetic::maximum>}},
-      {"MaxPool", {max_pool}},
-      {"Min", {variadic<Arithmetic::minimum>}},
-      {"Mul", {arithmetic<Arithmetic::multiply>}},
-      {"Pad", {constant_pad}},
-      {"ReduceMean", {reduce_mean}},
-      {"Relu", {relu}},
-      {"Reshape", {reshape}},
-      {"Shape", {shape_of}},
-      {"Slice", {.translate = slice, .constants_only = true}},
-      {"Softmax", {softmax}},
-      {"Squeeze", {squeeze}},
-      {"Sub", {arithmetic<Arithmetic::subtract>}},
-      {"Sum", {variadic<Arithmetic::add>}},
-      {"Transpose", {transpose}},
-      {"Unsqueeze", {unsqueeze}},
+Translator find_translator(std::string_view op_type) {
+  static const std::map<std::string_view, Translator> translators{
+      {"Add", arithmetic<Arithmetic::add>},
+      {"ArgMax", arg_max},
+      {"AveragePool", average_pool},
+      {"BatchNormalization", batch_normalization},
+      {"Cast", cast_to},
+      {"Clip", clip},
+      {"Concat", concat_all},
+      {"Constant", constant},
+      {"ConstantOfShape", constant_of_shape},
+      {"Conv", conv},
+      {"ConvInteger", conv_integer},
+      {"ConvTranspose", conv_transpose},
+      {"DepthToSpace", to_space},
+      {"DequantizeLinear", dequantize_linear},
+      {"Div", arithmetic<Arithmetic::divide>},
+      {"Dropout", dropout},
+      {"Erf", function<Function::erf>},
+      {"Exp", function<Function::exp>},
+      {"Expand", expand_to},
+      {"Flatten", flatten},
+      {"Gather", gather},
+      {"Gelu", gelu_of},
+      {"Gemm", gemm},
+      {"GlobalAveragePool", global_average_pool},
+      {"GlobalMaxPool", global_max_pool},
+      {"HardSigmoid", hard_sigmoid},
+      {"HardSwish", function<Function::hard_swish>},
+      {"Identity", identity},
+      {"InstanceNormalization", instance_normalization},
+      {"LayerNormalization", layer_normalization},
+      {"LeakyRelu", leaky_relu},
+      {"Log", function<Function::log>},
+      {"MatMul", mat_mul},
+      {"MatMulInteger", mat_mul_integer},
+      {"Max", variadic<Arithmetic::maximum>},
+      {"MaxPool", max_pool},
+      {"Min", variadic<Arithmetic::minimum>},
+      {"Mul", arithmetic<Arithmetic::multiply>},
+      {"PRelu", prelu},
+      {"Pad", pad_axes},
+      {"Pow", power},
+      {"QLinearConv", qlinear_conv},
+      {"QLinearMatMul", qlinear_mat_mul},
+      {"QuantizeLinear", quantize_linear},
+      {"ReduceMax", reduce_max},
+      {"ReduceMean", reduce_mean},
+      {"ReduceSum", reduce_sum},
+      {"Relu", relu},
+      {"Reshape", reshape},
+      {"Resize", resize},
+      {"Shape", shape_of},
+      {"Sigmoid", function<Function::logistic>},
+      {"Slice", slice},
+      {"Softmax", softmax},
+      {"SpaceToDepth", to_depth},
+      {"Split", split_all},
+      {"Sqrt", function<Function::sqrt>},
+      {"Squeeze", squeeze},
+      {"Sub", arithmetic<Arithmetic::subtract>},
+      {"Sum", variadic<Arithmetic::add>},
+      {"Tanh", function<Function::tanh>},
+      {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
+      {"Upsample", resize},
+      {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.QGemm", qgemm},
+      {"com.microsoft.QLinearAdd", qlinear<arithmetic<Arithmetic::add>, 2>},
+      {"com.microsoft.QLinearAveragePool", qlinear<average_pool>},
+      {"com.microsoft.QLinearConcat", qlinear_concat},
+      {"com.microsoft.QLinearGlobalAveragePool", qlinear<global_average_pool>},
+      {"com.microsoft.QLinearLeakyRelu", qlinear<leaky_relu>},
+      {"com.microsoft.QLinearMul", qlinear<arithmetic<Arithmetic::multiply>, 2>},
+      {"com.microsoft.QLinearSigmoid", qlinear<function<Function::logistic>>},
+      {"com.microsoft.QLinearSoftmax", qlinear<softmax>},
+      {"com.microsoft.QuantizeLinear", quantize_linear},
   };
-  const auto found = operators.find(op_type);
-  return found == operators.end() ? nullptr : &found->second;
+  const auto found = translators.find(op_type);
+  return found == translators.end() ? nullptr : found->second;
 }
 
 }  // namespace convmill::importer::onnx

@@ -5,7 +5,10 @@
 /// The operators that slide a window over NCHW or NCW data.
 namespace convmill::importer::onnx {
 
+/// A Conv whose result has this element, if one is given.
+ValueId conv_to(Node& node, const std::optional<graph::Element>& element);
 ValueId conv(Node& node);
+ValueId conv_transpose(Node& node);
 ValueId max_pool(Node& node);
 ValueId average_pool(Node& node);
 ValueId global_max_pool(Node& node);

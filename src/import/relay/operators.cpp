@@ -74,7 +74,7 @@ ValueId softmax(Node& node) { return node.add(graph::Softmax{axis_of(node, -1)},
 ValueId reduce_mean(Node& node) {
   std::vector<int64_t> axes = node.attributes.integers("axis");
   if (node.attributes.flag("exclude") || axes.empty()) axes = other_axes(axes, node.rank(node.input(0)));
-  return mean(node, node.input(0), axes, node.attributes.flag("keepdims"));
+  return reduce(node, std::nullopt, node.input(0), axes, node.attributes.flag("keepdims"));
 }
 
 ValueId reshaped(Node& node, const Shape& shape) { return node.add(graph::Reshape{shape}, {node.input(0)}); }

@@ -3,34 +3,18 @@
 #include <map>
 
 #include "import/common/composites.h"
+#include "import/common/movement.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
+#include "import/tflite/functions.h"
+#include "import/tflite/movement.h"
 
 namespace convmill::importer::tflite {
 namespace {
 
 using Arithmetic = graph::Binary::Kind;
+using Function = graph::Unary::Kind;
 using schema::Activation;
-
-template <class Options>
-const Options* optional_options(const Operator& op) {
-  return op.stored.options_type() == schema::OptionsTraits<Options>::enum_value
-             ? static_cast<const Options*>(op.stored.options())
-             : nullptr;
-}
-
-template <class Options>
-const Options& options_of(const Operator& op) {
-  const auto* options = optional_options<Options>(op);
-  if (options == nullptr) throw refusal("its options are missing");
-  return *options;
-}
-
-Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
-  Shape shape = op.shape(op.input(index));
-  if (shape.size() != 4) throw refusal("{} has the shape {}, but must have rank 4", role, to_string(shape));
-  return shape;
-}
 
 graph::Clamp clamp_of(Activation activation) {
   switch (activation) {
@@ -54,16 +38,16 @@ graph::Slide padded(schema::Padding padding, const graph::Slide& slide, int64_t 
 }
 
 /// A filter or a bias, which a float layer may store as int8 or float16.
-ValueId widened(Operator& op, ValueId weights) {
+ValueId widened(Operator& op, ValueId weights, ValueId data) {
   const bool narrow = op.dtype(weights) == DType::int8 || op.dtype(weights) == DType::float16;
-  if (!narrow || op.dtype(op.input(0)) != DType::float32) return weights;
+  if (!narrow || op.dtype(data) != DType::float32) return weights;
   return op.add_step(graph::Convert{}, {weights}, graph::Element{DType::float32});
 }
 
 std::optional<ValueId> bias_of(Operator& op) {
   const std::optional<ValueId> bias = op.optional_input(2);
   if (!bias) return std::nullopt;
-  return widened(op, op.reshape(*bias, {element_count(op.shape(*bias))}));
+  return widened(op, op.reshape(*bias, {element_count(op.shape(*bias))}), op.input(0));
 }
 
 /// A depthwise filter is (1, h, w, outputs), so in both layouts the groups follow from the filter's input channels.
@@ -79,16 +63,33 @@ ValueId convolution(Operator& op) {
       .groups = data[3] / filter[layout.i],
       .filter_layout = layout,
       .rounds_scale_product = op.dtype(op.input(0)) == DType::uint8};
-  std::vector<ValueId> inputs{op.input(0), widened(op, op.input(1))};
+  std::vector<ValueId> inputs{op.input(0), widened(op, op.input(1), op.input(0))};
   if (const std::optional<ValueId> bias = bias_of(op)) inputs.push_back(*bias);
   return activated(op, op.add(conv, inputs, element_of(op.output)), options.activation());
+}
+
+/// A shape that comes at run time can only be the one that the model declares for the result.
+ValueId transpose_conv(Operator& op) {
+  const auto& options = options_of<schema::TransposeConvOptions>(op);
+  const Shape result = op.is_constant(op.input(0)) ? op.integers(0, "the shape") : short_list(op.output.shape());
+  rank4_shape(op, 2, "the data");
+  const Shape filter = rank4_shape(op, 1, "the filter");
+  check_shape("", result, DType::int8);
+  if (result.size() != 4) throw refusal("the result has the shape {}, but must have rank 4", to_string(result));
+  const graph::Conv2d conv{.rows = padded(options.padding(), {options.stride_h()}, result[1], filter[1]),
+                           .columns = padded(options.padding(), {options.stride_w()}, result[2], filter[2]),
+                           .rounds_scale_product = op.dtype(op.input(2)) == DType::uint8};
+  const ValueId weights = op.reshape(widened(op, op.input(1), op.input(2)), unsqueezed(filter, {0}));
+  const ValueId image = transposed_conv(op, conv, op.input(2), weights, op.optional_input(3), result[1], result[2],
+                                        element_of(op.output));
+  return activated(op, image, options.activation());
 }
 
 ValueId fully_connected(Operator& op) {
   const auto* options = optional_options<schema::FullyConnectedOptions>(op);
   if (options != nullptr && options->weights_format() != 0) throw refusal("shuffled weights are not supported");
   const bool one_scale = op.type(op.input(0)).quantization && !op.type(op.input(1)).per_channel();
-  const Weights weights{.matrix = widened(op, op.input(1)), .rounds_scale_product = one_scale};
+  const Weights weights{.matrix = widened(op, op.input(1), op.input(0)), .rounds_scale_product = one_scale};
   const std::optional<ValueId> bias = bias_of(op);
   ValueId data = op.input(0);
   if ((options == nullptr || !options->keep_num_dims()) && op.rank(weights.matrix) == 2)
@@ -120,6 +121,18 @@ ValueId activated_arithmetic(Operator& op) {
   return activated(op, arithmetic<kind>(op), options == nullptr ? Activation::NONE : options->activation());
 }
 
+/// TFLite compares the stored values, whatever their scales.
+template <Arithmetic kind>
+ValueId extreme(Operator& op) {
+  const graph::Element element = element_of(op.output);
+  return binary(op, kind, op.reinterpret(op.input(0), element), op.reinterpret(op.input(1), element));
+}
+
+template <Function kind>
+ValueId function(Operator& op) {
+  return unary(op, kind);
+}
+
 /// Unlike a fused activation, one that stands alone may change the scale.
 template <Activation activation>
 ValueId relu(Operator& op) {
@@ -135,70 +148,109 @@ ValueId softmax(Operator& op) {
   return op.add(last_axis, {op.input(0)}, element_of(op.output));
 }
 
-ValueId reduce_mean(Operator& op) {
+ValueId reduced(Operator& op, std::optional<graph::Reduction::Kind> kind) {
   const auto* options = optional_options<schema::ReducerOptions>(op);
-  return mean(op, op.input(0), op.integers(1, "the axes"), options != nullptr && options->keep_dims(),
-              element_of(op.output));
+  const auto element = kind == graph::Reduction::Kind::max ? std::nullopt : std::optional{element_of(op.output)};
+  return reduce(op, kind, op.input(0), op.integers(1, "the axes"), options != nullptr && options->keep_dims(), element);
 }
 
-ValueId reshape(Operator& op) {
-  const auto* options = optional_options<schema::ReshapeOptions>(op);
-  const std::optional<ValueId> given = op.optional_input(1);
-  const Shape target = given && op.rank(*given) == 1 ? op.integers(1, "the shape")
-                       : options != nullptr          ? short_list(options->new_shape())
-                                                     : short_list(op.output.shape());
-  return op.add(graph::Reshape{infer_extent(op.shape(op.input(0)), target)}, {op.input(0)});
+ValueId reduce_mean(Operator& op) { return reduced(op, std::nullopt); }
+ValueId reduce_sum(Operator& op) { return reduced(op, graph::Reduction::Kind::sum); }
+ValueId reduce_max(Operator& op) { return reduced(op, graph::Reduction::Kind::max); }
+
+ValueId arg_max(Operator& op) {
+  return reduce(op, graph::Reduction::Kind::arg_max, op.input(0), op.integers(1, "the axis"), false,
+                element_of(op.output));
 }
 
-ValueId squeeze(Operator& op) {
-  const auto* options = optional_options<schema::SqueezeOptions>(op);
-  const std::vector<int64_t> axes = short_list(options == nullptr ? nullptr : options->axes());
-  return op.add(graph::Reshape{squeezed(op.shape(op.input(0)), axes)}, {op.input(0)});
+ValueId l2_normalization(Operator& op) {
+  const auto* options = optional_options<schema::L2NormOptions>(op);
+  const ValueId data = op.input(0);
+  if (!is_float(op.dtype(data))) throw refusal("quantised data is not supported");
+  const graph::Reduction sum{.axes = {normalize_axis(-1, op.rank(data))}};
+  const ValueId squares = op.add_step(sum, {binary_step(op, Arithmetic::multiply, data, data)});
+  const ValueId norm = op.add_step(graph::Clamp{.low = 1e-6F}, {op.add_step(graph::Unary{Function::sqrt}, {squares})});
+  return activated(op, binary(op, Arithmetic::divide, data, norm),
+                   options == nullptr ? Activation::NONE : options->activation());
 }
 
-ValueId expand_dims(Operator& op) {
-  return op.add(graph::Reshape{unsqueezed(op.shape(op.input(0)), op.integers(1, "the axis"))}, {op.input(0)});
-}
-
-ValueId transpose(Operator& op) {
-  return op.add(graph::Transpose{permutation(op.integers(1, "the axes"), op.rank(op.input(0)))}, {op.input(0)});
-}
-
-ValueId constant_pad(Operator& op) {
-  const std::optional<ValueId> value = op.optional_input(2);
-  return pad(op, op.input(0), op.integers(1, "the paddings"), value ? op.scalar(*value, "the padding value") : 0);
+ValueId concatenation(Operator& op) {
+  const auto& options = options_of<schema::ConcatOptions>(op);
+  std::vector<ValueId> parts = op.all_inputs();
+  for (ValueId& part : parts) part = rescaled_part(op, part);
+  return activated(op, concat(op, parts, options.axis()), options.activation());
 }
 
 ValueId convert(Operator& op) { return op.add(graph::Convert{}, {op.input(0)}, element_of(op.output)); }
 
+ValueId cast_to(Operator& op) { return cast(op, op.input(0), element_of(op.output).dtype); }
+
 }  // namespace
+
+Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
+  Shape shape = op.shape(op.input(index));
+  if (shape.size() != 4) throw refusal("{} has the shape {}, but must have rank 4", role, to_string(shape));
+  return shape;
+}
 
 Translator find_translator(std::string_view kind) {
   static const std::map<std::string_view, Translator> translators{
       {"ADD", activated_arithmetic<Arithmetic::add, schema::AddOptions>},
+      {"ARG_MAX", arg_max},
       {"AVERAGE_POOL_2D", pool<graph::Pool2d::Kind::average>},
+      {"BATCH_TO_SPACE_ND", batch_to_space},
+      {"CAST", cast_to},
+      {"CONCATENATION", concatenation},
       {"CONV_2D", convolution<schema::ConvOptions, graph::ohwi>},
       {"DEPTHWISE_CONV_2D", convolution<schema::DepthwiseOptions, graph::ihwo>},
+      {"DEPTH_TO_SPACE", to_space},
       {"DEQUANTIZE", convert},
       {"DIV", activated_arithmetic<Arithmetic::divide, schema::DivOptions>},
+      {"EXP", function<Function::exp>},
       {"EXPAND_DIMS", expand_dims},
       {"FULLY_CONNECTED", fully_connected},
-      {"MAXIMUM", arithmetic<Arithmetic::maximum>},
+      {"GATHER", gather},
+      {"GELU", gelu_of},
+      {"HARD_SWISH", function<Function::hard_swish>},
+      {"L2_NORMALIZATION", l2_normalization},
+      {"LEAKY_RELU", leaky_relu},
+      {"LOG", function<Function::log>},
+      {"LOGISTIC", function<Function::logistic>},
+      {"MAXIMUM", extreme<Arithmetic::maximum>},
       {"MAX_POOL_2D", pool<graph::Pool2d::Kind::max>},
       {"MEAN", reduce_mean},
-      {"MINIMUM", arithmetic<Arithmetic::minimum>},
+      {"MINIMUM", extreme<Arithmetic::minimum>},
+      {"MIRROR_PAD", mirror_pad},
       {"MUL", activated_arithmetic<Arithmetic::multiply, schema::MulOptions>},
+      {"PACK", pack},
       {"PAD", constant_pad},
       {"PADV2", constant_pad},
+      {"POW", arithmetic<Arithmetic::power>},
+      {"PRELU", arithmetic<Arithmetic::prelu>},
       {"QUANTIZE", convert},
+      {"REDUCE_MAX", reduce_max},
       {"RELU", relu<Activation::RELU>},
       {"RELU6", relu<Activation::RELU6>},
       {"RELU_N1_TO_1", relu<Activation::RELU_N1_TO_1>},
       {"RESHAPE", reshape},
+      {"RESIZE_BILINEAR", resize_bilinear},
+      {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
+      {"SHAPE", shape_of},
+      {"SLICE", slice},
       {"SOFTMAX", softmax},
+      {"SPACE_TO_BATCH_ND", space_to_batch},
+      {"SPACE_TO_DEPTH", to_depth},
+      {"SPLIT", split_evenly},
+      {"SPLIT_V", split_by_sizes},
+      {"SQRT", function<Function::sqrt>},
       {"SQUEEZE", squeeze},
+      {"STRIDED_SLICE", strided_slice},
       {"SUB", activated_arithmetic<Arithmetic::subtract, schema::SubOptions>},
+      {"SUM", reduce_sum},
+      {"TANH", function<Function::tanh>},
       {"TRANSPOSE", transpose},
+      {"TRANSPOSE_CONV", transpose_conv},
+      {"UNPACK", unpack},
   };
   const auto found = translators.find(kind);
   return found == translators.end() ? nullptr : found->second;

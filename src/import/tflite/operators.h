@@ -16,7 +16,25 @@ struct Operator : Call {
   const schema::Tensor& output;
 };
 
-/// Adds an operator to the graph, and returns its result.
+/// Null if the operator has no options of this kind.
+template <class Options>
+const Options* optional_options(const Operator& op) {
+  return op.stored.options_type() == schema::OptionsTraits<Options>::enum_value
+             ? static_cast<const Options*>(op.stored.options())
+             : nullptr;
+}
+
+template <class Options>
+const Options& options_of(const Operator& op) {
+  const auto* options = optional_options<Options>(op);
+  if (options == nullptr) throw refusal("its options are missing");
+  return *options;
+}
+
+/// The shape of an input that must have rank 4. Errors call it `role`.
+Shape rank4_shape(const Operator& op, size_t index, std::string_view role);
+
+/// Adds an operator to the graph, and returns its first result.
 using Translator = ValueId (*)(Operator&);
 
 /// Null for a kind of operator that is not supported.

@@ -92,9 +92,14 @@ class Translation {
         const int32_t input = stored.inputs()->Get(k);
         op.inputs.push_back(is_left_out(input) ? std::nullopt : std::optional{value_of(input)});
       }
-      const ValueId result = find_translator(kind)(op);
-      check_result(graph_.type(result), element_of(op.output));
-      define(output, result);
+      op.output_count = length(stored.outputs());
+      std::vector<ValueId> results{find_translator(kind)(op)};
+      results.insert(results.end(), op.further_results.begin(), op.further_results.end());
+      for (int64_t k = 0; k < std::ssize(results); ++k) {
+        const int32_t index = stored.outputs()->Get(k);
+        check_result(graph_.type(results[k]), element_of(file_.tensor(index)));
+        define(index, results[k]);
+      }
     });
   }
 

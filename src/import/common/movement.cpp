@@ -1,0 +1,158 @@
+#include "import/common/movement.h"
+
+#include <algorithm>
+
+#include "import/common/composites.h"
+#include "import/common/refusal.h"
+#include "import/common/shapes.h"
+
+namespace convmill::importer {
+namespace {
+
+int64_t modulo(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
+
+int64_t folded_in(int64_t position, int64_t extent, Border border) {
+  if (border == Border::edge || extent == 1) return std::clamp<int64_t>(position, 0, extent - 1);
+  if (border == Border::wrap) return modulo(position, extent);
+  const int64_t mirror = 2 * extent - (border == Border::reflect ? 2 : 1);
+  const int64_t phase = modulo(position, border == Border::reflect ? mirror : mirror + 1);
+  return std::min(phase, mirror - phase);
+}
+
+Shape image_shape(const Builder& builder, ValueId image, int64_t block) {
+  Shape shape = builder.shape(image);
+  if (shape.size() != 4) throw refusal("the data has the shape {}, but must have rank 4", to_string(shape));
+  if (block < 1 || block > max_tensor_bytes) throw refusal("there is no block size {}", block);
+  return shape;
+}
+
+}  // namespace
+
+Positions positions_of(Builder& builder, int64_t count, const std::function<int64_t(int64_t)>& position) {
+  check_shape("", {count}, DType::int64, 0);
+  builder.budget().spend(count * size_of(DType::int64));
+  Positions positions(count);
+  for (int64_t k = 0; k < count; ++k) positions[k] = position(k);
+  return positions;
+}
+
+Positions slice_of(Builder& builder, int64_t extent, int64_t start, int64_t end, int64_t step) {
+  if (step == 0) throw refusal("a step is 0");
+  step = std::clamp(step, -max_tensor_bytes, max_tensor_bytes);
+  const int64_t shift = step < 0 ? 1 : 0;
+  for (int64_t* bound : {&start, &end})
+    *bound = std::clamp(*bound < 0 ? *bound + extent : *bound, -shift, extent - shift);
+  const int64_t count = std::max<int64_t>(ceil_div(step < 0 ? start - end : end - start, std::abs(step)), 0);
+  return positions_of(builder, count, [&](int64_t k) { return start + k * step; });
+}
+
+ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis) {
+  Shape shape = builder.shape(data);
+  graph::Gather gather;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    gather.positions.push_back(by_axis.contains(axis) ? std::move(by_axis[axis])
+                                                      : positions_of(builder, shape[axis], std::identity{}));
+    shape[axis] = std::ssize(gather.positions.back());
+  }
+  check_shape("", shape, builder.dtype(data), 0);
+  if (element_count(shape) == 0) return builder.add_constant(Array{builder.dtype(data), shape});
+  return builder.add(gather, {data});
+}
+
+ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis) {
+  const Array list = builder.constant(indices, "the indices");
+  if (is_float(list.dtype())) throw refusal("the indices are {}, but must be integers", name_of(list.dtype()));
+  const int along = normalize_axis(axis, builder.rank(data));
+  Shape shape = builder.shape(data);
+  const int64_t extent = shape[along];
+  const Positions positions = positions_of(builder, list.size(), [&](int64_t k) {
+    const int64_t index = list.integer(k);
+    if (index < -extent || index >= extent)
+      throw refusal("index {} is out of range for an extent of {}", index, extent);
+    return index < 0 ? index + extent : index;
+  });
+  shape.insert(shape.erase(shape.begin() + along), list.shape().begin(), list.shape().end());
+  return builder.reshape(take(builder, data, {{along, positions}}), shape);
+}
+
+ValueId expand(Builder& builder, ValueId data, Shape shape) {
+  const int rank = std::max(builder.rank(data), static_cast<int>(shape.size()));
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  data = aligned_at(builder, data, rank - builder.rank(data), rank);
+  const Shape own = builder.shape(data);
+  std::map<int, Positions> repeats;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (shape[axis] == own[axis] || shape[axis] == 1) continue;
+    if (own[axis] != 1) throw refusal("the shapes {} and {} do not broadcast", to_string(own), to_string(shape));
+    repeats[axis] = positions_of(builder, shape[axis], [](int64_t) { return 0; });
+  }
+  return take(builder, data, std::move(repeats));
+}
+
+ValueId concat(Builder& builder, std::vector<ValueId> parts, int64_t axis) {
+  const ValueId first = parts.at(0);
+  std::erase_if(parts, [&](ValueId part) { return element_count(builder.shape(part)) == 0; });
+  return parts.empty() ? first : builder.add(graph::Concat{normalize_axis(axis, builder.rank(parts[0]))}, parts);
+}
+
+ValueId split(Call& call, ValueId data, int64_t axis, Shape sizes) {
+  const int along = normalize_axis(axis, call.rank(data));
+  const int64_t extent = call.shape(data)[along], even = ceil_div(extent, call.output_count);
+  if (sizes.empty())
+    sizes = positions_of(call, call.output_count, [&](int64_t k) { return std::min(even, extent - k * even); });
+  if (std::ssize(sizes) != call.output_count)
+    throw refusal("there are {} sizes for {} outputs", sizes.size(), call.output_count);
+  std::vector<ValueId> parts;
+  int64_t start = 0;
+  for (const int64_t size : sizes) {
+    if (size < 0 || size > extent - start || (std::ssize(parts) + 1 == call.output_count && start + size != extent))
+      throw refusal("an extent of {} does not split into these {} parts", extent, sizes.size());
+    parts.push_back(take(call, data, {{along, slice_of(call, extent, start, start + size)}}));
+    start += size;
+  }
+  call.further_results.assign(parts.begin() + 1, parts.end());
+  return parts[0];
+}
+
+ValueId pad_from_data(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, Border border) {
+  const Shape shape = builder.shape(data);
+  const auto is_huge = [](int64_t amount) { return amount < -max_tensor_bytes || amount > max_tensor_bytes; };
+  if (pairs.size() != 2 * shape.size() || std::ranges::any_of(pairs, is_huge))
+    throw refusal("the paddings {} do not fit the shape {}", to_string(pairs), to_string(shape));
+  std::map<int, Positions> padded;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t before = pairs[2 * axis], after = pairs[2 * axis + 1];
+    padded[static_cast<int>(axis)] = positions_of(
+        builder, before + shape[axis] + after, [&](int64_t k) { return folded_in(k - before, shape[axis], border); });
+  }
+  return take(builder, data, std::move(padded));
+}
+
+ValueId shuffle(Builder& builder, ValueId data, const Shape& parts, const std::vector<int>& axes,
+                const std::vector<int>& merges) {
+  const ValueId moved = builder.transpose(builder.reshape(data, parts), axes);
+  const Shape extents = builder.shape(moved);
+  Shape shape;
+  auto first = extents.begin();
+  for (const int count : merges) {
+    shape.push_back(element_count({first, first + count}));
+    first += count;
+  }
+  return builder.reshape(moved, shape);
+}
+
+ValueId depth_to_space(Builder& builder, ValueId image, int64_t block, bool channel_major) {
+  const Shape s = image_shape(builder, image, block);
+  const int64_t depth = s[3] / block / block;
+  if (channel_major)
+    return shuffle(builder, image, {s[0], s[1], s[2], depth, block, block}, {0, 1, 4, 2, 5, 3}, {1, 2, 2, 1});
+  return shuffle(builder, image, {s[0], s[1], s[2], block, block, depth}, {0, 1, 3, 2, 4, 5}, {1, 2, 2, 1});
+}
+
+ValueId space_to_depth(Builder& builder, ValueId image, int64_t block) {
+  const Shape s = image_shape(builder, image, block);
+  return shuffle(builder, image, {s[0], s[1] / block, block, s[2] / block, block, s[3]}, {0, 1, 3, 2, 4, 5},
+                 {1, 1, 1, 3});
+}
+
+}  // namespace convmill::importer

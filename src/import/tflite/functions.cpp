@@ -1,0 +1,106 @@
+#include "import/tflite/functions.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "graph/fixed_point.h"
+#include "import/common/composites.h"
+
+namespace convmill::importer::tflite {
+namespace {
+
+using Function = graph::Unary::Kind;
+
+/// A Lookup, from a function that takes each stored value to the result's steps above its zero point.
+ValueId tabulated(Operator& op, ValueId data, const std::function<double(int64_t)>& steps) {
+  const graph::Element from = op.type(data), to = element_of(op.output);
+  if (!from.quantization || !to.quantization || size_of(from.dtype) != 1 || to.dtype != from.dtype)
+    throw refusal("the data is {}, but it and the result must be float or quantised to 8 bits",
+                  to_string(op.type(data)));
+  if (!std::isnormal(to.scale())) throw refusal("the result's scale is {}", to.scale());
+  graph::Lookup lookup;
+  op.budget().spend(256 * size_of(DType::int64));
+  for (int64_t stored = lowest(from.dtype); stored <= highest(from.dtype); ++stored) {
+    const int64_t limited = std::llround(std::fmin(std::fmax(steps(stored), -512), 512));
+    lookup.table.push_back(std::clamp(limited + to.zero_point(), lowest(to.dtype), highest(to.dtype)));
+  }
+  return op.add(lookup, {data}, to);
+}
+
+ValueId through_floats(Operator& op, float (*function)(double)) {
+  const graph::Element data = op.type(op.input(0));
+  const float inverse = 1 / element_of(op.output).scale();
+  return tabulated(op, op.input(0), [&](int64_t stored) {
+    return function(data.scale() * static_cast<float>(stored - data.zero_point())) * inverse;
+  });
+}
+
+int64_t saturate16(int64_t value) { return std::clamp<int64_t>(value, INT16_MIN, INT16_MAX); }
+
+/// value / 2^bits, with ties away from zero.
+int64_t shifted(int64_t value, int bits) { return std::llround(std::ldexp(static_cast<double>(value), -bits)); }
+
+/// A 16-bit value times the leading 16 bits of a multiplier's significand.
+int64_t times_leading(int64_t value, const graph::Multiplier& multiplier) {
+  return (value * saturate16((multiplier.significand + (1 << 15)) >> 16) + (1 << 14)) >> 15;
+}
+
+/// TFLite forms x and the gate, (x / 3 limited to [-1, 1] + 1) / 2, as 16-bit fixed-point numbers.
+ValueId hard_swish(Operator& op) {
+  const graph::Element data = op.type(op.input(0));
+  const float fine = data.scale() / 128, ratio = fine / element_of(op.output).scale();
+  if (!(ratio > 0 && ratio < 1 && fine < 1)) throw refusal("the scales are out of the range of TFLite's kernel");
+  const graph::Multiplier to_result{ratio}, to_gate{fine / (3.0F / 32768)};
+  return tabulated(op, op.input(0), [&](int64_t stored) {
+    const int64_t x = (stored - data.zero_point()) * 128;
+    const int64_t third = to_gate.exponent > 0
+                              ? saturate16(2 * times_leading(saturate16(x << (to_gate.exponent - 1)), to_gate))
+                              : shifted(times_leading(x, to_gate), -to_gate.exponent);
+    return static_cast<double>(shifted((third + 32768) / 2 * times_leading(x, to_result) / 32768, -to_result.exponent));
+  });
+}
+
+}  // namespace
+
+ValueId unary(Operator& op, Function kind) {
+  if (op.type(op.input(0)).quantization) {
+    if (kind == Function::hard_swish) return hard_swish(op);
+    if (kind == Function::exp) return through_floats(op, [](double x) { return static_cast<float>(std::exp(x)); });
+    if (kind == Function::tanh) return through_floats(op, [](double x) { return static_cast<float>(std::tanh(x)); });
+    if (kind == Function::logistic)
+      return through_floats(op, [](double x) { return 1 / (1 + static_cast<float>(std::exp(-x))); });
+  }
+  return op.add(graph::Unary{kind}, {op.input(0)});
+}
+
+ValueId gelu_of(Operator& op) {
+  const auto* options = optional_options<schema::GeluOptions>(op);
+  return gelu(op, op.input(0), options != nullptr && options->approximate());
+}
+
+/// A quantised slope is one step of its own size, which gives the multiplier that TFLite uses.
+ValueId leaky_relu(Operator& op) {
+  const auto* options = optional_options<schema::LeakyReluOptions>(op);
+  const float alpha = options == nullptr ? 0 : options->alpha();
+  const graph::Element data = op.type(op.input(0));
+  const int32_t zero = data.dtype == DType::uint8 ? 1 : 0;
+  const double sign = alpha > 0 ? 1 : alpha < 0 ? -1 : 0;
+  const ValueId slope = data.quantization
+                            ? op.add_constant(Array::of(data.dtype, {}, {zero + sign}),
+                                              graph::Quantization{{alpha == 0 ? 1 : std::abs(alpha)}, {zero}})
+                            : op.add_scalar(data.dtype, alpha);
+  return binary(op, graph::Binary::Kind::prelu, op.input(0), slope, element_of(op.output));
+}
+
+ValueId rescaled_part(Operator& op, ValueId part) {
+  const graph::Element from = op.type(part), to = element_of(op.output);
+  if (from == to) return part;
+  if (from.dtype != DType::uint8) return op.add_step(graph::Convert{}, {part}, to);
+  const float ratio = from.scale() * (1 / to.scale());
+  return tabulated(op, part, [&](int64_t stored) {
+    return static_cast<float>(stored) * ratio - static_cast<float>(from.zero_point()) * ratio;
+  });
+}
+
+}  // namespace convmill::importer::tflite
