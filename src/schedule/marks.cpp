@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ir/walk.h"
 #include "schedule/dependence.h"
 #include "schedule/schedule.h"
@@ -54,7 +52,9 @@ Schedule& Schedule::pipeline(const Site& site, int stages) {
 Schedule& Schedule::hint(const Site& site, const Call& call) {
   if (!call.instruction->meaning.empty()) throw ScheduleError{"hint", "{} has an effect", call.instruction->name};
   return rewrite("hint", site, [&](For loop, const Scope&) -> Block {
-    loop.body.insert(loop.body.begin(), call);
+    Block body{call};
+    append(body, std::move(loop.body));
+    loop.body = std::move(body);
     return {std::move(loop)};
   });
 }
