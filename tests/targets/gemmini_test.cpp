@@ -194,7 +194,7 @@ TEST(Gemmini, AWrongDescriptionNamesTheKey) {
     EXPECT_THAT(std::bind_front(gemmini::Hardware::parse, "a.json", text),
                 testing::ThrowsMessage<UsageError>(HasSubstr(reason)));
   }
-  EXPECT_THROW(target_with("c", {{.requantizes = true}}), UsageError);
+  EXPECT_THROW(target_with("c", {.requantizes = true}), UsageError);
 }
 
 TEST(Gemmini, BuildsForRiscVWithRoccInstructions) {
