@@ -1,6 +1,7 @@
 #include "schedule/borders.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -33,8 +34,10 @@ std::vector<Expr> margins_of(const Expr& node) {
   return margins;
 }
 
-/// The iterations in which as many margins as possible hold, whatever the other loops do.
-Interval interior_of(const For& loop, const Scope& outer) {
+/// Where to cut a loop: around the iterations with no short tail, and around those of them in which as many margins as
+/// possible hold, whatever the other loops do.
+std::set<int64_t> cuts_of(const For& loop, const Scope& outer) {
+  std::set<int64_t> cuts;
   Interval interior = outer.inside(loop).bounds(loop.var);
   const auto narrow = [&](const Expr& margin, const Scope& scope) {
     Linear rest = Linear::of(margin);
@@ -54,8 +57,9 @@ Interval interior_of(const For& loop, const Scope& outer) {
         for (const Expr& margin : margins_of(node)) narrow(margin, scope);
       });
     });
+    cuts.insert({interior.low, interior.high + 1});
   }
-  return interior;
+  return cuts;
 }
 
 std::optional<Expr> first_invariant_check(const Block& block) {
@@ -97,13 +101,15 @@ Schedule& Schedule::partition(const Site& site) {
   return rewrite("partition", site, [&](const For& loop, const Scope& scope) {
     const auto extent = as_integer(loop.extent);
     if (!extent) throw ScheduleError{"partition", "the extent of {} is not constant", loop.var.name};
-    const Interval interior = interior_of(loop, scope);
+    std::set<int64_t> ends = cuts_of(loop, scope);
+    ends.insert(*extent);
+    ends.erase(0);
     Block parts;
-    for (const auto& [first, end] : {std::pair<int64_t, int64_t>{0, interior.low},
-                                     {interior.low, interior.high + 1},
-                                     {interior.high + 1, *extent}})
-      if (first < end)
-        parts.emplace_back(For{loop.var, end - first, substitute(loop.body, loop.var, loop.var + first), loop.marks});
+    int64_t first = 0;
+    for (const int64_t end : ends) {
+      parts.emplace_back(For{loop.var, end - first, substitute(loop.body, loop.var, loop.var + first), loop.marks});
+      first = end;
+    }
     return parts;
   });
 }
