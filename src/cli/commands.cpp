@@ -77,23 +77,23 @@ int compile_command(const Request& request) {
 
 int run_command(const Request& request) {
   const Loaded loaded = load(request);
-  const HostBuild build{loaded.compilation};
-  const std::vector<Array> outputs = build.run(loaded.inputs);
+  const auto built = build(loaded.compilation);
+  const std::vector<Array> outputs = built->run(loaded.inputs);
   std::vector<OutputFile> files;
   for (const Array& output : outputs) files.emplace_back(fmt::format("output{}.npy", files.size()), to_npy(output));
   write_files(request.folder, files);
-  fmt::print("ran {}\n", build.description());
+  fmt::print("ran {}\n", built->description());
   for (size_t k = 0; k < outputs.size(); ++k) fmt::print("{}  {}\n", files[k].name, summary_of(outputs[k]));
   return 0;
 }
 
 int verify_command(const Request& request) {
   const Loaded loaded = load(request);
-  const HostBuild build{loaded.compilation};
+  const auto built = build(loaded.compilation);
   const std::vector<Array> inputs = given_or_random(loaded, request.seed);
-  const std::vector<Array> trace = build.trace(inputs);
+  const std::vector<Array> trace = built->trace(inputs);
   const std::optional<std::string> found = first_difference(loaded.compilation, inputs, trace);
-  fmt::print("ran {}\n", build.description());
+  fmt::print("ran {}\n", built->description());
   if (request.options.for_target.requantizes) {
     const Program& program = loaded.compilation.program;
     print_movement(program, layer_rows(program), trace, expected_layers(loaded.compilation, inputs, trace));

@@ -59,9 +59,10 @@ void run_c_compiler(const std::vector<std::string>& arguments, const std::filesy
 }
 
 HostBuild::HostBuild(const Compilation& compilation)
-    : simulator_{compilation.target->simulator},
-      is_emulated_{!compilation.target->runs_here && !simulator_},
-      program_{is_emulated_ ? emulated(compilation.program) : compilation.program} {
+    : Build{compilation.program},
+      simulator_{compilation.target->simulator},
+      is_emulated_{!compilation.target->runs_here && !simulator_} {
+  if (is_emulated_) program_ = emulated(std::move(program_));
   Package package = make_package(program_);
   package.files.emplace_back(harness_file, harness_source(program_));
   write_files(folder_.path(), package.files);
@@ -80,18 +81,8 @@ std::string HostBuild::description() const {
                                 : " code on this CPU");
 }
 
-std::string HostBuild::execute(const std::vector<Array>& inputs, const std::string& mode, double seconds) const {
-  if (inputs.size() != program_.input_count)
-    throw UsageError{"--input", "the model takes {} inputs, not {}", program_.input_count, inputs.size()};
-  std::string bytes;
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    const graph::TensorType &wanted = program_.ports[k].type, given{{inputs[k].dtype()}, inputs[k].shape()};
-    if (given.dtype != wanted.dtype || given.shape != wanted.shape)
-      throw UsageError{program_.ports[k].name, "the input is {}, but the model takes {}", to_string(given),
-                       to_string(wanted)};
-    bytes += inputs[k].bytes();
-  }
-  write_files(folder_.path(), {{"in.bin", bytes}});
+std::string HostBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
+  write_files(folder_.path(), {{"in.bin", inputs}});
   std::vector<std::string> words{(folder_.path() / "harness").string(), mode};
   if (mode == "time") words.push_back(fmt::format("{}", seconds));
   const std::optional<ProcessResult> result = run_process(words, folder_.path());
@@ -102,25 +93,12 @@ std::string HostBuild::execute(const std::vector<Array>& inputs, const std::stri
   return read_file(folder_.path() / "out.bin");
 }
 
-std::vector<Array> HostBuild::tensors(const std::vector<Array>& inputs, bool with_layers) const {
-  const std::string bytes = execute(inputs, with_layers ? "trace" : "run");
-  std::string_view rest = bytes;
-  std::vector<Array> arrays;
-  const auto take = [&](const graph::TensorType& type) {
-    arrays.emplace_back(type.dtype, type.shape, rest.substr(0, type.bytes()));
-    rest.remove_prefix(type.bytes());
-  };
-  for (size_t k = 0; with_layers && k < program_.steps.size(); ++k) take(program_.steps[k].result);
-  for (size_t k = program_.input_count; k < program_.ports.size(); ++k) take(program_.ports[k].type);
-  return arrays;
+std::string HostBuild::execute(const std::string& inputs, bool with_layers) const {
+  return output_of(inputs, with_layers ? "trace" : "run");
 }
 
-std::vector<Array> HostBuild::run(const std::vector<Array>& inputs) const { return tensors(inputs, false); }
-
-std::vector<Array> HostBuild::trace(const std::vector<Array>& inputs) const { return tensors(inputs, true); }
-
 std::vector<AcceleratorCounts> HostBuild::count(const std::vector<Array>& inputs) const {
-  execute(inputs, "run");
+  output_of(joined(inputs), "run");
   const std::string bytes = read_file(folder_.path() / "counts.bin");
   std::vector<AcceleratorCounts> counts(bytes.size() / sizeof(AcceleratorCounts));
   std::ranges::copy(bytes, reinterpret_cast<char*>(counts.data()));
@@ -128,7 +106,7 @@ std::vector<AcceleratorCounts> HostBuild::count(const std::vector<Array>& inputs
 }
 
 Timing HostBuild::time(const std::vector<Array>& inputs, double seconds) const {
-  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, execute(inputs, "time", seconds)};
+  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
   const std::span<const double> all = times.elements<double>();
   return {all.back(), {all.begin(), all.end() - 1}};
 }

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "driver/compile.h"
-#include "support/files.h"
+#include "driver/build.h"
 
 namespace convmill {
 
@@ -14,32 +13,25 @@ struct Timing {
 /// A model's generated source, built with this machine's C compiler (`$CC`, or `cc`) and run as a program of its own.
 /// An accelerator's commands go to its simulator. Other instructions that the processor lacks are replaced by their
 /// declared meanings.
-class HostBuild {
+class HostBuild : public Build {
  public:
   explicit HostBuild(const Compilation& compilation);
 
   bool is_emulated() const { return is_emulated_; }
-  /// Such as "x86-avx2 code on this CPU".
-  std::string description() const;
+  std::string description() const override;
 
-  /// Gives the outputs. The inputs must have the ports' types and shapes.
-  std::vector<Array> run(const std::vector<Array>& inputs) const;
-  /// Gives the result of every layer, and then the outputs.
-  std::vector<Array> trace(const std::vector<Array>& inputs) const;
   /// Runs over and over for about so long.
   Timing time(const std::vector<Array>& inputs, double seconds) const;
   /// Runs once on the target's simulator, and gives what that counted in each layer.
   std::vector<AcceleratorCounts> count(const std::vector<Array>& inputs) const;
 
  private:
+  std::string execute(const std::string& inputs, bool with_layers) const override;
   /// The bytes that the program writes in one of its modes.
-  std::string execute(const std::vector<Array>& inputs, const std::string& mode, double seconds = 0) const;
-  std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers) const;
+  std::string output_of(const std::string& inputs, const std::string& mode, double seconds = 0) const;
 
   std::optional<Simulator> simulator_;
   bool is_emulated_;
-  Program program_;
-  TemporaryFolder folder_;
 };
 
 bool has_c_compiler();
