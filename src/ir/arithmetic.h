@@ -28,6 +28,7 @@ inline int64_t compute(Op op, int64_t a, int64_t b) {
     case Op::less: return a < b ? 1 : 0;
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::logical_and: return a & b;
+    case Op::exclusive_or: return a ^ b;
     case Op::shift_left: return a << within(0, 63);
     case Op::shift_right: return a >> within(0, 63);
     case Op::multiply_high: return (a * b + (int64_t{1} << 30)) >> 31;

@@ -21,6 +21,7 @@ std::optional<Interval> of_binary(Op op, Interval a, Interval b) {
   switch (op) {
     case Op::divide: return b.low > 0 ? std::optional{from_corners(op, a, b)} : std::nullopt;
     case Op::remainder: return Interval{0, a.low >= 0 ? std::min(a.high, b.high - 1) : b.high - 1};
+    case Op::exclusive_or: return Interval{0, a.high + b.high};
     case Op::shift_left:
     case Op::shift_right:
     case Op::round_shift: return Interval{0, 31}.contains(b) ? std::optional{from_corners(op, a, b)} : std::nullopt;

@@ -14,6 +14,10 @@ struct Memory {
   std::string_view name;
   /// For a register file: the C types of one register, which holds a buffer's last axis. Only instructions reach it.
   std::string_view float_register, integer_register;
+  /// Whether, like the stack, it holds variables, so that an access costs nothing.
+  bool is_private = false;
+  /// If set, the 16-byte pieces of each row of so many bytes are permuted, so that a column covers every bank.
+  int swizzle = 0;
 
   bool is_register() const { return !float_register.empty(); }
   bool operator==(const Memory& other) const { return name == other.name; }

@@ -40,6 +40,7 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::multiply_high, "multiply_high", 2},
                                        {Op::round_shift, "round_shift", 2},
                                        {Op::leading_zeros, "leading_zeros", 1},
+                                       {Op::exclusive_or, "exclusive_or", 2},
                                        {Op::exp, "exp", 1},
                                        {Op::log, "log", 1},
                                        {Op::sqrt, "sqrt", 1},

@@ -31,6 +31,7 @@ enum class Op : uint8_t {
   multiply_high,  ///< Of int32: (a * b + 2^30) >> 31, the product of two Q31 numbers. Not both are -2^31.
   round_shift,    ///< Of int32: a / 2^b for b in [0, 31], with ties away from zero.
   leading_zeros,  ///< Of a positive int32.
+  exclusive_or,   ///< Of numbers that are not negative.
   exp,
   log,
   sqrt,

@@ -50,12 +50,28 @@ Linear remainder(Linear sum, int64_t divisor, const Scope& scope) {
   return Linear::of(sum.to_expr(scope) % divisor);
 }
 
+/// a / b * b + a % b is a, as when the two halves of a fused loop meet again.
+Linear rejoined(const Linear& sum, const Scope& scope) {
+  for (const Linear::Term& term : sum.terms) {
+    const auto* part = sum.terms.size() > 1 ? as_op(term.atom, Op::remainder) : nullptr;
+    const int64_t divisor = part != nullptr ? as_integer(part->args[1]).value_or(0) : 0;
+    if (divisor <= 0) continue;
+    const Linear whole = quotient(Linear::of(part->args[0]), divisor, scope);
+    if (whole.terms.size() != 1 || sum.factor_of(whole.terms[0].atom) != term.factor * divisor * whole.terms[0].factor)
+      continue;
+    Linear joined = sum;
+    joined.add(Linear::of(term.atom), -term.factor).add(whole, -term.factor * divisor);
+    return rejoined(joined.add(Linear::of(part->args[0]), term.factor), scope);
+  }
+  return sum;
+}
+
 Expr simplify_index(const Expr& expr, const Apply& node, const Scope& scope) {
   const int64_t divisor = as_integer(node.args.back()).value_or(0);
   if (node.op == Op::divide && divisor > 0) return quotient(Linear::of(node.args[0]), divisor, scope).to_expr(scope);
   if (node.op == Op::remainder && divisor > 0)
     return remainder(Linear::of(node.args[0]), divisor, scope).to_expr(scope);
-  return Linear::of(expr).to_expr(scope);
+  return rejoined(Linear::of(expr), scope).to_expr(scope);
 }
 
 std::optional<Expr> fold(const Expr& expr, const Apply& node) {
@@ -91,6 +107,7 @@ std::optional<Expr> identity(const Apply& node) {
   };
   const bool whole = !is_float(a.dtype());
   switch (node.op) {
+    case Op::exclusive_or:
     case Op::add: return whole ? either(0) : std::nullopt;
     case Op::logical_and:
     case Op::multiply:
@@ -115,6 +132,9 @@ Expr join_offsets(const Expr& expr) {
 
 Expr simplify_cast(const Expr& expr, const Expr& value, const Scope& scope) {
   const auto* inner = as_op(value, Op::cast);
+  if (inner != nullptr && is_float(expr.dtype()) && value.dtype() == DType::float32 &&
+      inner->args[0].dtype() == expr.dtype() && size_of(expr.dtype()) == 2)
+    return inner->args[0];
   if (inner == nullptr || is_float(value.dtype()) || is_float(inner->args[0].dtype())) return expr;
   const bool keeps_value = Interval::of(value.dtype()).contains(scope.bounds(inner->args[0]));
   return keeps_value ? cast(expr.dtype(), inner->args[0]) : expr;

@@ -28,6 +28,7 @@ enum class Tail : uint8_t {
   refuse,
   shorten,  ///< The inner loop is shorter the last time. `partition` gives that time code of its own.
   pad,      ///< For sums of products: the extra steps add zero.
+  overrun,  ///< The extra iterations read zeros, add nothing to a sum that lies outside the loop, and store nothing.
 };
 
 /// A new buffer for a copy of some values.
@@ -36,6 +37,14 @@ struct Staging {
   Memory memory = arena_memory;
   /// A narrower integer type, which must hold every value.
   std::optional<DType> dtype;
+};
+
+/// For each axis of a new buffer, the loops that make it up, the slowest first.
+using Axes = std::vector<std::vector<Var>>;
+
+/// The loops that `widen` leaves for `tensorize`: from memory to a local run, the reverse, and from memory to memory.
+struct WideLoops {
+  Var read{"wide_read"}, write{"wide_write"}, copy{"wide_copy"};
 };
 
 /// Rewrites a kernel's loops without changing what it computes, bar the order of floating-point sums. Each primitive
@@ -51,6 +60,10 @@ class Schedule {
   Schedule& split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail = Tail::shorten);
   /// `for outer < m: for inner < n` becomes `for fused < m * n`.
   Schedule& fuse(const Var& outer, const Var& inner, const Var& fused);
+  Schedule& rename(const Site& site, const Var& renamed);
+  /// In a nest around one sum, whose outermost loop is `part`, sums each part on its own, into a new buffer in the
+  /// arena. A second nest, with loops named after that buffer, adds the parts in order.
+  Schedule& split_sum(const Site& site, const Var& part, const std::string& name);
   /// Nests the loops in this order, outermost first. A loop that moves inwards past several statements is copied
   /// around each, and a buffer that it passes gains an axis: that is how one sum becomes a tile of sums.
   Schedule& reorder(const std::vector<Var>& order);
@@ -72,6 +85,14 @@ class Schedule {
   /// Lays out the values read from `buffer` in the order of these loops. For a constant that happens now, and
   /// otherwise at the start of the kernel.
   Schedule& pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into);
+  /// Copies, in each iteration, the elements that the loops in `axes` read from `buffer`, to a tile with those axes.
+  /// The copy's loops are named as in `stage`.
+  Schedule& gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
+  /// The same for elements that are stored, and copied out at the iteration's end.
+  Schedule& scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
+  /// Unrolls a short loop around one statement. Each access that covers a run of memory, aligned to its length, gets a
+  /// loop of its own (WideLoops), with one condition for the whole run.
+  Schedule& widen(const Site& site);
   /// Moves the loops that fill an allocation into a loop that reads it, to compute just the window read there.
   Schedule& compute_at(const std::string& buffer, const Site& site);
 
@@ -90,7 +111,11 @@ class Schedule {
   /// name, the values of scalar operands that its meaning does not read, such as what to keep in a local memory.
   Schedule& tensorize(const Site& site, const std::shared_ptr<const Instruction>& instruction,
                       const std::map<std::string, Expr>& advice = {});
-  /// The same, but where no single instruction fits, covers each expression with several, through registers.
+  /// Replaces a nest that only copies by this call, whose views are dense, if it copies the same elements. That is for
+  /// instructions such as a copy engine's, whose scalar operands `tensorize` cannot solve for.
+  Schedule& replace(const Site& site, const Call& call);
+  /// The same as `tensorize`, but where no single instruction fits, covers each expression with several, through
+  /// registers.
   Schedule& vectorize(const Site& site, std::span<const Instruction> instructions);
 
  private:

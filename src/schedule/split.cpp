@@ -46,7 +46,45 @@ void add_zero_past_end(Block& block, const For& loop) {
   }
 }
 
+/// The value where `inside` holds, and otherwise zero. A cast stays outside, so that a copy of the rest is plain.
+Expr zero_unless(const Expr& inside, const Expr& value) {
+  const auto* conversion = as_op(value, Op::cast);
+  return conversion != nullptr ? cast(value.dtype(), zero_unless(inside, conversion->args[0]))
+                               : select(inside, value, 0);
+}
+
+/// Makes iterations past the loop's end harmless. `outside` are the buffers from outside the loop that it writes.
+void allow_overrun(Block& block, const For& loop, const std::set<std::string>& outside) {
+  const Expr inside = less(loop.var, loop.extent);
+  const std::function<Expr(const Expr&)> read_zeros = [&](const Expr& expr) {
+    if (expr.as<Load>() == nullptr) return map_children(expr, read_zeros);
+    return uses(expr, loop.var) ? select(inside, expr, expr.as<Load>()->fill.value_or(0)) : expr;
+  };
+  for (Stmt& stmt : block) {
+    auto* step = stmt.as<Reduce>();
+    const auto* product = step != nullptr && step->op == Op::add ? as_op(step->value, Op::multiply) : nullptr;
+    const bool is_result = std::ranges::any_of(own_accesses(stmt), [&](const Access& access) {
+      return access.writes && (access.is_view || outside.contains(access.ref.buffer->name));
+    });
+    if (!is_result) {
+      change_own_exprs(stmt, read_zeros);
+      for (Block* inner : blocks_of(stmt)) allow_overrun(*inner, loop, outside);
+    } else if (product != nullptr && !uses(load(step->target), loop.var)) {
+      step->value = zero_unless(inside, product->args[0]) * zero_unless(inside, product->args[1]);
+    } else {
+      stmt = If{inside, {stmt}};
+    }
+  }
+}
+
 }  // namespace
+
+Schedule& Schedule::rename(const Site& site, const Var& renamed) {
+  return rewrite("rename", site, [&](const For& loop, const Scope& scope) -> Block {
+    require_free_name("rename", renamed, loop.body, scope);
+    return {For{renamed, loop.extent, substitute(loop.body, loop.var, renamed), loop.marks}};
+  });
+}
 
 Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail) {
   if (factor < 1 || outer == inner) throw ScheduleError{"split", "it takes a positive factor and two different names"};
@@ -59,7 +97,8 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
       throw ScheduleError{"split", "{} does not divide {}, the extent of {}", factor, to_string(loop.extent),
                           loop.var.name};
     if (!divides && tail == Tail::pad) add_zero_past_end(loop.body, loop);
-    const Expr extent = divides || tail == Tail::pad ? Expr{factor} : min(factor, loop.extent - outer * factor);
+    if (!divides && tail == Tail::overrun) allow_overrun(loop.body, loop, written_buffers(loop.body));
+    const Expr extent = divides || tail != Tail::shorten ? Expr{factor} : min(factor, loop.extent - outer * factor);
     Block body = substitute(std::move(loop.body), loop.var, outer * factor + inner);
     return {For{outer, (loop.extent + (factor - 1)) / factor, {For{inner, extent, std::move(body)}}}};
   });

@@ -79,7 +79,10 @@ std::optional<Expr> padding_of(const Block& block, const std::string& buffer) {
 
 DType storage_type(std::string_view primitive, const Expr& value, const Staging& into) {
   const DType dtype = into.dtype.value_or(value.dtype());
-  if (dtype != value.dtype() &&
+  const auto* widening = as_op(value, Op::cast);
+  const bool was_that =
+      widening != nullptr && is_float(dtype) && widening->args[0].dtype() == dtype && size_of(dtype) == 2;
+  if (dtype != value.dtype() && !was_that &&
       (is_float(dtype) || is_float(value.dtype()) || !Interval::of(dtype).contains(Scope{}.bounds(value))))
     throw ScheduleError{primitive, "{} may not fit in {}", to_string(value), name_of(dtype)};
   return dtype;
