@@ -51,11 +51,19 @@ Store KernelBuilder::store_through(std::span<const graph::Node> nodes, const std
       if (value.type.shape[axis] == 1) element.indices[axis] = 0;
     return load(element);
   };
+  // A layer rounds to a 16-bit float once, at its end, unless a node is there to convert.
+  const auto is_rounded_in_passing = [&](graph::ValueId id) {
+    const auto maker = std::ranges::find(layer.nodes, id, &graph::Node::output);
+    return maker != layer.nodes.end() && is_float(graph.type(id).dtype) && !graph::is_any<graph::Convert>(maker->op);
+  };
+  const auto unrounded = [](const Expr& value) {
+    return as_op(value, Op::cast) != nullptr && is_float(children(value)[0].dtype()) ? children(value)[0] : value;
+  };
   for (const graph::Node& node : nodes) {
     std::vector<Expr> inputs;
     for (const graph::ValueId id : node.inputs) {
       if (!known.contains(id)) known.emplace(id, read(id));
-      inputs.push_back(known.at(id));
+      inputs.push_back(is_rounded_in_passing(id) ? unrounded(known.at(id)) : known.at(id));
     }
     known.emplace(node.output, lower_elementwise(graph, node, inputs));
   }

@@ -1,6 +1,7 @@
 #include "lower/conv.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "lower/quantized.h"
 
@@ -30,6 +31,58 @@ Expr corrected_bias(KernelBuilder& builder, const graph::Conv2d& op, DType sum_t
   }
   for (int64_t& value : bias) value = wrap_to(sum_type, value);
   return builder.look_up("bias", sum_type, bias, k);
+}
+
+/// The outputs along one axis, by which of their taps fall on padding: each near a border is a class of its own, and
+/// those between are one.
+struct BorderClasses {
+  BorderClasses(const graph::Slide& slide, int64_t taps, int64_t extent, int64_t outputs)
+      : slide{slide}, extent{extent} {
+    while (before < outputs && !is_in_image(before, 0)) ++before;
+    while (before + between < outputs && is_in_image(before + between, taps - 1)) ++between;
+    count = outputs - std::max<int64_t>(between - 1, 0);
+  }
+
+  bool is_in_image(int64_t output, int64_t tap) const {
+    const int64_t at = output * slide.stride + tap * slide.dilation - slide.pad_before;
+    return at >= 0 && at < extent;
+  }
+  Expr class_of(const Var& output) const {
+    return between < 2 ? Expr{output} : min(output, before) + max(output - (before + between - 1), 0);
+  }
+  int64_t member_of(int64_t index) const { return index <= before ? index : index + std::max<int64_t>(between - 1, 0); }
+
+  graph::Slide slide;
+  int64_t extent, before = 0, between = 0, count;
+};
+
+/// The bias, less the data's zero point times the weights of the taps that lie in the image.
+Expr bias_by_border(KernelBuilder& builder, const ConvShape& shape, DType sum_type) {
+  const std::vector<graph::ValueId>& inputs = builder.layer.head().inputs;
+  const Array& filter = builder.graph.value(inputs[1]).constant.value();
+  const graph::FilterLayout layout = shape.op.filter_layout;
+  const int64_t channels = filter.shape()[layout.o], taps = shape.taps_down * shape.taps_across;
+  const Shape strides = strides_of(filter.shape());
+  std::vector<int64_t> of_tap(channels * taps);
+  for (int64_t at = 0, size = filter.size(); at < size; ++at) {
+    const auto along = [&](int axis) { return at / strides[axis] % filter.shape()[axis]; };
+    of_tap[along(layout.o) * taps + along(layout.h) * shape.taps_across + along(layout.w)] +=
+        filter.integer(at) - builder.input_type(1).zero_point(along(layout.o));
+  }
+  const BorderClasses rows{shape.op.rows, shape.taps_down, shape.in_rows, shape.rows},
+      columns{shape.op.columns, shape.taps_across, shape.in_columns, shape.columns};
+  Array table{sum_type, {rows.count, columns.count, channels}};
+  for (int64_t at = 0, size = table.size(); at < size; ++at) {
+    const int64_t k = at % channels, x = columns.member_of(at / channels % columns.count),
+                  y = rows.member_of(at / channels / columns.count);
+    int64_t bias = inputs.size() > 2 ? builder.graph.value(inputs[2]).constant.value().integer(k) : 0;
+    for (int64_t tap = 0; tap < taps; ++tap)
+      if (rows.is_in_image(y, tap / shape.taps_across) && columns.is_in_image(x, tap % shape.taps_across))
+        bias -= builder.input_type(0).zero_point() * of_tap[k * taps + tap];
+    table.set_integer(at, bias);
+  }
+  const ConvLoops loops;
+  return load({builder.constant("bias", table), {rows.class_of(loops.y), columns.class_of(loops.x), loops.k}});
 }
 
 Expr requantize(KernelBuilder& builder, const graph::Conv2d& op, const Expr& sum, const Expr& k) {
@@ -106,9 +159,9 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   tap.indices[op.filter_layout.w] = rx;
   tap.indices[op.filter_layout.i] = c - k / shape.out_channels % joined * shape.in_channels;
   const DType factor_type = is_float(sum_type) ? DType::float32 : DType::int32;
-  Expr input = cast(factor_type, load(pixel, {1, 2}, data_type.zero_point()));
+  Expr input = cast(factor_type, load(pixel, {1, 2}, options.only_products ? 0 : data_type.zero_point()));
   Expr weight = cast(factor_type, load(tap));
-  const int32_t origin = options.data_origin.value_or(data_type.zero_point());
+  const int32_t origin = options.only_products ? 0 : options.data_origin.value_or(data_type.zero_point());
   if (!is_float(sum_type)) {
     input = input - origin;
     const auto zero_points = per_channel(builder, [&](int64_t channel) { return filter_type.zero_point(channel); });
@@ -118,7 +171,8 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
 
   Expr bias = 0;
   if (origin != data_type.zero_point())
-    bias = corrected_bias(builder, op, sum_type, data_type.zero_point() - origin, k);
+    bias = options.only_products ? bias_by_border(builder, shape, sum_type)
+                                 : corrected_bias(builder, op, sum_type, data_type.zero_point() - origin, k);
   else if (node.inputs.size() > 2)
     bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
 
@@ -127,7 +181,9 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
       op.groups % joined == 0 ? Expr{width} : min(width, op.groups * shape.in_channels - first_channel);
   Block steps = nest({{ry, rx}}, {shape.taps_down, shape.taps_across},
                      {For{c, channels, {Reduce{Op::add, sum, cast(sum_type, input * weight)}}}});
-  const Expr result = options.scaling ? options.scaling(load(sum)) : conv_result(builder, load(sum), k);
+  Expr total = load(sum);
+  if (options.only_products && !is_constant(bias, 0)) total = total + cast(sum_type, std::exchange(bias, 0));
+  const Expr result = options.scaling ? options.scaling(total) : conv_result(builder, total, k);
   return nest({{n, y, x, k}}, builder.result_type().shape,
               with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
 }

@@ -20,6 +20,10 @@ struct LowerOptions {
   /// If set, a quantised convolution multiplies `x - data_origin` rather than `x - zero point`, and its bias makes up
   /// the difference. Its filter and bias must be constant.
   std::optional<int32_t> data_origin;
+  /// If set, a convolution's sum starts at zero and takes only products of the stored data, with zeros for padding, as
+  /// matrix instructions do. The bias joins afterwards, and makes up for the data's zero point at each border. Unless
+  /// that zero point is 0, the filter and bias must be constant.
+  bool only_products = false;
   /// An integer convolution's filters read the channels of this many neighbouring groups, with zeros for weights on
   /// all but their own. That makes a depthwise layer a few dense ones.
   int64_t joined_groups = 1;
