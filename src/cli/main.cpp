@@ -37,6 +37,18 @@ void add_model_options(CLI::App& command, Request& request) {
   add_choice(command, "--optimize", request.options.for_target.optimize,
              {{"speed", Optimize::speed}, {"ram", Optimize::ram}, {"flash", Optimize::flash}},
              "What to favour; by default speed");
+  add_choice<std::optional<Precision>>(
+      command, "--precision", request.options.for_target.precision,
+      {{"float32", Precision::float32},
+       {"tf32", Precision::tf32},
+       {"float16", Precision::float16},
+       {"bfloat16", Precision::bfloat16}},
+      "The arithmetic inside a float network; by default the model's own, and tf32 on tensor cores that have it");
+  command
+      .add_option("--tile", request.options.for_target.tile,
+                  "On a GPU, give each layer the cost model's N-th choice of tile")
+      ->check(CLI::Range(0, 1000))
+      ->capture_default_str();
   command.add_option("--threads", request.options.for_target.threads, "How many threads share each layer, on x86")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();

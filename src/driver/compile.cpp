@@ -1,5 +1,6 @@
 #include "driver/compile.h"
 
+#include "driver/precision.h"
 #include "emit/c_kernel.h"
 #include "emit/source.h"
 #include "graph/arena.h"
@@ -13,26 +14,14 @@
 namespace convmill {
 namespace {
 
-void require_c_types(const graph::Graph& graph, const Target& target) {
-  const auto require = [&](const std::string& where, graph::ValueId value) {
-    if (!has_c_type(graph.type(value).dtype))
-      throw ModelError{where, "the target {} does not compute in {}", target.name, name_of(graph.type(value).dtype)}
-          .hint("export the model with float32 activations; its weights may stay narrower");
-  };
-  for (const graph::Node& node : graph.nodes()) {
-    for (const graph::ValueId input : node.inputs) require(node.name, input);
-    require(node.name, node.output);
-  }
-  for (const graph::Port& input : graph.inputs()) require(input.name, input.value);
-}
-
 /// A step with everything but the places of its tensors.
 Step make_step(const graph::Graph& graph, const graph::Layer& layer, size_t index, const Scheduled& scheduled) {
   Step step{.name = layer.head().name,
             .result = graph.type(layer.output()),
             .fallback = scheduled.fallback,
             .remarks = scheduled.remarks,
-            .kernel = scheduled.kernel};
+            .kernel = scheduled.kernel,
+            .launches = scheduled.launches};
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));
   if (is_conv(graph, layer)) step.macs = ConvShape::of(graph, layer.head()).macs();
@@ -87,7 +76,7 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
         "try {}", identifier(options.name));
   Compilation result{std::make_shared<Target>(target_with(options.target, options.for_target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
-  require_c_types(result.optimized, *result.target);
+  result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
   result.layering = graph::group_layers(result.optimized);
   result.program = make_program(result.optimized, result.layering, *result.target, options);
   return result;

@@ -21,6 +21,8 @@ struct Compilation {
   graph::Graph imported, optimized;
   graph::Layering layering;
   Program program;
+  /// The least exact arithmetic that the floats pass through.
+  Precision precision = Precision::float32;
 };
 
 Compilation compile(graph::Graph model, const CompileOptions& options);

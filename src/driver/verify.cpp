@@ -7,13 +7,12 @@
 #include <random>
 #include <utility>
 
+#include "driver/precision.h"
 #include "graph/reference.h"
 #include "support/text.h"
 
 namespace convmill {
 namespace {
-
-constexpr double float_tolerance = 1e-4;
 
 /// Whether nodes quantise floats that others of them computed: a last bit can then move the result by a step.
 bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<graph::Node>& nodes) {
@@ -51,12 +50,12 @@ std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed) {
   return inputs;
 }
 
-std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps) {
+std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps, double share) {
   const int64_t size = expected.size();
   double largest = 0;
   for (int64_t at = 0; at < size; ++at)
     if (std::isfinite(expected.real(at))) largest = std::max(largest, std::abs(expected.real(at)));
-  const double allowed = is_float(expected.dtype()) ? float_tolerance * largest : static_cast<double>(steps);
+  const double allowed = is_float(expected.dtype()) ? share * largest : static_cast<double>(steps);
   int64_t wrong = 0, first = 0;
   for (int64_t at = size; at-- > 0;) {
     const double a = got.real(at), b = expected.real(at);
@@ -95,15 +94,17 @@ std::optional<std::string> first_difference(const Compilation& compilation, cons
                                             const std::vector<Array>& trace) {
   const graph::Graph& graph = compilation.optimized;
   const std::vector<graph::Layer>& layers = compilation.layering.layers;
+  const Tolerance tolerance = tolerance_of(compilation.precision);
   const std::vector<Array> expected = expected_layers(compilation, inputs, trace);
   for (size_t k = 0; k < layers.size(); ++k) {
-    if (const auto found = difference(trace[k], expected[k], quantizes_computed_floats(graph, layers[k].nodes) ? 1 : 0))
+    if (const auto found = difference(trace[k], expected[k], quantizes_computed_floats(graph, layers[k].nodes) ? 1 : 0,
+                                      tolerance.of_layer))
       return fmt::format("layer {} ({}): {}", k, printable(layers[k].head().name), *found);
   }
   if (quantizes_computed_floats(graph, graph.nodes())) return {};
   const std::vector<Array> outputs = graph::evaluate(compilation.imported, inputs);
   for (size_t k = 0; k < outputs.size(); ++k) {
-    if (const auto found = difference(trace[layers.size() + k], outputs[k]))
+    if (const auto found = difference(trace[layers.size() + k], outputs[k], 0, tolerance.of_model))
       return fmt::format("output {} ({}), though no layer on its own: {}", k, printable(graph.outputs()[k].name),
                          *found);
   }

@@ -7,9 +7,9 @@ namespace convmill {
 /// Inputs that are the same on every machine: floats from [-1, 1], integers from their whole range.
 std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed);
 
-/// How `got` differs from `expected`, if it does: integers by more than `steps`, floats by more than 1e-4 of the
+/// How `got` differs from `expected`, if it does: integers by more than `steps`, floats by more than `share` of the
 /// largest expected magnitude.
-std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps = 0);
+std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps = 0, double share = 1e-4);
 
 /// For each layer of a trace, the reference evaluator's result on the inputs that the layer really had.
 std::vector<Array> expected_layers(const Compilation& compilation, const std::vector<Array>& inputs,

@@ -28,9 +28,37 @@ std::string_view helper_body(Op op) {
     case Op::round_shift:
       return "const uint32_t size = ((a < 0 ? 0 - (uint32_t)a : (uint32_t)a) + (UINT32_C(1) << b >> 1)) >> b;\n"
              "  return (int32_t)(a < 0 ? 0 - size : size);";
+    case Op::exclusive_or: return "return a ^ b;";
     case Op::leading_zeros: return "int32_t zeros = 32;\n  for (; a > 0; a >>= 1) --zeros;\n  return zeros;";
     default: throw InternalError{"no C helper for '{}'", info_of(op).spelling};
   }
+}
+
+bool is_narrow_float(DType dtype) { return is_float(dtype) && size_of(dtype) == 2; }
+
+/// The body of the helper that gives the float for the bits `a`.
+std::string_view widening_body(DType from, bool is_cuda) {
+  if (from == DType::bfloat16)
+    return is_cuda ? "return __uint_as_float((uint32_t)a << 16);"
+                   : "union { uint32_t bits; float value; } wide = {(uint32_t)a << 16};\n  return wide.value;";
+  if (is_cuda) return "float wide;\n  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(wide) : \"h\"(a));\n  return wide;";
+  return R"(const uint32_t size = a & 0x7fffu;
+  union { uint32_t bits; float value; } wide = {(size << 13) + (size < 0x7c00 ? 0x38000000u : 0x70000000u)};
+  if (size < 0x400) wide.value = (float)size / 16777216;
+  return a >> 15 ? -wide.value : wide.value;)";
+}
+
+/// The reverse, which rounds ties to even.
+std::string narrowing_body(DType to, bool is_cuda) {
+  if (is_cuda)
+    return fmt::format("uint16_t bits;\n  asm(\"cvt.rn.{}.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(a));\n  return bits;",
+                       to == DType::float16 ? "f16" : "bf16");
+  const std::string start = "union { float value; uint32_t bits; } wide = {a};\n  if (a != a) return 0x7fff;\n  ";
+  if (to == DType::bfloat16) return start + "return (uint16_t)((wide.bits + 0x7fff + (wide.bits >> 16 & 1)) >> 16);";
+  return start + R"(const uint32_t sign = wide.bits >> 16 & 0x8000, size = wide.bits &= 0x7fffffff;
+  wide.value += 0.5f; /* leaves a subnormal result in the low bits */
+  if (size < 0x38800000) return (uint16_t)(sign | (wide.bits - 0x3f000000));
+  return (uint16_t)(sign | (size < 0x477ff000 ? (size - 0x37fff001 + (size >> 13 & 1)) >> 13 : 0x7c00));)";
 }
 
 class ExprPrinter {
@@ -41,7 +69,10 @@ class ExprPrinter {
   std::string print(const Expr& expr, int least = 0) {
     return std::visit(
         Overloaded{[&](const Integer& node) { return c_literal(expr.dtype(), node.value); },
-                   [&](const Real& node) { return c_literal(node.value, prelude_); },
+                   [&](const Real& node) {
+                     return is_narrow_float(expr.dtype()) ? fmt::format("{:#x}", to_bits16(expr.dtype(), node.value))
+                                                          : c_literal(node.value, prelude_);
+                   },
                    [](const Var& node) { return node.name; }, [&](const Load& node) { return read(node); },
                    [&](const Apply& node) { return operation(expr.dtype(), node, least); }},
         expr.node().kind);
@@ -67,7 +98,7 @@ class ExprPrinter {
     const Expr &a = node.args.front(), &b = node.args.back();
     const OpInfo& info = info_of(node.op);
     switch (node.op) {
-      case Op::cast: return fmt::format("({}){}", c_type(dtype), print(a, unary_precedence));
+      case Op::cast: return conversion(dtype, a);
       case Op::select: return fmt::format("({} ? {} : {})", print(a), print(node.args[1]), print(b));
       case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
@@ -91,12 +122,27 @@ class ExprPrinter {
     return info.precedence < least ? "(" + text + ")" : text;
   }
 
+  std::string conversion(DType to, const Expr& value) {
+    const DType from = value.dtype();
+    if (!is_narrow_float(to) && !is_narrow_float(from))
+      return fmt::format("({}){}", c_type(to), print(value, unary_precedence));
+    if (to != DType::float32 && from != DType::float32) return conversion(to, cast(DType::float32, value));
+    const std::string name = fmt::format("@{}_of_{}", name_of(to), name_of(from));
+    define(to, name, fmt::format("{} a", c_type(from)),
+           to == DType::float32 ? std::string{widening_body(from, prelude_.is_cuda)}
+                                : narrowing_body(to, prelude_.is_cuda));
+    return fmt::format("{}({})", name, print(value));
+  }
+
+  void define(DType result, const std::string& name, const std::string& parameters, std::string_view body) {
+    prelude_.add(fmt::format("static {}inline {} {}({}) {{\n  {}\n}}", prelude_.is_cuda ? "__device__ " : "",
+                             c_type(result), name, parameters, body));
+  }
+
   std::string helper(std::string_view operation, DType dtype, const Apply& node) {
     const std::string name = fmt::format("@{}_{}", operation, name_of(dtype));
-    const std::string parameters =
-        fmt::format(fmt::runtime(node.args.size() == 1 ? "{0} a" : "{0} a, {0} b"), c_type(dtype));
-    prelude_.add(
-        fmt::format("static inline {} {}({}) {{\n  {}\n}}", c_type(dtype), name, parameters, helper_body(node.op)));
+    define(dtype, name, fmt::format(fmt::runtime(node.args.size() == 1 ? "{0} a" : "{0} a, {0} b"), c_type(dtype)),
+           helper_body(node.op));
     std::vector<std::string> args;
     for (const Expr& arg : node.args) args.push_back(print(arg));
     return fmt::format("{}({})", name, fmt::join(args, ", "));
@@ -112,8 +158,6 @@ void Prelude::add(const std::string& helper) {
   if (std::ranges::count(helpers, helper) == 0) helpers.push_back(helper);
 }
 
-bool has_c_type(DType dtype) { return dtype != DType::float16 && dtype != DType::bfloat16; }
-
 std::string_view c_type(DType dtype) {
   switch (dtype) {
     case DType::boolean:
@@ -122,10 +166,12 @@ std::string_view c_type(DType dtype) {
     case DType::int16: return "int16_t";
     case DType::int32: return "int32_t";
     case DType::int64: return "int64_t";
+    case DType::float16:
+    case DType::bfloat16: return "uint16_t";
     case DType::float32: return "float";
     case DType::float64: return "double";
-    default: throw InternalError{"C has no type for {}", name_of(dtype)};
   }
+  throw InternalError{"a type of no known kind"};
 }
 
 std::string c_literal(DType dtype, int64_t value) {

@@ -28,7 +28,8 @@ std::string register_name(const Ref& ref) {
 
 class KernelPrinter {
  public:
-  KernelPrinter(int64_t alignment, Prelude& prelude) : alignment_{alignment}, prelude_{prelude} {}
+  KernelPrinter(int64_t alignment, Prelude& prelude, Scope scope = {})
+      : alignment_{alignment}, prelude_{prelude}, scope_{std::move(scope)} {}
 
   void braced(const std::string& head, const Block& body, bool closes = true) {
     line(head.empty() ? "{" : head + " {");
@@ -49,7 +50,7 @@ class KernelPrinter {
     for (const Stmt& stmt : body) {
       if (stmt.as<Alloc>() != nullptr && &stmt != &body.back())
         braced("", {stmt});
-      else if (const auto* loop = stmt.as<For>(); loop != nullptr && !loop->marks.bound_to.empty())
+      else if (const auto* loop = stmt.as<For>(); loop != nullptr && !loop->marks.bound_to.empty() && !prelude_.is_cuda)
         print_shared(*loop, body);
       else
         std::visit([&](const auto& node) { print(node); }, stmt.kind);
@@ -78,7 +79,12 @@ class KernelPrinter {
   void print(const For& loop) { print_loop(loop, "0", value(loop.extent)); }
 
   void print_loop(const For& loop, const std::string& first, const std::string& end) {
-    const std::string head = fmt::format("for (ptrdiff_t {0} = {1}; {0} < {2}; ++{0})", loop.var.name, first, end);
+    const std::string& workers = loop.marks.bound_to;
+    const std::string head =
+        prelude_.is_cuda && !workers.empty()
+            ? fmt::format("for (int {0} = {1}; {0} < {2}; {0} += {1}_count)", loop.var.name, workers, end)
+            : fmt::format("for ({3} {0} = {1}; {0} < {2}; ++{0})", loop.var.name, first, end,
+                          prelude_.is_cuda ? "int" : "ptrdiff_t");
     const Scope outer = std::exchange(scope_, scope_.inside(loop));
     braced(head, loop.body);
     scope_ = outer;
@@ -202,6 +208,12 @@ std::string c_kernel(const Kernel& kernel, int64_t alignment, Prelude& prelude) 
   KernelPrinter printer{alignment, prelude};
   printer.braced(fmt::format("({})", fmt::join(parameters, ", ")), body);
   return printer.text.insert(printer.text.find('\n') + 1, unused);
+}
+
+std::string cuda_body(const Launch& launch, Prelude& prelude) {
+  KernelPrinter printer{Launch::shared_alignment, prelude, launch.scope};
+  printer.braced("", expand_unrolled(launch.kernel.body, launch.scope));
+  return printer.text;
 }
 
 std::string with_prefix(std::string_view text, const std::string& name) {

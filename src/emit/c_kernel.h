@@ -1,6 +1,7 @@
 #pragma once
 
 #include "emit/c_expr.h"
+#include "emit/launch.h"
 
 namespace convmill {
 
@@ -16,6 +17,10 @@ int64_t scratch_bytes(const ir::Block& block, int64_t alignment);
 /// parameter and then, if it needs scratch, a pointer to that; then, if it is threaded, its part and the number of
 /// parts. `@RESTRICT` must be defined before it.
 std::string c_kernel(const ir::Kernel& kernel, int64_t alignment, Prelude& prelude);
+
+/// The statements of a GPU's kernel, in braces. The iterations of a loop that is still bound, to workers W, are dealt
+/// out in turn; the kernel must define W and W_count.
+std::string cuda_body(const Launch& launch, Prelude& prelude);
 
 /// Puts the model's name in place of each `@`: in upper case before an upper-case letter.
 std::string with_prefix(std::string_view text, const std::string& name);

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "emit/launch.h"
 #include "graph/type.h"
 #include "ir/stmt.h"
 
@@ -18,6 +19,7 @@ struct Dialect {
   std::string entry;
   std::string kernel_attributes, constant_attributes;
   std::vector<std::string> cflags;
+  bool is_cuda = false;
 };
 
 /// Where a tensor lies while the model runs.
@@ -58,6 +60,8 @@ struct Step {
   Remarks remarks;
 
   ir::Kernel kernel;
+  /// On a GPU: the kernel, as its threads run it.
+  std::vector<Launch> launches;
   /// For each of the kernel's parameters.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;

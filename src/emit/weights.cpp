@@ -20,9 +20,10 @@ void write_numbers(std::ostream& out, const Array& data) {
   for (int64_t at = 0, size = data.size(); at < size; ++at) {
     const bool is_double = data.dtype() == DType::float64 && std::isfinite(data.real(at));
     line += ' ';
-    line += !is_float(data.dtype()) ? c_literal(data.dtype(), data.integer(at))
-            : is_double             ? fmt::format("{:a}", data.real(at))
-                                    : c_literal(data.real(at), unused);
+    line += !is_float(data.dtype())      ? c_literal(data.dtype(), data.integer(at))
+            : size_of(data.dtype()) == 2 ? fmt::format("{:#x}", data.elements<uint16_t>()[at])
+            : is_double                  ? fmt::format("{:a}", data.real(at))
+                                         : c_literal(data.real(at), unused);
     line += ',';
     if (line.size() > line_length || at + 1 == size) out << std::exchange(line, " ") << '\n';
   }

@@ -1,5 +1,6 @@
 #include "targets/target.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "lower/conv.h"
@@ -9,6 +10,11 @@
 #include "targets/x86/x86.h"
 
 namespace convmill {
+
+std::string_view name_of(Precision precision) {
+  constexpr std::array names{"float32", "tf32", "float16", "bfloat16"};
+  return names.at(static_cast<size_t>(precision));
+}
 
 const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets{portable_target(), x86::avx2_target(), x86::avx512_target(),
@@ -32,6 +38,10 @@ Target target_with(const std::string& name, const TargetOptions& options) {
                      target.name};
   if (!target.has_threads && options.threads > 1)
     throw UsageError{"--threads", "the target {} has no threads", target.name};
+  if (options.precision && std::ranges::count(target.precisions, *options.precision) == 0)
+    throw UsageError{"--precision", "the target {} does not compute in {}", target.name, name_of(*options.precision)};
+  if (options.tile > 0 && target.cuda_architecture.empty())
+    throw UsageError{"--tile", "the target {} is not a GPU", target.name};
   return target.configured != nullptr ? target.configured(options) : target;
 }
 

@@ -18,6 +18,7 @@ struct Scheduled : Lowered {
   /// For a convolution that none of the target's own strategies took: why not.
   std::optional<std::string> fallback;
   Remarks remarks;
+  std::vector<Launch> launches;
 };
 
 /// One way to turn a layer into scheduled loops.
@@ -31,6 +32,10 @@ struct Strategy {
 
 enum class Optimize : uint8_t { speed, ram, flash };
 
+/// The arithmetic inside a float network, from the most exact. Sums are float32 in all.
+enum class Precision : uint8_t { float32, tf32, float16, bfloat16 };
+std::string_view name_of(Precision precision);
+
 struct TargetOptions {
   Optimize optimize = Optimize::speed;
   int threads = 1;
@@ -38,6 +43,10 @@ struct TargetOptions {
   std::string description;
   /// Whether to give up exactness, and let the accelerator scale its own sums.
   bool requantizes = false;
+  /// By default the model's own, and tf32 for float32 where the target has that.
+  std::optional<Precision> precision;
+  /// On a GPU, which tile each layer takes, in the order of the cost model's choice.
+  int tile = 0;
 };
 
 /// C source with which an accelerator's code runs on any processor.
@@ -68,6 +77,9 @@ struct Target {
   /// The same target under other options, if any make a difference to it.
   Target (*configured)(const TargetOptions&) = nullptr;
   bool has_threads = false;
+  std::vector<Precision> precisions{Precision::float32};
+  /// For a CUDA target, such as "90a".
+  std::string cuda_architecture;
 };
 
 const std::vector<Target>& all_targets();

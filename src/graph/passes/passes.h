@@ -34,6 +34,9 @@ Graph merge_clamps(const Graph& graph);
 /// differ by a rounding step, so `optimize` leaves this pass to importers whose format allows that.
 Graph fuse_quantized(const Graph& graph);
 
+/// Keeps every float between the ports in this type. Unlike the other passes, it leaves nothing to prune or fold.
+Graph set_float_type(const Graph& graph, DType dtype);
+
 /// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
 Graph separate_outputs(const Graph& graph);
 
