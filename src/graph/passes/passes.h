@@ -30,6 +30,10 @@ Graph fold_channel_arithmetic(const Graph& graph);
 /// clamp(clamp(x)) becomes clamp(x).
 Graph merge_clamps(const Graph& graph);
 
+/// Drops the channels of quantised images that the weights show to be the same for every input, or never read. What
+/// they added to later sums goes into the biases, so no result changes.
+Graph remove_constant_channels(const Graph& graph);
+
 /// quantize(f(dequantize(x))) becomes an integer operator or a table, wherever the graph has one for f. Its results can
 /// differ by a rounding step, so `optimize` leaves this pass to importers whose format allows that.
 Graph fuse_quantized(const Graph& graph);
