@@ -40,7 +40,10 @@ convmill_layer(import convmill_graph nlohmann_json::nlohmann_json PkgConfig::min
 convmill_layer(lower convmill_graph convmill_ir)
 convmill_layer(emit convmill_graph convmill_ir nlohmann_json::nlohmann_json)
 convmill_layer(targets convmill_lower convmill_schedule convmill_emit)
-convmill_layer(driver convmill_targets convmill_import)
+file(GLOB meter_sources CONFIGURE_DEPENDS sim/meter/*.cpp)
+add_library(meter STATIC ${meter_sources})
+target_include_directories(meter PUBLIC sim)
+convmill_layer(driver convmill_targets convmill_import meter)
 
 # The command carries a simulator's source, as pairs of a file's name and its text, to build with the generated code.
 function(convmill_embed_simulator name)
@@ -55,6 +58,8 @@ function(convmill_embed_simulator name)
 endfunction()
 
 convmill_embed_simulator(gemmini)
+convmill_embed_simulator(meter/image)
+target_include_directories(convmill_driver SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)

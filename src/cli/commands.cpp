@@ -5,6 +5,7 @@
 
 #include "cli/accelerator.h"
 #include "cli/load.h"
+#include "cli/metering.h"
 #include "cli/table.h"
 #include "driver/host.h"
 #include "driver/verify.h"
@@ -68,8 +69,9 @@ int compile_command(const Request& request) {
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (const auto& warning = program.steps[k].remarks.warning)
       fmt::print(stderr, "layer {}: warning: {}\n", k, *warning);
-  fmt::print("target   {}\narena    {} bytes\nweights  {} bytes\nwrote   ", program.target,
-             with_commas(program.arena_bytes), with_commas(program.weight_bytes()));
+  fmt::print("target   {}\narena    {} bytes\n", program.target, with_commas(program.arena_bytes));
+  if (program.stack_bytes) fmt::print("stack    at most {} bytes\n", with_commas(*program.stack_bytes));
+  fmt::print("weights  {} bytes\nwrote   ", with_commas(program.weight_bytes()));
   for (const OutputFile& file : package.files) fmt::print(" {}", file.name);
   fmt::print(" in {}\n", printable(request.folder));
   return 0;
@@ -108,6 +110,15 @@ int verify_command(const Request& request) {
 int bench_command(const Request& request) {
   const Loaded loaded = load(request);
   const Program& program = loaded.compilation.program;
+  if (const Board* board = Board::of(program.target)) {
+    const QemuBuild build{program, *board};
+    const Metering metering = build.measure(given_or_random(loaded, request.seed));
+    if (request.json)
+      print_metering_json(program, metering);
+    else
+      print_metering(program, layer_rows(program), metering, build.description());
+    return 0;
+  }
   const HostBuild build{loaded.compilation};
   if (loaded.compilation.target->simulator) {
     const std::vector<AcceleratorCounts> counts = build.count(given_or_random(loaded, request.seed));
@@ -145,13 +156,15 @@ int show_command(const Request& request) {
 
 int targets_command(const Request&) {
   const bool builds = has_c_compiler();
+  const char* on_board = has_board_tools() ? "only emulated, on QEMU" : "source only: no arm-none-eabi-gcc or no QEMU";
   std::vector<Row> rows{{"target", "code for", "on this machine"}};
   for (const Target& target : all_targets())
     rows.push_back({target.name, target.summary,
-                    !builds            ? "source only: no C compiler"
-                    : target.runs_here ? "builds and runs"
-                    : target.simulator ? "only simulated"
-                                       : "only emulated"});
+                    Board::of(target.name) != nullptr ? on_board
+                    : !builds                         ? "source only: no C compiler"
+                    : target.runs_here                ? "builds and runs"
+                    : target.simulator                ? "only simulated"
+                                                      : "only emulated"});
   rows.push_back({"native", "this CPU", "means " + target_named("native").name});
   fmt::print("{}", format_table(rows, "<<<"));
   return 0;

@@ -1,6 +1,7 @@
 #include "driver/build.h"
 
 #include "driver/host.h"
+#include "driver/qemu.h"
 #include "support/error.h"
 
 namespace convmill {
@@ -32,6 +33,10 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
   return arrays;
 }
 
-std::unique_ptr<Build> build(const Compilation& compilation) { return std::make_unique<HostBuild>(compilation); }
+std::unique_ptr<Build> build(const Compilation& compilation) {
+  if (const Board* board = Board::of(compilation.program.target))
+    return std::make_unique<QemuBuild>(compilation.program, *board);
+  return std::make_unique<HostBuild>(compilation);
+}
 
 }  // namespace convmill

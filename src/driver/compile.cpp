@@ -45,6 +45,8 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
     request.scratch_bytes.push_back(scratch_bytes(scheduled.kernel.body, target.alignment) *
                                     (is_threaded(scheduled.kernel) ? program.threads : 1));
     values.push_back(scheduled.values);
+    if (target.stack_bytes != nullptr)
+      program.stack_bytes = std::max(program.stack_bytes.value_or(0), target.stack_bytes(scheduled.kernel));
   }
 
   const graph::ArenaPlan plan = graph::plan_arena(graph, layering, request);

@@ -79,7 +79,9 @@ int main(int argc, char **argv) {
 
 }  // namespace
 
-std::string harness_source(const Program& program) {
+std::string harness_source(const Program& program) { return harness_source(program, tail); }
+
+std::string harness_source(const Program& program, std::string_view main) {
   std::string globals, arguments, start, finish, trace;
   for (size_t k = 0; k < program.ports.size(); ++k) {
     const ProgramPort& port = program.ports[k];
@@ -104,7 +106,7 @@ std::string harness_source(const Program& program) {
       fmt::format(
           "{}#include \"{}.c\"\n\n{}static void start(void) {{\n{}}}\nstatic void run(void) {{ @run({}arena); }}\n"
           "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n{}",
-          head, program.name, globals, start, arguments, trace, finish, tail),
+          head, program.name, globals, start, arguments, trace, finish, main),
       program.name);
 }
 

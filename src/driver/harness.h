@@ -10,5 +10,7 @@ namespace convmill {
 ///   time S      runs for about S seconds, and writes as doubles the least time of each layer, then of a whole run
 /// With CONVMILL_SIMULATED defined, it uses a Simulator's files from the folder "simulator".
 std::string harness_source(const Program& program);
+/// The same with another `main`, which can use the functions start, run, trace and finish, and the variable hook.
+std::string harness_source(const Program& program, std::string_view main);
 
 }  // namespace convmill

@@ -50,6 +50,7 @@ std::string manifest(const Program& program, const Package& package) {
            {"arena_align", program.arena_align},
            {"weight_bytes", program.weight_bytes()},
            {"layers", Json::array()}};
+  if (program.stack_bytes) all["stack_bytes"] = *program.stack_bytes;
   for (size_t k = 0; k < program.ports.size(); ++k)
     all[k < program.input_count ? "inputs" : "outputs"].push_back(describe(program.ports[k]));
   for (const Step& step : program.steps) all["layers"].push_back(describe(step));

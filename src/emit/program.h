@@ -20,6 +20,8 @@ struct Dialect {
   std::string kernel_attributes, constant_attributes;
   std::vector<std::string> cflags;
   bool is_cuda = false;
+  /// Text before and after the constants, which have a file of their own.
+  std::string constants_prologue, constants_epilogue;
 };
 
 /// Where a tensor lies while the model runs.
@@ -78,6 +80,8 @@ struct Program {
   int64_t arena_bytes = 0, arena_align = 16;
   /// Among how many threads the loops that are bound to `cpu_threads` are shared.
   int threads = 1;
+  /// An upper bound, on the targets that give one.
+  std::optional<int64_t> stack_bytes;
 
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "emit/c_expr.h"
+#include "emit/c_kernel.h"
 
 namespace convmill {
 namespace {
@@ -96,15 +96,17 @@ void Weights::write(std::ostream& out) const {
   } else if (!std::ranges::all_of(arrays_, [](const auto& array) { return is_finite(array.second); })) {
     out << "#include <math.h>\n";
   }
-  out << '\n' << declarations();
+  const auto prefixed = [&](const std::string& text) { return with_prefix(text, program_.name); };
+  out << prefixed(program_.dialect.constants_prologue) << '\n' << declarations();
   for (const auto& [symbol, data] : arrays_) {
-    out << '\n' << program_.dialect.constant_attributes << declarator(symbol, data) << " = {\n";
+    out << '\n' << prefixed(program_.dialect.constant_attributes) << declarator(symbol, data) << " = {\n";
     if (as_strings_)
       write_string(out, data.bytes());
     else
       write_numbers(out, data);
     out << "};\n";
   }
+  out << prefixed(program_.dialect.constants_epilogue);
 }
 
 }  // namespace convmill

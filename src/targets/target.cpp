@@ -6,6 +6,7 @@
 #include "lower/conv.h"
 #include "schedule/schedule.h"
 #include "targets/c/portable.h"
+#include "targets/cortex_m/cortex_m.h"
 #include "targets/gemmini/gemmini.h"
 #include "targets/x86/x86.h"
 
@@ -17,8 +18,12 @@ std::string_view name_of(Precision precision) {
 }
 
 const std::vector<Target>& all_targets() {
-  static const std::vector<Target> targets{portable_target(), x86::avx2_target(), x86::avx512_target(),
-                                           gemmini::gemmini_target()};
+  static const std::vector<Target> targets = [] {
+    std::vector<Target> all{portable_target(), x86::avx2_target(), x86::avx512_target()};
+    for (Target& target : cortex_m::cortex_m_targets()) all.push_back(std::move(target));
+    all.push_back(gemmini::gemmini_target());
+    return all;
+  }();
   return targets;
 }
 

@@ -80,6 +80,8 @@ struct Target {
   std::vector<Precision> precisions{Precision::float32};
   /// For a CUDA target, such as "90a".
   std::string cuda_architecture;
+  /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
+  int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;
 };
 
 const std::vector<Target>& all_targets();

@@ -1,0 +1,90 @@
+#include "driver/board.h"
+
+#include <algorithm>
+
+#include "driver/host.h"
+#include "support/error.h"
+#include "support/process.h"
+
+namespace convmill {
+namespace {
+
+constexpr const char *cross_compiler = "arm-none-eabi-gcc", *qemu = "qemu-system-arm";
+
+std::string run_board_tool(const std::vector<std::string>& words, const std::filesystem::path& folder) {
+  const std::optional<ProcessResult> result = run_process(words, folder);
+  if (!result)
+    throw ToolError{words[0], "cannot start this tool, which Cortex-M code needs in order to run here"}.hint(
+        "apt-get install gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm");
+  if (result->status == 0) return result->output;
+  const std::string said = result->output.substr(0, 4000);
+  if (words[0] == qemu && !said.starts_with(qemu))
+    throw InternalError{"the generated code ended with status {}\n{}", result->status, said};
+  throw ToolError{words[0], "it failed:\n{}", said};
+}
+
+std::vector<std::string> qemu_command(const Board& board) {
+  return {qemu,
+          "-M",
+          board.machine,
+          "-display",
+          "none",
+          "-monitor",
+          "none",
+          "-serial",
+          "none",
+          "-semihosting-config",
+          "enable=on,target=native",
+          "-kernel",
+          "image.elf"};
+}
+
+}  // namespace
+
+const Board* Board::of(const std::string& target) {
+  static const std::vector<Board> boards{
+      {"cortex-m0", "mps2-an385", {}, 0, 0x400, 0x20000000},
+      {"cortex-m4", "mps2-an386", {"-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"}, 0, 0x400, 0x20000000, &meter::m4_model},
+      {"cortex-m7", "mps2-an500", {"-mfloat-abi=hard", "-mfpu=fpv5-d16"}, 0, 0x400, 0x20000000},
+      {"cortex-m33", "mps2-an505", {"-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"}, 0x10000000, 0x10000400, 0x38000000},
+      {"cortex-m55", "mps3-an547", {}, 0, 0x60000000, 0x21000000, &meter::m55_model}};
+  const auto found = std::ranges::find(boards, target, &Board::target);
+  return found != boards.end() ? &*found : nullptr;
+}
+
+void Board::link(const std::filesystem::path& folder, const std::vector<std::string>& arguments) const {
+  static const std::vector<OutputFile> image{
+#include "embedded/meter/image.inc"
+  };
+  write_files(folder / "meter", image);
+  std::vector<std::string> words{
+      cross_compiler,
+      fmt::format("-Wl,--defsym=boot_address={},--defsym=rom_address={},--defsym=ram_address={}", boot, rom, ram)};
+  words.insert(words.end(), {"-nostartfiles", "--specs=rdimon.specs", "-Wl,--gc-sections,-z,noexecstack", "-Imeter",
+                             "-Tmeter/image.ld", "-o", "image.elf", "meter/start.c"});
+  for (const auto* more : {&flags, &arguments}) words.insert(words.end(), more->begin(), more->end());
+  run_board_tool(words, folder);
+}
+
+void Board::run(const std::filesystem::path& folder) const { run_board_tool(qemu_command(*this), folder); }
+
+std::vector<meter::Cost> Board::measure(const std::filesystem::path& folder) const {
+  const meter::Listing listing{
+      run_board_tool({"arm-none-eabi-objdump", "-dz", "-marmv8.1-m.main", "image.elf"}, folder)};
+  const std::string version = run_board_tool({qemu, "--version"}, folder);
+  const bool is_old = std::stoi(version.substr(version.find_first_of("0123456789"))) < 9;
+  run_c_compiler(
+      {"-O2", "-shared", "-fPIC", is_old ? "-DAPI_VERSION=1" : "-DAPI_VERSION=2", "meter/plugin.c", "-o", "plugin.so"},
+      folder);
+  std::vector<std::string> words = qemu_command(*this);
+  words.insert(words.end(), {"-plugin", fmt::format("./plugin.so,on={},off={},rom={}", listing.address_of("meter_on"),
+                                                    listing.address_of("meter_end"), rom)});
+  run_board_tool(words, folder);
+  return listing.costs(read_file(folder / "counts"), model);
+}
+
+bool has_board_tools() {
+  return run_process({cross_compiler, "--version"}, ".") && run_process({qemu, "--version"}, ".");
+}
+
+}  // namespace convmill

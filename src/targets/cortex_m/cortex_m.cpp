@@ -1,0 +1,64 @@
+#include "targets/cortex_m/cortex_m.h"
+
+#include <fmt/core.h>
+
+#include "targets/cortex_m/stack.h"
+
+namespace convmill::cortex_m {
+namespace {
+
+enum class Isa : uint8_t { thumb, dsp, helium };
+
+struct Core {
+  const char *name, *summary;
+  Isa isa;
+};
+constexpr Core m0{"cortex-m0", "Cortex-M0, M0+, M3 and M23", Isa::thumb}, m4{"cortex-m4", "Cortex-M4", Isa::dsp},
+    m7{"cortex-m7", "Cortex-M7", Isa::dsp}, m33{"cortex-m33", "Cortex-M33 with the DSP extension", Isa::dsp},
+    m55{"cortex-m55", "Cortex-M55 and M85, with Helium", Isa::helium};
+
+Dialect dialect_of(const Core& core) {
+  const char* feature = core.isa == Isa::helium ? "__ARM_FEATURE_MVE"
+                        : core.isa == Isa::dsp  ? "__ARM_FEATURE_DSP"
+                                                : "__thumb__";
+  Dialect dialect{.prologue = fmt::format(R"(#include <string.h>
+
+#if !defined({}) || defined(__ARM_BIG_ENDIAN)
+#error "This code is for a little-endian {}: build it with the manifest's cflags."
+#endif
+)",
+                                          feature, core.summary),
+                  .kernel_attributes = "__attribute__((noinline)) ",
+                  .constant_attributes = "@PLACED ",
+                  .cflags = {"-O2", fmt::format("-mcpu={}", core.name), "-mthumb"}};
+  if (core.isa == Isa::helium) dialect.cflags.emplace_back("-mfloat-abi=hard");
+  dialect.constants_prologue = R"(
+/* Define this as the name of a linker section, in quotes, to put the constants there. */
+#ifdef @WEIGHTS_SECTION
+#define @PLACED __attribute__((aligned(4), section(@WEIGHTS_SECTION)))
+#else
+#define @PLACED __attribute__((aligned(4)))
+#endif
+)";
+  dialect.constants_epilogue = "\n#undef @PLACED\n";
+  return dialect;
+}
+
+template <const Core& core>
+Target core_target(const TargetOptions&) {
+  return {.name = core.name,
+          .summary = core.summary,
+          .dialect = dialect_of(core),
+          .alignment = 8,
+          .runs_here = false,
+          .configured = core_target<core>,
+          .stack_bytes = stack_bound};
+}
+
+}  // namespace
+
+std::vector<Target> cortex_m_targets() {
+  return {core_target<m0>({}), core_target<m4>({}), core_target<m7>({}), core_target<m33>({}), core_target<m55>({})};
+}
+
+}  // namespace convmill::cortex_m

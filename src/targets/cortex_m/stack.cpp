@@ -1,0 +1,39 @@
+#include "targets/cortex_m/stack.h"
+
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+
+namespace convmill::cortex_m {
+namespace {
+
+using namespace ir;
+
+/// Every register that a function may have to save, floating-point ones too.
+constexpr int64_t saved_bytes = 40 + 64;
+/// The run function's own frame.
+constexpr int64_t caller_bytes = 96;
+/// The deepest callee: a micro-kernel or an integer routine of the C library, or else one that works on floats.
+constexpr int64_t callee_bytes = 144, float_callee_bytes = 320;
+
+/// Local arrays, and room to spill a counter and a limit for each loop and two values for each access.
+int64_t frame_bytes(const Block& block) {
+  int64_t bytes = 0;
+  visit_stmts(block, [&](const Stmt& stmt) {
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc != nullptr && alloc->buffer->memory == stack_memory) bytes += round_up(alloc->buffer->bytes(), 8);
+    bytes += (stmt.as<For>() != nullptr ? 8 : 0) + 8 * std::ssize(own_accesses(stmt));
+  });
+  return bytes;
+}
+
+}  // namespace
+
+int64_t stack_bound(const Kernel& kernel) {
+  const bool has_floats = std::ranges::any_of(kernel.parameters, [](const Buffer& b) { return is_float(b->dtype); });
+  return caller_bytes + 8 * std::ssize(kernel.parameters) + saved_bytes + frame_bytes(expand_unrolled(kernel.body)) +
+         (has_floats ? float_callee_bytes : callee_bytes);
+}
+
+}  // namespace convmill::cortex_m
