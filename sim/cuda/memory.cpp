@@ -1,0 +1,55 @@
+#include "cuda/memory.h"
+
+#include "cuda/fault.h"
+
+namespace cudasim {
+
+Allocation& Memory::allocate(uint64_t bytes, std::string name) {
+  // In the middle of its window, so that an access before its start is still told of by its name.
+  constexpr uint64_t offset = (uint64_t{1} << (window_bits - 1)) + 256;
+  if (bytes > offset / 2) fail("cannot allocate ", bytes, " bytes");
+  const uint64_t address = ((first_allocation + allocations_.size()) << window_bits) + offset;
+  return *allocations_.emplace_back(
+      std::make_unique<Allocation>(Allocation{std::move(name), address, std::vector<uint8_t>(bytes, poison)}));
+}
+
+void Memory::free(uint64_t address) {
+  if (holding(address, 0).address != address) fail("the address is not the start of an allocation");
+  allocations_[(address >> window_bits) - first_allocation].reset();
+}
+
+Allocation& Memory::holding(uint64_t address, uint64_t bytes) {
+  const uint64_t index = (address >> window_bits) - first_allocation;
+  if (index >= allocations_.size()) fail("out of bounds: the address ", address, " is not in global memory");
+  if (!allocations_[index]) fail("out of bounds: the memory has been freed");
+  Allocation& allocation = *allocations_[index];
+  const uint64_t offset = address - allocation.address, size = allocation.bytes.size();
+  if (offset > size || bytes > size - offset)
+    fail("out of bounds: ", bytes, " bytes at offset ", static_cast<int64_t>(offset), " of ", allocation.name,
+         ", which has ", size);
+  return allocation;
+}
+
+uint8_t* Memory::at(uint64_t address, uint64_t bytes) {
+  Allocation& allocation = holding(address, bytes);
+  return allocation.bytes.data() + (address - allocation.address);
+}
+
+void Memory::forget_accesses() {
+  for (const std::unique_ptr<Allocation>& allocation : allocations_)
+    if (allocation) allocation->cells.clear();
+}
+
+Time Groups::wait(uint32_t lanes, int64_t pending) {
+  const uint32_t lane = lanes & (0 - lanes);
+  Time complete = 0;
+  for (auto group = committed_.rbegin(); group != committed_.rend(); ++group) {
+    if ((group->lanes & lane) == 0 || pending-- > 0) continue;
+    complete = std::max(complete, group->time);
+    group->lanes &= ~lanes;
+  }
+  std::erase_if(committed_, [](const Group& group) { return group.lanes == 0; });
+  return complete;
+}
+
+}  // namespace cudasim
