@@ -32,6 +32,12 @@ function(convmill_layer name)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
 endfunction()
 
+# The CUDA emulator runs whole networks, so every build optimises it.
+file(GLOB_RECURSE cudasim_sources CONFIGURE_DEPENDS sim/cuda/*.cpp)
+add_library(cudasim STATIC ${cudasim_sources})
+target_include_directories(cudasim PUBLIC sim)
+target_compile_options(cudasim PRIVATE -O2 -ftree-vectorize)
+
 convmill_layer(support fmt::fmt)
 convmill_layer(ir convmill_support)
 convmill_layer(schedule convmill_ir)
@@ -43,7 +49,7 @@ convmill_layer(targets convmill_lower convmill_schedule convmill_emit)
 file(GLOB meter_sources CONFIGURE_DEPENDS sim/meter/*.cpp)
 add_library(meter STATIC ${meter_sources})
 target_include_directories(meter PUBLIC sim)
-convmill_layer(driver convmill_targets convmill_import meter)
+convmill_layer(driver convmill_targets convmill_import meter cudasim ${CMAKE_DL_LIBS})
 
 # The command carries a simulator's source, as pairs of a file's name and its text, to build with the generated code.
 function(convmill_embed_simulator name)
@@ -59,6 +65,7 @@ endfunction()
 
 convmill_embed_simulator(gemmini)
 convmill_embed_simulator(meter/image)
+convmill_embed_simulator(cuda/host)
 target_include_directories(convmill_driver SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 

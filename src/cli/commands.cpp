@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/accelerator.h"
+#include "cli/cuda_counters.h"
 #include "cli/load.h"
 #include "cli/metering.h"
 #include "cli/table.h"
@@ -55,6 +56,41 @@ std::string summary_of(const Array& output) {
 
 std::vector<Array> given_or_random(const Loaded& loaded, uint64_t seed) {
   return loaded.inputs.empty() ? random_inputs(loaded.compilation.optimized, seed) : loaded.inputs;
+}
+
+void print_timing(const Program& program, const Timing& timing, const std::string& ran, bool is_emulated,
+                  bool as_json) {
+  std::vector<Row> rows = layer_rows(program);
+  rows[0].insert(rows[0].end(), {"us", "GMAC/s"});
+  nlohmann::ordered_json report{{"target", program.target}, {"emulated", is_emulated}, {"seconds", timing.total}};
+  for (size_t k = 0; k < program.steps.size(); ++k) {
+    const Step& step = program.steps[k];
+    const double seconds = timing.layers[k];
+    rows[k + 1].insert(rows[k + 1].end(),
+                       {fmt::format("{:.1f}", seconds * 1e6),
+                        step.macs > 0 ? fmt::format("{:.1f}", static_cast<double>(step.macs) / seconds / 1e9) : ""});
+    report["layers"].push_back({{"name", step.name}, {"macs", step.macs}, {"seconds", seconds}});
+  }
+  if (as_json)
+    fmt::print("{}\n", report.dump(1, ' ', true, nlohmann::json::error_handler_t::replace));
+  else
+    fmt::print("{}\nran {}\nin all {:.1f} us, the least of many runs\n", format_table(rows, "><<<><>>"), ran,
+               timing.total * 1e6);
+}
+
+void bench_cuda(const Loaded& loaded, const Request& request) {
+  const Program& program = loaded.compilation.program;
+  const CudaBuild build{loaded.compilation, {.seed = request.seed}};
+  const std::vector<Array> inputs = given_or_random(loaded, request.seed);
+  if (!build.is_emulated()) {
+    print_timing(program, build.time(inputs, request.seconds), build.description(), false, request.json);
+    return;
+  }
+  build.run(inputs);
+  if (request.json)
+    print_counters_json(program, build);
+  else
+    print_counters(layer_rows(program), build);
 }
 
 }  // namespace
@@ -119,6 +155,10 @@ int bench_command(const Request& request) {
       print_metering(program, layer_rows(program), metering, build.description());
     return 0;
   }
+  if (!loaded.compilation.target->cuda_architecture.empty()) {
+    bench_cuda(loaded, request);
+    return 0;
+  }
   const HostBuild build{loaded.compilation};
   if (loaded.compilation.target->simulator) {
     const std::vector<AcceleratorCounts> counts = build.count(given_or_random(loaded, request.seed));
@@ -128,24 +168,8 @@ int bench_command(const Request& request) {
       print_counts(program, layer_rows(program), counts, build.description());
     return 0;
   }
-  const Timing timing = build.time(given_or_random(loaded, request.seed), request.seconds);
-  std::vector<Row> rows = layer_rows(program);
-  rows[0].insert(rows[0].end(), {"us", "GMAC/s"});
-  nlohmann::ordered_json report{
-      {"target", program.target}, {"emulated", build.is_emulated()}, {"seconds", timing.total}};
-  for (size_t k = 0; k < program.steps.size(); ++k) {
-    const Step& step = program.steps[k];
-    const double seconds = timing.layers[k];
-    rows[k + 1].insert(rows[k + 1].end(),
-                       {fmt::format("{:.1f}", seconds * 1e6),
-                        step.macs > 0 ? fmt::format("{:.1f}", static_cast<double>(step.macs) / seconds / 1e9) : ""});
-    report["layers"].push_back({{"name", step.name}, {"macs", step.macs}, {"seconds", seconds}});
-  }
-  if (request.json)
-    fmt::print("{}\n", report.dump(1, ' ', true, nlohmann::json::error_handler_t::replace));
-  else
-    fmt::print("{}\nran {}\nin all {:.1f} us, the least of many runs\n", format_table(rows, "><<<><>>"),
-               build.description(), timing.total * 1e6);
+  print_timing(program, build.time(given_or_random(loaded, request.seed), request.seconds), build.description(),
+               build.is_emulated(), request.json);
   return 0;
 }
 
@@ -160,11 +184,12 @@ int targets_command(const Request&) {
   std::vector<Row> rows{{"target", "code for", "on this machine"}};
   for (const Target& target : all_targets())
     rows.push_back({target.name, target.summary,
-                    Board::of(target.name) != nullptr ? on_board
-                    : !builds                         ? "source only: no C compiler"
-                    : target.runs_here                ? "builds and runs"
-                    : target.simulator                ? "only simulated"
-                                                      : "only emulated"});
+                    !target.cuda_architecture.empty()   ? cuda_status(target.cuda_architecture)
+                    : Board::of(target.name) != nullptr ? on_board
+                    : !builds                           ? "source only: no C compiler"
+                    : target.runs_here                  ? "builds and runs"
+                    : target.simulator                  ? "only simulated"
+                                                        : "only emulated"});
   rows.push_back({"native", "this CPU", "means " + target_named("native").name});
   fmt::print("{}", format_table(rows, "<<<"));
   return 0;

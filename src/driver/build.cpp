@@ -1,5 +1,6 @@
 #include "driver/build.h"
 
+#include "driver/cuda.h"
 #include "driver/host.h"
 #include "driver/qemu.h"
 #include "support/error.h"
@@ -36,6 +37,7 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
 std::unique_ptr<Build> build(const Compilation& compilation) {
   if (const Board* board = Board::of(compilation.program.target))
     return std::make_unique<QemuBuild>(compilation.program, *board);
+  if (!compilation.target->cuda_architecture.empty()) return std::make_unique<CudaBuild>(compilation);
   return std::make_unique<HostBuild>(compilation);
 }
 

@@ -1,0 +1,110 @@
+#include "driver/cuda.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "driver/cuda_harness.h"
+#include "support/error.h"
+#include "support/process.h"
+
+namespace convmill {
+namespace {
+
+std::optional<Gpu> first_gpu() {
+  constexpr int capability_major = 75, capability_minor = 76;
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  const auto succeeds = [&]<class... Arguments>(const char* name, Arguments... arguments) {
+    void* function = dlsym(driver, name);
+    return function != nullptr && reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  };
+  int device = 0, major = 0, minor = 0;
+  std::array<char, 256> name{};
+  if (driver == nullptr || !succeeds("cuInit", 0U) || !succeeds("cuDeviceGet", &device, 0) ||
+      !succeeds("cuDeviceGetAttribute", &major, capability_major, device) ||
+      !succeeds("cuDeviceGetAttribute", &minor, capability_minor, device) ||
+      !succeeds("cuDeviceGetName", name.data(), int{name.size()}, device))
+    return {};
+  return Gpu{name.data(), 10 * major + minor};
+}
+
+/// The package's sources and flags, but for those that choose the architecture.
+std::vector<std::string> without_gencode(const Package& package) {
+  std::vector<std::string> arguments;
+  for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
+    arguments.insert(arguments.end(), words->begin(), words->end());
+  std::erase_if(arguments,
+                [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("arch="); });
+  return arguments;
+}
+
+}  // namespace
+
+std::optional<Gpu> gpu_for(const std::string& architecture) {
+  if (std::getenv("CONVMILL_EMULATE") != nullptr) return {};
+  static const std::optional<Gpu> gpu = first_gpu();
+  const int needed = std::stoi(architecture);
+  return gpu && (architecture.ends_with('a') ? gpu->capability == needed : gpu->capability >= needed) ? gpu
+                                                                                                      : std::nullopt;
+}
+
+CudaBuild::CudaBuild(const Program& program, const std::string& architecture, cudasim::Options emulated)
+    : Build{program}, gpu_{gpu_for(architecture)}, emulated_{emulated} {
+  emulated_.architecture = std::stoi(architecture);
+  Package package = make_package(program_);
+  package.sources[0] = package.files.emplace_back("convmill-harness.cu", cuda_harness_source(program_)).name;
+  write_files(folder_.path(), package.files);
+  std::vector<std::string> arguments = without_gencode(package);
+  if (!gpu_) {
+    library_.emplace(folder_.path(), architecture, std::move(arguments));
+    return;
+  }
+  const std::string code = architecture.ends_with('a') ? architecture : std::to_string(gpu_->capability);
+  arguments.insert(arguments.end(),
+                   {fmt::format("-gencode=arch=compute_{},code=sm_{}", architecture, code), "-o", "harness"});
+  run_nvcc(std::move(arguments), folder_.path());
+}
+
+std::string CudaBuild::description() const {
+  return fmt::format("{} code on {}", program_.target, gpu_ ? gpu_->name : "the CUDA emulator");
+}
+
+std::string CudaBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
+  const std::filesystem::path& folder = folder_.path();
+  write_files(folder, {{"in.bin", inputs}});
+  if (gpu_) {
+    const std::optional<ProcessResult> result =
+        run_process({folder / "harness", mode, fmt::format("{}", seconds)}, folder);
+    if (!result)
+      throw ToolError{(folder / "harness").string(), "cannot start the program"}.hint(
+          "set TMPDIR to a folder where programs may run");
+    if (result->status != 0) throw InternalError{"the generated code failed on {}: {}", gpu_->name, result->output};
+  } else {
+    struct Counting {
+      cudasim::Device device;
+      std::vector<cudasim::Counters> layers;
+    } counting{cudasim::Device{emulated_}};
+    const auto end_layer = [](void* context) {
+      auto& [device, layers] = *static_cast<Counting*>(context);
+      layers.push_back(device.take_counters());
+    };
+    if (const char* failure = library_->function<CudaHarness>(cuda_harness_name)(
+            (folder / "in.bin").c_str(), (folder / "out.bin").c_str(), mode.c_str(), seconds, end_layer, &counting))
+      throw InternalError{"the CUDA emulator stopped the generated code: {}", failure};
+    counters_ = std::move(counting.layers);
+  }
+  return read_file(folder / "out.bin");
+}
+
+std::string CudaBuild::execute(const std::string& inputs, bool with_layers) const {
+  return output_of(inputs, with_layers ? "trace" : "run");
+}
+
+Timing CudaBuild::time(const std::vector<Array>& inputs, double seconds) const {
+  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
+  const std::span<const double> all = times.elements<double>();
+  return {all.back(), {all.begin(), all.end() - 1}};
+}
+
+}  // namespace convmill
