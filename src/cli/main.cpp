@@ -37,6 +37,14 @@ void add_model_options(CLI::App& command, Request& request) {
   add_choice(command, "--optimize", request.options.for_target.optimize,
              {{"speed", Optimize::speed}, {"ram", Optimize::ram}, {"flash", Optimize::flash}},
              "What to favour; by default speed");
+  const auto add_limit = [&](const std::string& flag, std::optional<int64_t>& limit, const std::string& what) {
+    const auto set = [&limit](uint64_t bytes) { limit = std::min<uint64_t>(bytes, INT64_MAX); };
+    command.add_option_function<uint64_t>(flag, set, "The most bytes for " + what + ", such as 50000 or 64K")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+        ->type_name("SIZE");
+  };
+  add_limit("--max-ram", request.options.max_ram, "the arena and the stack");
+  add_limit("--max-flash", request.options.max_flash, "the weights and the code");
   add_choice<std::optional<Precision>>(
       command, "--precision", request.options.for_target.precision,
       {{"float32", Precision::float32},

@@ -29,7 +29,17 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
     arrays.emplace_back(type.dtype, type.shape, rest.substr(0, type.bytes()));
     rest.remove_prefix(type.bytes());
   };
-  for (size_t k = 0; with_layers && k < program_.steps.size(); ++k) take(program_.steps[k].result);
+  if (with_layers) {
+    std::vector<std::string> results(program_.steps.size());
+    for (const size_t k : program_.calls()) {
+      const Step& step = program_.steps[k];
+      const int64_t size = step.result.bytes() / (step.pace ? step.pace->count : 1);
+      results[k] += rest.substr(0, size);
+      rest.remove_prefix(size);
+    }
+    for (size_t k = 0; k < results.size(); ++k)
+      arrays.emplace_back(program_.steps[k].result.dtype, program_.steps[k].result.shape, results[k]);
+  }
   for (size_t k = program_.input_count; k < program_.ports.size(); ++k) take(program_.ports[k].type);
   return arrays;
 }

@@ -1,12 +1,12 @@
 #include "driver/compile.h"
 
+#include "driver/plan.h"
 #include "driver/precision.h"
-#include "emit/c_kernel.h"
 #include "emit/source.h"
-#include "graph/arena.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
 #include "ir/print.h"
+#include "lower/chain.h"
 #include "lower/conv.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -15,7 +15,7 @@ namespace convmill {
 namespace {
 
 /// A step with everything but the places of its tensors.
-Step make_step(const graph::Graph& graph, const graph::Layer& layer, size_t index, const Scheduled& scheduled) {
+Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Scheduled& scheduled) {
   Step step{.name = layer.head().name,
             .result = graph.type(layer.output()),
             .fallback = scheduled.fallback,
@@ -25,48 +25,54 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, size_t inde
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));
   if (is_conv(graph, layer)) step.macs = ConvShape::of(graph, layer.head()).macs();
-  step.kernel.name += fmt::format("_{}", index);
   return step;
 }
 
 Program make_program(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
                      const CompileOptions& options) {
+  Plan plan = make_plan(graph, layering, options);
   Program program{.name = options.name,
                   .target = target.name,
-                  .dialect = target.dialect,
+                  .dialect = plan.dialect,
                   .input_count = graph.inputs().size(),
+                  .arena_bytes = plan.arena.bytes,
                   .arena_align = target.alignment,
-                  .threads = options.for_target.threads};
-  graph::ArenaRequest request{.alignment = target.alignment, .holds_ports = options.ports_in_arena};
-  std::vector<std::map<std::string, graph::ValueId>> values;
-  for (const graph::Layer& layer : layering.layers) {
-    const Scheduled scheduled = schedule_layer(target, graph, layer);
-    program.steps.push_back(make_step(graph, layer, program.steps.size(), scheduled));
-    request.scratch_bytes.push_back(scratch_bytes(scheduled.kernel.body, target.alignment) *
-                                    (is_threaded(scheduled.kernel) ? program.threads : 1));
-    values.push_back(scheduled.values);
-    if (target.stack_bytes != nullptr)
-      program.stack_bytes = std::max(program.stack_bytes.value_or(0), target.stack_bytes(scheduled.kernel));
-  }
-
-  const graph::ArenaPlan plan = graph::plan_arena(graph, layering, request);
-  program.arena_bytes = plan.bytes;
+                  .threads = options.for_target.threads,
+                  .stack_bytes = plan.stack_bytes};
   std::map<graph::ValueId, Location> homes;
-  for (const auto& [home, offset] : plan.offsets) homes[home] = InArena{offset};
+  for (const auto& [home, offset] : plan.arena.offsets) homes[home] = InArena{offset};
   for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
     for (const graph::Port& port : *ports) {
       const graph::ValueId home = layering.homes[port.value];
       homes[home] = InPort{program.ports.size()};
       program.ports.push_back({port.name, graph.type(port.value)});
-      if (options.ports_in_arena) program.ports.back().offset = plan.offsets.at(home);
+      if (options.ports_in_arena) program.ports.back().offset = plan.arena.offsets.at(home);
     }
   }
-  for (size_t k = 0; k < program.steps.size(); ++k) {
-    Step& step = program.steps[k];
-    step.scratch_offset = plan.scratch_offsets[k];
-    for (const ir::Buffer& parameter : step.kernel.parameters)
-      step.arguments.push_back(parameter->data ? InWeights{} : homes.at(layering.homes[values[k].at(parameter->name)]));
+  for (size_t k = 0; k < plan.layers.size(); ++k) {
+    plan.layers[k].kernel.name += fmt::format("_{}", k);
+    program.steps.push_back(make_step(graph, layering.layers[k], plan.layers[k]));
+    program.steps[k].scratch_offset = plan.arena.scratch_offsets[k];
   }
+  const auto add_places = [&](const Lowered& lowered, std::vector<Location>& places) {
+    for (const ir::Buffer& parameter : std::span{lowered.kernel.parameters}.subspan(places.size()))
+      places.push_back(parameter->data ? InWeights{} : homes.at(layering.homes[lowered.values.at(parameter->name)]));
+  };
+  for (const graph::Chain& chain : plan.chains) {
+    std::vector<Lowered> bands;
+    for (size_t k = chain.first; k <= chain.last(); ++k) {
+      program.steps[k].pace = chain.paces[k - chain.first];
+      bands.push_back({plan.layers[k].kernel, plan.layers[k].values});
+    }
+    const Lowered loop = lower_turns(graph, layering, chain, bands);
+    Turns turns{chain.first, bands.size(), loop.kernel};
+    for (const int64_t offset : plan.arena.ring_offsets[program.chains.size()])
+      turns.arguments.emplace_back(InArena{offset});
+    add_places(loop, turns.arguments);
+    program.chains.push_back(std::move(turns));
+  }
+  for (size_t k = 0; k < program.steps.size(); ++k)
+    if (!program.steps[k].pace) add_places(plan.layers[k], program.steps[k].arguments);
   return program;
 }
 
@@ -94,6 +100,10 @@ std::string show(const Compilation& compilation, Stage stage) {
         stage == Stage::scheduled ? step.kernel : lower(compilation.optimized, compilation.layering.layers[k]).kernel;
     kernel.name = step.kernel.name;
     text += fmt::format("{}# {}\n{}", k > 0 ? "\n" : "", printable(step.name), to_string(kernel));
+  }
+  if (stage == Stage::scheduled) {
+    for (const Turns& chain : compilation.program.chains)
+      text += fmt::format("\n# layers {} to {}\n{}", chain.first, chain.first + chain.count - 1, to_string(chain.loop));
   }
   return text;
 }

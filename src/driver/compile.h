@@ -13,6 +13,8 @@ struct CompileOptions {
   /// Whether inputs and outputs lie inside the arena.
   bool ports_in_arena = false;
   TargetOptions for_target;
+  /// In bytes: of the arena, with the stack where that has a bound; and of the constants and the code.
+  std::optional<int64_t> max_ram, max_flash;
 };
 
 /// A model at each stage. Step k of the program is layer k of the optimised graph.

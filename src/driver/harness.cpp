@@ -23,6 +23,9 @@ static void (*hook)(int);
 #define simulator_end_layer()
 #endif
 #define @AFTER_LAYER(index) simulator_end_layer(); if (hook) hook(index)
+static const void *band;
+static size_t band_bytes;
+#define @AFTER_BAND(index, rows, bytes) if (hook) band = rows, band_bytes = bytes, hook(index)
 
 static FILE *in, *out;
 static void *arena;
@@ -41,15 +44,14 @@ static void put(const void *memory, size_t bytes) {
 )";
 
 constexpr std::string_view tail = R"(
-static double least[@LAYER_COUNT + 1], last;
+static double least[@LAYER_COUNT + 1], spent[@LAYER_COUNT + 1], last;
 static double now(void) {
   struct timespec t;
   clock_gettime(CLOCK_MONOTONIC, &t);
   return (double)t.tv_sec + (double)t.tv_nsec * 1e-9;
 }
 static void lap(int index) {
-  const double seconds = now() - last;
-  if (least[index] == 0 || seconds < least[index]) least[index] = seconds;
+  spent[index] += now() - last;
   last = now();
 }
 
@@ -66,6 +68,10 @@ int main(int argc, char **argv) {
       last = now();
       run();
       if (!hook) lap(@LAYER_COUNT);
+      for (int k = 0; k <= @LAYER_COUNT; ++k) {
+        if (least[k] == 0 || (spent[k] > 0 && spent[k] < least[k])) least[k] = spent[k];
+        spent[k] = 0;
+      }
     }
     put(least, sizeof least);
   } else {
@@ -95,8 +101,10 @@ std::string harness_source(const Program& program, std::string_view main) {
     if (is_input) start += fmt::format("  get({}, {});\n", name, bytes);
     if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
   }
+  trace = "  (void)index;\n  if (band_bytes) put(band, band_bytes);\n  band_bytes = 0;\n";
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
+    if (step.pace) continue;
     const auto result =
         std::ranges::find(step.kernel.parameters, "out", &ir::BufferInfo::name) - step.kernel.parameters.begin();
     trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.arguments.at(result)),

@@ -210,6 +210,15 @@ std::string c_kernel(const Kernel& kernel, int64_t alignment, Prelude& prelude) 
   return printer.text.insert(printer.text.find('\n') + 1, unused);
 }
 
+std::string c_block(const Block& block, Prelude& prelude) {
+  KernelPrinter printer{1, prelude};
+  printer.braced("", block);
+  std::string text;
+  std::istringstream lines{printer.text};
+  for (std::string line; std::getline(lines, line);) text += "  " + line + '\n';
+  return text;
+}
+
 std::string cuda_body(const Launch& launch, Prelude& prelude) {
   KernelPrinter printer{Launch::shared_alignment, prelude, launch.scope};
   printer.braced("", expand_unrolled(launch.kernel.body, launch.scope));

@@ -18,6 +18,9 @@ int64_t scratch_bytes(const ir::Block& block, int64_t alignment);
 /// parts. `@RESTRICT` must be defined before it.
 std::string c_kernel(const ir::Kernel& kernel, int64_t alignment, Prelude& prelude);
 
+/// Statements that allocate nothing, in braces, for the body of a function.
+std::string c_block(const ir::Block& block, Prelude& prelude);
+
 /// The statements of a GPU's kernel, in braces. The iterations of a loop that is still bound, to workers W, are dealt
 /// out in turn; the kernel must define W and W_count.
 std::string cuda_body(const Launch& launch, Prelude& prelude);

@@ -30,6 +30,7 @@ Json describe(const Step& step) {
              {"macs", step.macs},
              {"instructions", mnemonics(step.kernel)},
              {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+  if (step.pace) entry["bands"] = step.pace->count;
   if (step.remarks.on_host) entry["host"] = *step.remarks.on_host;
   if (step.remarks.is_approximate) entry["exact"] = false;
   if (step.remarks.warning) entry["warning"] = *step.remarks.warning;

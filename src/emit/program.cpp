@@ -20,6 +20,22 @@ int64_t Program::weight_bytes() const {
   return bytes;
 }
 
+std::vector<size_t> Program::calls() const {
+  std::set<std::tuple<size_t, int64_t, size_t>> order;  // by chain, turn and step
+  for (size_t k = 0; k < steps.size(); ++k)
+    if (!steps[k].pace) order.emplace(k, 0, k);
+  for (const Turns& chain : chains) {
+    for (size_t k = chain.first; k < chain.first + chain.count; ++k) {
+      const graph::Pace& pace = steps[k].pace.value();
+      for (int64_t band = 0; band < pace.count; ++band) order.emplace(chain.first, pace.turn_of(band), k);
+    }
+  }
+  std::vector<size_t> result;
+  result.reserve(order.size());
+  for (const auto& [chain, turn, step] : order) result.push_back(step);
+  return result;
+}
+
 std::vector<std::string> mnemonics(const ir::Kernel& kernel) {
   std::set<std::string> found;
   ir::visit_stmts(kernel.body, [&](const ir::Stmt& stmt) {

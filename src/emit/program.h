@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "emit/launch.h"
-#include "graph/type.h"
+#include "graph/chain.h"
 #include "ir/stmt.h"
 
 namespace convmill {
@@ -64,9 +64,18 @@ struct Step {
   ir::Kernel kernel;
   /// On a GPU: the kernel, as its threads run it.
   std::vector<Launch> launches;
-  /// For each of the kernel's parameters.
+  /// Set for a layer in a chain, whose kernel makes one band.
+  std::optional<graph::Pace> pace;
+  /// For each of the kernel's parameters, unless it is in a chain.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;
+};
+
+/// The loop that runs a chain of steps, calling each one's kernel as an instruction of the same name.
+struct Turns {
+  size_t first, count;
+  ir::Kernel loop;
+  std::vector<Location> arguments;
 };
 
 /// A compiled model, before it becomes text.
@@ -77,6 +86,7 @@ struct Program {
   std::vector<ProgramPort> ports;
   size_t input_count = 0;
   std::vector<Step> steps;
+  std::vector<Turns> chains;
   int64_t arena_bytes = 0, arena_align = 16;
   /// Among how many threads the loops that are bound to `cpu_threads` are shared.
   int threads = 1;
@@ -86,6 +96,8 @@ struct Program {
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;
   int64_t weight_bytes() const;
+  /// The step of each call of a kernel, in the order in which they happen.
+  std::vector<size_t> calls() const;
 };
 
 /// The mnemonics of the instructions that a kernel calls, each once.

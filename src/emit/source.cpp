@@ -7,6 +7,7 @@
 #include "emit/c_kernel.h"
 #include "emit/header.h"
 #include "emit/threads.h"
+#include "emit/turns.h"
 #include "emit/weights.h"
 #include "support/text.h"
 
@@ -16,15 +17,11 @@ namespace {
 std::string call_arguments(const Program& program, const Weights& weights, size_t index) {
   const Step& step = program.steps[index];
   std::vector<std::string> arguments;
-  for (size_t k = 0; k < step.arguments.size(); ++k) {
+  for (size_t k = 0; k < step.kernel.parameters.size(); ++k) {
     const ir::BufferInfo& parameter = *step.kernel.parameters[k];
-    const Location& location = step.arguments[k];
-    if (std::holds_alternative<InWeights>(location))
-      arguments.push_back(weights.pointer(index, parameter));
-    else if (std::holds_alternative<InArena>(location))
-      arguments.push_back(fmt::format("({} *)(void *)({})", c_type(parameter.dtype), c_address(program, location)));
-    else
-      arguments.push_back(c_address(program, location));
+    arguments.push_back(parameter.data ? weights.pointer(index, parameter)
+                        : step.pace    ? "$" + parameter.name
+                                       : c_pointer(program, step.arguments[k], parameter.dtype));
   }
   const bool is_shared = is_threaded(step.kernel);
   if (const int64_t bytes = scratch_bytes(step.kernel.body, program.arena_align); bytes > 0)
@@ -41,6 +38,12 @@ std::string c_address(const Program& program, const Location& location) {
   return fmt::format("(unsigned char *)arena + {}", std::get<InArena>(location).offset);
 }
 
+std::string c_pointer(const Program& program, const Location& location, DType dtype) {
+  const std::string address = c_address(program, location);
+  return std::holds_alternative<InArena>(location) ? fmt::format("({} *)(void *)({})", c_type(dtype), address)
+                                                   : address;
+}
+
 Source c_source(const Program& program) {
   const Weights weights{program};
   Prelude prelude;
@@ -49,6 +52,7 @@ Source c_source(const Program& program) {
   std::string kernels, calls = "  (void)arena;\n";
   for (size_t k = 0; k < program.ports.size(); ++k) calls += fmt::format("  (void){};\n", program.port_name(k));
   calls += program.dialect.entry;
+  std::vector<std::string> step_calls;
   for (size_t index = 0; index < program.steps.size(); ++index) {
     const Step& step = program.steps[index];
     const auto [entry, is_new] =
@@ -57,7 +61,17 @@ Source c_source(const Program& program) {
       kernels += fmt::format("\n{}static void {}{}", program.dialect.kernel_attributes, entry->second, entry->first);
     std::string call = fmt::format("{}({});", entry->second, call_arguments(program, weights, index));
     if (is_threaded(step.kernel)) shared_calls[index] = std::exchange(call, fmt::format("@share(&job, {});", index));
-    calls += fmt::format("  /* {} */\n  {}\n  @AFTER_LAYER({});\n", identifier(step.name), call, index);
+    step_calls.push_back(call);
+  }
+  auto chain = program.chains.begin();
+  for (size_t index = 0; index < program.steps.size(); ++index) {
+    const Step& step = program.steps[index];
+    if (chain != program.chains.end() && chain->first == index) {
+      calls += c_turns(program, *chain, std::span{step_calls}.subspan(index, chain->count), prelude);
+      ++chain;
+    }
+    calls += fmt::format("  /* {} */\n{}  @AFTER_LAYER({});\n", identifier(step.name),
+                         step.pace ? "" : "  " + step_calls[index] + "\n", index);
   }
   const ThreadedText threaded = threaded_text(program, shared_calls);
   std::string helpers;
@@ -68,7 +82,7 @@ Source c_source(const Program& program) {
 #include "{name}.h"
 
 {math}#include <stddef.h>
-{prologue}
+{string}{prologue}
 #if !defined(__cplusplus)
 #define @RESTRICT restrict
 #elif defined(__GNUC__) || defined(_MSC_VER)
@@ -81,20 +95,27 @@ Source c_source(const Program& program) {
 #ifndef @AFTER_LAYER
 #define @AFTER_LAYER(index) ((void)0)
 #endif
+/* Layers that take turns all end together. This follows each band of rows that one of them makes. */
+#ifndef @AFTER_BAND
+#define @AFTER_BAND(index, rows, bytes) ((void)0)
+#endif
 
 {weights}{helpers}{kernels}
 {signature} {{
 {calls}  return 0;
 }}
 
+#undef @AFTER_BAND
 #undef @AFTER_LAYER
 #undef @RESTRICT
 {epilogue})",
       fmt::arg("name", program.name), fmt::arg("target", program.target),
-      fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""), fmt::arg("prologue", program.dialect.prologue),
-      fmt::arg("weights", weights.declarations()), fmt::arg("helpers", helpers),
-      fmt::arg("kernels", kernels + threaded.definitions), fmt::arg("signature", run_signature(program)),
-      fmt::arg("calls", threaded.start + calls), fmt::arg("epilogue", program.dialect.epilogue));
+      fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
+      fmt::arg("string", program.chains.empty() ? "" : "#include <string.h>\n"),
+      fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
+      fmt::arg("helpers", helpers), fmt::arg("kernels", kernels + threaded.definitions),
+      fmt::arg("signature", run_signature(program)), fmt::arg("calls", threaded.start + calls),
+      fmt::arg("epilogue", program.dialect.epilogue));
   return {with_prefix(text, program.name),
           prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
 }

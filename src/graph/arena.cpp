@@ -6,10 +6,9 @@
 namespace convmill::graph {
 namespace {
 
-/// Memory that is live from the layer `first` to the layer `last`, both included.
-struct Block {
-  int64_t bytes, first, last;
-};
+using Block = Lifetime;
+/// For two blocks that may overlap, how far before the second the first must then start.
+using Leads = std::map<std::pair<size_t, size_t>, int64_t>;
 
 struct Placement {
   std::vector<int64_t> offsets;
@@ -19,11 +18,18 @@ struct Placement {
 /// Places blocks so that no two that are live together overlap, aiming for the peak of live bytes.
 class Packer {
  public:
-  explicit Packer(std::vector<Block> blocks) : blocks_{std::move(blocks)}, rivals_(blocks_.size()) {
+  Packer(std::vector<Block> blocks, Leads leads)
+      : blocks_{std::move(blocks)}, leads_{std::move(leads)}, rivals_(blocks_.size()) {
+    std::map<int64_t, int64_t> shared;  // at each time
+    for (const auto& [pair, lead] : leads_) {
+      const Block &result = blocks_[pair.first], &input = blocks_[pair.second];
+      for (int64_t time = result.first; time <= input.last; ++time)
+        shared[time] = std::max(shared[time], shared_bytes(result.bytes, input.bytes, lead));
+    }
     std::vector<size_t> live;
     for (const size_t id : sorted_by([](const Block& block) { return block.first; })) {
       std::erase_if(live, [&](size_t other) { return blocks_[other].last < blocks_[id].first; });
-      int64_t bytes = blocks_[id].bytes;
+      int64_t bytes = blocks_[id].bytes - shared[blocks_[id].first];
       for (const size_t other : live) {
         rivals_[id].push_back(other);
         rivals_[other].push_back(id);
@@ -34,13 +40,16 @@ class Packer {
     }
   }
 
-  /// Largest first suits networks with branches, and earliest first is exact for a chain. After a miss, the blocks
-  /// that stuck out go first.
+  int64_t peak() const { return peak_; }
+
+  /// Largest first suits networks with branches, earliest first is exact for a straight line, and latest first suits
+  /// results that trail. After a miss, the blocks that stuck out go first.
   Placement pack() const {
     constexpr int attempts = 8;
     Placement best{.bytes = INT64_MAX};
     for (std::vector<size_t> order : {sorted_by([](const Block& block) { return -block.bytes; }),
-                                      sorted_by([](const Block& block) { return block.first; })}) {
+                                      sorted_by([](const Block& block) { return block.first; }),
+                                      sorted_by([](const Block& block) { return -block.last; })}) {
       for (int attempt = 0; attempt < attempts && best.bytes > peak_; ++attempt) {
         const Placement placement = place(order);
         if (placement.bytes < best.bytes) best = placement;
@@ -61,6 +70,12 @@ class Packer {
     return order;
   }
 
+  /// How far before `upper` the block `lower` must start.
+  int64_t clearance(size_t lower, size_t upper) const {
+    const auto lead = leads_.find({lower, upper});
+    return lead != leads_.end() ? lead->second : blocks_[lower].bytes;
+  }
+
   Placement place(const std::vector<size_t>& order) const {
     Placement placement{std::vector<int64_t>(blocks_.size(), unplaced)};
     for (const size_t id : order) {
@@ -72,43 +87,57 @@ class Packer {
 
   /// The bottom of the arena, or else its top, which keeps the free space in one piece; or else the lowest gap.
   int64_t find_room(size_t id, const std::vector<int64_t>& offsets) const {
-    std::vector<std::pair<int64_t, int64_t>> taken;
+    std::vector<std::pair<int64_t, int64_t>> taken;  // the block may start at either end of each, but not between
     for (const size_t rival : rivals_[id]) {
-      if (offsets[rival] != unplaced) taken.emplace_back(offsets[rival], offsets[rival] + blocks_[rival].bytes);
+      if (offsets[rival] != unplaced)
+        taken.emplace_back(offsets[rival] - clearance(id, rival), offsets[rival] + clearance(rival, id));
     }
     std::ranges::sort(taken);
     const auto first_fit_from = [&](int64_t offset) {
       for (const auto& [begin, end] : taken) {
-        if (begin >= offset + blocks_[id].bytes) break;
+        if (begin >= offset) break;
         offset = std::max(offset, end);
       }
       return offset;
     };
-    const int64_t lowest = first_fit_from(0), top = peak_ - blocks_[id].bytes;
+    const int64_t lowest = first_fit_from(0), top = std::max<int64_t>(peak_ - blocks_[id].bytes, 0);
     return lowest != 0 && first_fit_from(top) == top ? top : lowest;
   }
 
   std::vector<Block> blocks_;
+  Leads leads_;
   /// For each block, those that are live at some time when it is.
   std::vector<std::vector<size_t>> rivals_;
   int64_t peak_ = 0;
 };
 
-/// The block of each home that lies in the arena.
-std::map<ValueId, Block> lifetimes(const Graph& graph, const Layering& layering, const ArenaRequest& request) {
-  std::map<ValueId, Block> blocks;
+}  // namespace
+
+int64_t shared_bytes(int64_t result_bytes, int64_t input_bytes, int64_t lead) {
+  return std::clamp<int64_t>(result_bytes - std::max<int64_t>(lead, 0), 0, input_bytes);
+}
+
+std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layering, const ArenaRequest& request) {
+  std::map<ValueId, Lifetime> blocks;
   const auto touch = [&](ValueId id, int64_t time) {
     const ValueId home = layering.homes[id];
     if (graph.value(home).constant) return;
-    const Block born{round_up(graph.type(home).bytes(), request.alignment), time, time};
-    blocks.try_emplace(home, born).first->second.last = time;
+    const Lifetime born{round_up(graph.type(home).bytes(), request.alignment), time, time};
+    Lifetime& life = blocks.try_emplace(home, born).first->second;
+    life = {life.bytes, std::min(life.first, time), std::max(life.last, time)};
+  };
+  const auto touch_all = [&](const Layer& layer, size_t time) {
+    for (const ValueId input : layer.inputs()) touch(input, static_cast<int64_t>(time));
+    touch(layer.output(), static_cast<int64_t>(time));
   };
   for (const Port& input : graph.inputs()) touch(input.value, 0);
-  for (int64_t time = 0; time < std::ssize(layering.layers); ++time) {
-    for (const ValueId input : layering.layers[time].inputs()) touch(input, time);
-    touch(layering.layers[time].output(), time);
-  }
+  for (size_t time = 0; time < layering.layers.size(); ++time) touch_all(layering.layers[time], time);
   for (const Port& output : graph.outputs()) touch(output.value, std::ssize(layering.layers));
+  for (const Chain& chain : request.chains) {
+    for (size_t k = chain.first; k <= chain.last(); ++k)
+      for (const size_t time : {chain.first, chain.last()}) touch_all(layering.layers[k], time);
+    for (size_t k = chain.first; k < chain.last(); ++k) blocks.erase(layering.layers[k].output());
+  }
   if (!request.holds_ports) {
     for (const Port& input : graph.inputs()) blocks.erase(layering.homes[input.value]);
     for (const Port& output : graph.outputs()) blocks.erase(layering.homes[output.value]);
@@ -116,21 +145,40 @@ std::map<ValueId, Block> lifetimes(const Graph& graph, const Layering& layering,
   return blocks;
 }
 
-}  // namespace
-
 ArenaPlan plan_arena(const Graph& graph, const Layering& layering, const ArenaRequest& request) {
-  const std::map<ValueId, Block> homes = lifetimes(graph, layering, request);
   std::vector<Block> blocks;
-  blocks.reserve(homes.size() + request.scratch_bytes.size());
-  for (const auto& [home, block] : homes) blocks.push_back(block);
+  std::map<ValueId, size_t> homes;
+  for (const auto& [home, block] : lifetimes(graph, layering, request)) {
+    homes[home] = blocks.size();
+    blocks.push_back(block);
+  }
   for (int64_t time = 0; time < std::ssize(request.scratch_bytes); ++time)
     blocks.push_back({round_up(request.scratch_bytes[time], request.alignment), time, time});
+  Leads leads;
+  for (const Chain& chain : request.chains) {
+    for (const Ring& ring : chain.rings) {
+      blocks.push_back({round_up(ring.rows() * row_bytes(graph.type(ring.value)), request.alignment),
+                        static_cast<int64_t>(chain.first + ring.first_user),
+                        static_cast<int64_t>(chain.first + ring.last_user)});
+    }
+    const ValueId result = layering.layers[chain.last()].output();
+    for (const Trail& trail : chain.trails) {
+      if (homes.contains(result) && homes.contains(trail.home))
+        leads[{homes[result], homes[trail.home]}] = round_up(trail.lead, request.alignment);
+    }
+  }
 
-  const Placement placement = Packer{std::move(blocks)}.pack();
-  ArenaPlan plan{placement.bytes};
+  const Packer packer{std::move(blocks), std::move(leads)};
+  const Placement placement = packer.pack();
+  ArenaPlan plan{.bytes = placement.bytes, .live_bytes = packer.peak()};
   auto offset = placement.offsets.begin();
   for (const auto& [home, block] : homes) plan.offsets[home] = *offset++;
-  plan.scratch_offsets.assign(offset, placement.offsets.end());
+  plan.scratch_offsets.assign(offset, offset + std::ssize(request.scratch_bytes));
+  offset += std::ssize(request.scratch_bytes);
+  for (const Chain& chain : request.chains) {
+    plan.ring_offsets.emplace_back(offset, offset + std::ssize(chain.rings));
+    offset += std::ssize(chain.rings);
+  }
   return plan;
 }
 

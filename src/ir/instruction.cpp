@@ -63,7 +63,10 @@ Operand operand(Role role, std::string name, DType dtype, Shape shape, Memory me
 
 Block meaning_of(const Call& call, const Scope& scope) {
   const std::vector<Operand>& operands = call.instruction->operands;
-  Block block = map_exprs(with_private_names(call.instruction->meaning),
+  Block meaning = call.instruction->meaning;
+  bool has_calls = false;  // whose private names would be taken for its own
+  visit_stmts(meaning, [&](const Stmt& stmt) { has_calls |= stmt.as<Call>() != nullptr; });
+  Block block = map_exprs(with_private_names(has_calls ? emulate(std::move(meaning)) : std::move(meaning)),
                           [](const Expr& expr) { return map_nodes(expr, with_plain_check); });
   for (const Operand& operand : operands) {
     const BufferInfo& old = *operand.buffer;

@@ -67,6 +67,16 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
   return portable;
 }
 
+double cost_of_bands(const graph::Graph& graph, const graph::Layer& layer, int64_t rows) {
+  constexpr int64_t per_call = 100, per_byte_read_again = 3;
+  const graph::Read first = reads_of(graph, layer).value().at(0);
+  int64_t cycles = per_call + (is_conv(graph, layer) ? graph.type(layer.head().inputs[1]).bytes() : 0);
+  if (first.window && first.window->span > first.window->stride)
+    cycles += per_byte_read_again * (first.window->span - first.window->stride) * row_bytes(graph.type(first.value));
+  const int64_t bands = row_count(graph.type(layer.output())) / rows;
+  return static_cast<double>(cycles * bands);
+}
+
 bool is_conv(const graph::Graph&, const graph::Layer& layer) {
   return std::holds_alternative<graph::Conv2d>(layer.head().op);
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "emit/program.h"
+#include "graph/chain_search.h"
 #include "ir/instruction.h"
 #include "lower/lower.h"
 
@@ -62,6 +63,9 @@ struct AcceleratorCounts {
   int64_t commands, runs, input_bytes, weight_bytes, bytes_in, bytes_out, array_slots;
 };
 
+/// In cycles of a small core: each call starts afresh, goes through the weights and reads some rows again.
+double cost_of_bands(const graph::Graph& graph, const graph::Layer& layer, int64_t rows);
+
 struct Target {
   std::string name, summary;
   Dialect dialect;
@@ -82,6 +86,7 @@ struct Target {
   std::string cuda_architecture;
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
   int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;
+  graph::ChainCosts chain_costs{cost_of_bands};
 };
 
 const std::vector<Target>& all_targets();

@@ -1,0 +1,224 @@
+#include "driver/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "emit/c_kernel.h"
+#include "emit/flash.h"
+#include "graph/chain_search.h"
+#include "lower/conv.h"
+#include "support/error.h"
+
+namespace convmill {
+namespace {
+
+/// A plan without its loops.
+struct Draft {
+  std::vector<graph::Chain> chains;
+  /// For each layer: the rows of its bands, or 0 if it runs whole; and what its schedule favours.
+  std::vector<int64_t> rows;
+  std::vector<Optimize> aims;
+  graph::ArenaPlan arena;
+  int64_t stack_bytes = 0;
+
+  int64_t ram_bytes() const { return arena.bytes + stack_bytes; }
+};
+
+class Planner {
+ public:
+  Planner(const graph::Graph& graph, const graph::Layering& layering, const CompileOptions& options)
+      : graph_{graph},
+        layering_{layering},
+        options_{options},
+        target_{target_with(options.target, options.for_target)},
+        request_{.alignment = target_.alignment, .holds_ports = options.ports_in_arena} {}
+
+  /// Tries the schedules that were asked for, and then those that are smaller.
+  Plan plan() {
+    const Optimize asked = options_.for_target.optimize;
+    std::vector<Optimize> aims{asked};
+    if (options_.max_ram && asked != Optimize::ram) aims.push_back(Optimize::ram);
+    if (options_.max_flash && asked != Optimize::flash) aims.push_back(Optimize::flash);
+    int64_t least_ram = INT64_MAX, least_flash = INT64_MAX;
+    for (const Optimize aim : aims) {
+      std::optional<Draft> draft;
+      if (asked != Optimize::ram) draft = quickest(aim, options_.max_ram);
+      if (!draft) draft = smallest(aim);
+      least_ram = std::min(least_ram, draft->ram_bytes());
+      if (draft->ram_bytes() > options_.max_ram.value_or(INT64_MAX)) continue;
+      if (!fits(*draft) && asked == Optimize::ram && !draft->chains.empty())  // chains take a little code
+        draft = quickest(aim, options_.max_ram).value_or(*draft);
+      if (fits(*draft)) return finish(aim != asked ? improved(*draft, asked) : *draft, aim);
+      least_flash = std::min(least_flash, flash_bytes(*draft));
+    }
+    if (least_flash < INT64_MAX)
+      throw ModelError{"--max-flash", "no plan fits in {} bytes of flash; the smallest needs {}, its code estimated",
+                       options_.max_flash.value_or(0), least_flash};
+    throw ModelError{"--max-ram", "no plan fits in {} bytes of RAM; the smallest needs {}",
+                     options_.max_ram.value_or(0), least_ram};
+  }
+
+ private:
+  struct Variant {
+    Scheduled scheduled;
+    int64_t scratch_bytes, stack_bytes;
+  };
+  using Key = std::tuple<size_t, int64_t, Optimize>;
+
+  /// Bands are too short to share among threads.
+  const Variant& variant(size_t layer, int64_t rows, Optimize aim) {
+    if (const auto known = variants_.find({layer, rows, aim}); known != variants_.end()) return known->second;
+    TargetOptions options = options_.for_target;
+    options.optimize = aim;
+    std::optional<graph::Band> band;
+    if (rows > 0) {
+      band = band_of(graph_, layering_.layers[layer], rows);
+      options.threads = 1;
+    }
+    Scheduled scheduled = schedule_layer(target_with(options_.target, options), band ? band->graph : graph_,
+                                         band ? band->layer : layering_.layers[layer]);
+    const ir::Kernel& kernel = scheduled.kernel;
+    const int64_t scratch = scratch_bytes(kernel.body, target_.alignment) * (is_threaded(kernel) ? options.threads : 1);
+    const int64_t stack = target_.stack_bytes != nullptr ? target_.stack_bytes(kernel) : 0;
+    return variants_
+        .emplace(Key{layer, rows, aim}, Variant{std::move(scheduled), round_up(scratch, target_.alignment), stack})
+        .first->second;
+  }
+  const Variant& variant(const Draft& draft, size_t layer) {
+    return variant(layer, draft.rows[layer], draft.aims[layer]);
+  }
+
+  void place(Draft& draft) {
+    graph::ArenaRequest request = request_;
+    request.chains = draft.chains;
+    draft.stack_bytes = 0;
+    for (size_t k = 0; k < layering_.layers.size(); ++k) {
+      request.scratch_bytes.push_back(variant(draft, k).scratch_bytes);
+      draft.stack_bytes = std::max(draft.stack_bytes, variant(draft, k).stack_bytes);
+    }
+    draft.arena = graph::plan_arena(graph_, layering_, request);
+  }
+
+  Draft drafted(std::vector<graph::Chain> chains, Optimize aim) {
+    const size_t count = layering_.layers.size();
+    Draft draft{std::move(chains), std::vector<int64_t>(count), std::vector(count, aim)};
+    for (const graph::Chain& chain : draft.chains)
+      for (size_t k = 0; k < chain.paces.size(); ++k) draft.rows[chain.first + k] = chain.paces[k].rows;
+    place(draft);
+    return draft;
+  }
+
+  bool has_chains() const { return !target_.simulator && !target_.dialect.is_cuda; }
+  const graph::ChainSearch& search() {
+    if (!search_) search_.emplace(graph_, layering_, request_, target_.chain_costs, true);
+    return *search_;
+  }
+
+  /// Scheduling is slow, so a band counts as needing no scratch until a draft has used it.
+  graph::ChainSearch::Scratch known_scratch(Optimize aim) const {
+    return [this, aim](size_t layer, int64_t rows) {
+      const auto known = variants_.find({layer, rows, aim});
+      return known != variants_.end() ? known->second.scratch_bytes : 0;
+    };
+  }
+
+  /// The quickest draft in which no more than so many bytes of the arena are live at once.
+  std::optional<Draft> with_live_bytes(Optimize aim, int64_t bytes) {
+    for (;;) {
+      const size_t known = variants_.size();
+      std::optional<std::vector<graph::Chain>> chains = search().quickest(bytes, known_scratch(aim));
+      if (!chains) return {};
+      Draft draft = drafted(*std::move(chains), aim);
+      if (variants_.size() == known) return draft;
+    }
+  }
+
+  std::optional<Draft> quickest(Optimize aim, std::optional<int64_t> limit) {
+    std::vector<graph::Chain> chains;
+    if (aim == Optimize::speed && target_.chain_costs.saving) {
+      const graph::ChainSearch quick{graph_, layering_, request_, target_.chain_costs, false};
+      chains = quick.quickest(INT64_MAX, known_scratch(aim)).value();
+    }
+    std::optional<Draft> draft = drafted(chains, aim);
+    // The stack and the gaps in the arena come on top of the live bytes, so each miss lowers the allowance for those.
+    constexpr int most_attempts = 24;
+    int64_t allowance = limit.value_or(0) - draft->stack_bytes / 2;
+    for (int attempt = 0; draft && draft->ram_bytes() > limit.value_or(INT64_MAX); ++attempt) {
+      if (!has_chains() || attempt == most_attempts) return {};
+      if (attempt > 0) allowance = std::min(allowance, draft->arena.live_bytes) - 1;
+      if (attempt > most_attempts / 2) allowance -= draft->ram_bytes() - limit.value_or(0);
+      draft = with_live_bytes(aim, allowance);
+    }
+    return draft;
+  }
+
+  /// The fewest live bytes may pack badly, so it also tries a little more.
+  Draft smallest(Optimize aim) {
+    if (!has_chains()) return drafted({}, aim);
+    std::optional<Draft> best;
+    while (!best) best = with_live_bytes(aim, search().least_bytes(known_scratch(aim)));
+    constexpr int steps = 4;
+    const int64_t least = best->arena.live_bytes, gaps = best->arena.bytes - least;
+    for (int step = 1; step <= steps && gaps > 0; ++step) {
+      const std::optional<Draft> draft = with_live_bytes(aim, least + gaps * step / steps);
+      if (draft && draft->ram_bytes() <= best->ram_bytes()) best = draft;
+    }
+    return *best;
+  }
+
+  int64_t flash_bytes(const Draft& draft) {
+    std::vector<const ir::Kernel*> kernels;
+    for (size_t k = 0; k < layering_.layers.size(); ++k) kernels.push_back(&variant(draft, k).scheduled.kernel);
+    return flash_.estimate(kernels, std::ranges::count_if(draft.rows, [](int64_t rows) { return rows > 0; }));
+  }
+
+  bool fits(const Draft& draft) {
+    return draft.ram_bytes() <= options_.max_ram.value_or(INT64_MAX) &&
+           (!options_.max_flash || flash_bytes(draft) <= *options_.max_flash);
+  }
+
+  /// Spends what room is left on the schedules that were asked for, from the layer with the most work.
+  Draft improved(Draft draft, Optimize asked) {
+    constexpr size_t most_layers = 100;
+    std::vector<size_t> order(layering_.layers.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](size_t k) {
+      const graph::Layer& layer = layering_.layers[k];
+      return is_conv(graph_, layer) ? ConvShape::of(graph_, layer.head()).macs() : graph_.type(layer.output()).bytes();
+    });
+    order.resize(std::min(order.size(), most_layers));
+    for (const size_t layer : order) {
+      Draft changed = draft;
+      changed.aims[layer] = asked;
+      place(changed);
+      if (fits(changed)) draft = std::move(changed);
+    }
+    return draft;
+  }
+
+  Plan finish(const Draft& draft, Optimize aim) {
+    TargetOptions options = options_.for_target;
+    options.optimize = aim;
+    Plan plan{target_with(options_.target, options).dialect, draft.chains, {}, draft.arena};
+    for (size_t k = 0; k < layering_.layers.size(); ++k) plan.layers.push_back(variant(draft, k).scheduled);
+    if (target_.stack_bytes != nullptr) plan.stack_bytes = draft.stack_bytes;
+    return plan;
+  }
+
+  const graph::Graph& graph_;
+  const graph::Layering& layering_;
+  const CompileOptions& options_;
+  const Target target_;
+  const graph::ArenaRequest request_;
+  std::optional<graph::ChainSearch> search_;
+  std::map<Key, Variant> variants_;
+  FlashModel flash_{target_.dialect};
+};
+
+}  // namespace
+
+Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const CompileOptions& options) {
+  return Planner{graph, layering, options}.plan();
+}
+
+}  // namespace convmill

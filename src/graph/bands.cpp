@@ -1,0 +1,103 @@
+#include "graph/bands.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace convmill::graph {
+namespace {
+
+/// The window of a Conv2d or a Pool2d, unless no value can stand in for its padding.
+std::optional<RowWindow> sliding_window(const Graph& graph, const Node& node) {
+  const TensorType& data = graph.type(node.inputs[0]);
+  const auto* conv = std::get_if<Conv2d>(&node.op);
+  const auto* pool = std::get_if<Pool2d>(&node.op);
+  const Slide& slide = conv != nullptr ? conv->rows : pool->rows;
+  const int64_t taps = conv != nullptr ? graph.type(node.inputs[1]).shape[conv->filter_layout.h] : pool->height;
+  RowWindow window{slide.stride, slide.span(taps), slide.pad_before};
+  const int64_t end = window.rows_for(row_count(graph.type(node.output))) - slide.pad_before;
+  if (slide.pad_before >= window.span || row_count(data) == 1) return {};
+  if (slide.pad_before == 0 && end <= row_count(data)) return window;
+  if (pool != nullptr && pool->kind == Pool2d::Kind::max)
+    window.fill = is_float(data.dtype) ? -INFINITY : static_cast<double>(lowest(data.dtype));
+  else if (conv != nullptr || (pool->count_padding && pool->overhang[0] == 0))
+    window.fill = data.zero_point();
+  return window.fill ? std::optional{window} : std::nullopt;
+}
+
+bool works_within_rows(const Op& op) {
+  if (const auto* concat = std::get_if<Concat>(&op)) return concat->axis > 1;
+  if (const auto* softmax = std::get_if<Softmax>(&op)) return softmax->axis > 1;
+  return is_elementwise(op);
+}
+
+bool slides(const Node& node) { return is_any<Conv2d, Pool2d>(node.op); }
+
+/// The position of the read that serves an operand of a node. A window that slides has the first to itself.
+size_t read_index(const std::vector<Read>& reads, const Layer& layer, const Node& node, ValueId operand) {
+  if (slides(node)) return 0;
+  return std::ranges::find(reads.begin() + (slides(layer.head()) ? 1 : 0), reads.end(), operand, &Read::value) -
+         reads.begin();
+}
+
+}  // namespace
+
+std::optional<std::vector<Read>> reads_of(const Graph& graph, const Layer& layer) {
+  const Shape& shape = graph.type(layer.output()).shape;
+  if (shape.size() != 4 || shape[0] != 1 || shape[1] == 1) return {};
+  const auto is_constant = [&](ValueId id) { return graph.value(id).constant.has_value(); };
+  std::vector<Read> reads;
+  std::optional<ValueId> before;
+  for (const Node& node : layer.nodes) {
+    if (slides(node)) {
+      reads.push_back({node.inputs[0], sliding_window(graph, node)});
+      if (!reads[0].window || is_constant(node.inputs[0]) ||
+          !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
+        return {};
+    } else if (works_within_rows(node.op)) {
+      for (const ValueId input : node.inputs) {
+        const bool has_rows = row_count(graph.type(input)) > 1;
+        if (is_constant(input) && has_rows) return {};
+        if (input != before && !is_constant(input) && read_index(reads, layer, node, input) == reads.size())
+          reads.push_back({input, has_rows ? std::optional{RowWindow{}} : std::nullopt});
+      }
+    } else {
+      return {};
+    }
+    before = node.output;
+  }
+  return reads;
+}
+
+Band band_of(const Graph& graph, const Layer& layer, int64_t rows) {
+  const std::vector<Read> reads = reads_of(graph, layer).value();
+  Band band;
+  for (const Read& read : reads) {
+    TensorType type = graph.type(read.value);
+    if (read.window) type.shape[1] = read.window->rows_for(rows);
+    band.graph.add_input(graph.value(read.value).name, type);
+  }
+  std::map<ValueId, ValueId> made;
+  for (const Node& node : layer.nodes) {
+    std::vector<ValueId> inputs;
+    for (const ValueId input : node.inputs) {
+      const Value& value = graph.value(input);
+      if (value.constant && !made.contains(input))
+        made[input] = band.graph.add_constant(value.name, *value.constant, value.type.quantization);
+      inputs.push_back(made.contains(input) ? made[input]
+                                            : static_cast<ValueId>(read_index(reads, layer, node, input)));
+    }
+    Op op = node.op;
+    if (auto* conv = std::get_if<Conv2d>(&op)) conv->rows = {conv->rows.stride, conv->rows.dilation};
+    if (auto* pool = std::get_if<Pool2d>(&op)) {
+      pool->rows = {pool->rows.stride, pool->rows.dilation};
+      pool->overhang[0] = 0;
+    }
+    made[node.output] = band.graph.add(node.name, op, inputs, graph.type(node.output));
+  }
+  band.layer.nodes = band.graph.nodes();
+  band.graph.add_output("", band.layer.output());
+  return band;
+}
+
+}  // namespace convmill::graph

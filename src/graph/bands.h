@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/layers.h"
+
+/// A layer as bands of output rows. A band is a small layer in its own right, so every strategy can schedule it.
+namespace convmill::graph {
+
+/// Row y of a layer's result needs `span` rows of an input, from row y * stride - pad_before.
+struct RowWindow {
+  int64_t stride = 1, span = 1, pad_before = 0;
+  /// If some of those rows lie outside the input: the stored value that may stand in for them.
+  std::optional<double> fill;
+
+  /// The number of input rows that so many output rows need.
+  int64_t rows_for(int64_t outputs) const { return (outputs - 1) * stride + span; }
+};
+
+/// One use of a tensor by a layer. Without a window, every band reads all of it.
+struct Read {
+  ValueId value;
+  std::optional<RowWindow> window;
+};
+
+/// What a layer reads other than constants, unless it cannot run in bands.
+std::optional<std::vector<Read>> reads_of(const Graph& graph, const Layer& layer);
+
+struct Band {
+  /// Its value k is an input, which stands for the rows of read k that one band needs, padding rows among them.
+  Graph graph;
+  Layer layer;
+};
+
+/// So many rows of a layer that can run in bands.
+Band band_of(const Graph& graph, const Layer& layer, int64_t rows);
+
+inline int64_t row_count(const TensorType& image) { return image.shape[1]; }
+inline int64_t row_bytes(const TensorType& image) { return image.bytes() / row_count(image); }
+
+}  // namespace convmill::graph
