@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "lower/quantized.h"
-
 namespace convmill {
 namespace {
 
@@ -85,33 +83,13 @@ Expr bias_by_border(KernelBuilder& builder, const ConvShape& shape, DType sum_ty
   return load({builder.constant("bias", table), {rows.class_of(loops.y), columns.class_of(loops.x), loops.k}});
 }
 
-Expr requantize(KernelBuilder& builder, const graph::Conv2d& op, const Expr& sum, const Expr& k) {
-  const auto table = [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
+Expr requantize(KernelBuilder& builder, const Expr& sum, const Expr& k) {
+  return rescale_sum(sum, [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
     const auto of_channel = [&](int64_t channel) {
-      const double product = static_cast<double>(builder.input_type(0).scale()) * builder.input_type(1).scale(channel);
-      return part(Multiplier::of((op.rounds_scale_product ? static_cast<float>(product) : product) /
-                                 builder.result_type().scale()));
+      return part(conv_multiplier(builder.graph, builder.layer.head(), channel));
     };
     return builder.look_up(name, dtype, per_channel(builder, of_channel), k);
-  };
-  if (sum.dtype() == DType::int32) {
-    const Expr factor = table("factor", DType::int32, [](const Multiplier& m) { return m.factor_before(); });
-    const Expr fraction = table("multiplier", DType::int32, [](const Multiplier& m) { return m.fraction; });
-    return rescale(sum, factor, fraction,
-                   table("shift", DType::int32, [](const Multiplier& m) { return m.shift_after(); }));
-  }
-  const Expr fraction = table("multiplier", DType::int16, [](const Multiplier& m) {
-    return std::min<int64_t>((m.fraction + (1 << 15)) >> 16, INT16_MAX);
   });
-  const Expr shift = table("shift", DType::int8, [](const Multiplier& m) -> int64_t { return 14 - m.exponent; });
-  const Expr doubled = apply(Op::shift_right, {sum * cast(DType::int64, fraction), cast(DType::int64, shift)});
-  return cast(DType::int32, apply(Op::shift_right, {doubled + 1, 1}));
-}
-
-DType sum_type_of(const KernelBuilder& builder) {
-  if (is_float(builder.input_type(0).dtype)) return DType::float32;
-  if (builder.layer.head().inputs.size() > 2) return builder.input_type(2).dtype;
-  return builder.input_type(0).dtype == DType::int16 ? DType::int64 : DType::int32;
 }
 
 }  // namespace
@@ -137,9 +115,22 @@ bool has_constant_weights(const graph::Graph& graph, const graph::Node& node) {
                      [&](graph::ValueId id) { return graph.value(id).constant.has_value(); });
 }
 
+DType sum_type_of(const graph::Graph& graph, const graph::Node& node) {
+  const DType data = graph.type(node.inputs[0]).dtype;
+  if (is_float(data)) return DType::float32;
+  if (node.inputs.size() > 2) return graph.type(node.inputs[2]).dtype;
+  return data == DType::int16 ? DType::int64 : DType::int32;
+}
+
+Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, int64_t channel) {
+  const double product =
+      static_cast<double>(graph.type(node.inputs[0]).scale()) * graph.type(node.inputs[1]).scale(channel);
+  const bool rounds = std::get<graph::Conv2d>(node.op).rounds_scale_product;
+  return Multiplier::of((rounds ? static_cast<float>(product) : product) / graph.type(node.output).scale());
+}
+
 Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k) {
-  const auto& op = std::get<graph::Conv2d>(builder.layer.head().op);
-  return repack(is_float(sum.dtype()) ? sum : requantize(builder, op, sum, k), builder.result_type());
+  return repack(is_float(sum.dtype()) ? sum : requantize(builder, sum, k), builder.result_type());
 }
 
 Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
@@ -148,7 +139,7 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   const graph::Conv2d& op = shape.op;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const graph::Element &data_type = builder.input_type(0), &filter_type = builder.input_type(1);
-  const DType sum_type = sum_type_of(builder);
+  const DType sum_type = sum_type_of(builder.graph, node);
 
   const int64_t joined = options.joined_groups, width = joined * shape.in_channels;
   const Expr first_channel = k / (joined * shape.out_channels) * width;

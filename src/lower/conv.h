@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lower/builder.h"
+#include "lower/quantized.h"
 
 namespace convmill {
 
@@ -29,6 +30,11 @@ struct ConvLoops {
 
 /// Whether a convolution's filter and bias are known at compile time.
 bool has_constant_weights(const graph::Graph& graph, const graph::Node& node);
+
+/// The type in which a convolution adds up its products.
+DType sum_type_of(const graph::Graph& graph, const graph::Node& node);
+/// What scales the sums of one of a quantised convolution's output channels.
+Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, int64_t channel);
 
 /// The stored result of output channel k, from its sum with the bias.
 ir::Expr conv_result(KernelBuilder& builder, const ir::Expr& sum, const ir::Expr& k);

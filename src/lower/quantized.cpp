@@ -23,6 +23,22 @@ Expr rescale(const Expr& value, const Multiplier& multiplier) {
   return rescale(value, multiplier.factor_before(), multiplier.fraction, multiplier.shift_after());
 }
 
+Expr rescale_sum(const Expr& sum,
+                 const std::function<Expr(const std::string&, DType, int64_t (*)(const Multiplier&))>& part_of) {
+  if (sum.dtype() == DType::int32) {
+    const Expr factor = part_of("factor", DType::int32, [](const Multiplier& m) { return m.factor_before(); });
+    const Expr fraction = part_of("multiplier", DType::int32, [](const Multiplier& m) { return m.fraction; });
+    return rescale(sum, factor, fraction,
+                   part_of("shift", DType::int32, [](const Multiplier& m) { return m.shift_after(); }));
+  }
+  const Expr fraction = part_of("multiplier", DType::int16, [](const Multiplier& m) {
+    return std::min<int64_t>((m.fraction + (1 << 15)) >> 16, INT16_MAX);
+  });
+  const Expr shift = part_of("shift", DType::int8, [](const Multiplier& m) -> int64_t { return 14 - m.exponent; });
+  const Expr doubled = apply(Op::shift_right, {sum * cast(DType::int64, fraction), cast(DType::int64, shift)});
+  return cast(DType::int32, apply(Op::shift_right, {doubled + 1, 1}));
+}
+
 Expr unpack(const Expr& stored, const graph::Element& element) {
   if (is_float(element.dtype)) return cast(DType::float32, stored);
   return cast(DType::int32, stored) - element.zero_point();

@@ -20,6 +20,10 @@ struct Multiplier {
 ir::Expr rescale(const ir::Expr& value, const ir::Expr& factor_before, const ir::Expr& fraction,
                  const ir::Expr& shift_after);
 ir::Expr rescale(const ir::Expr& value, const Multiplier& multiplier);
+/// The same for a convolution's int32 or int64 sum. `part_of` gives, by name and type, a number that comes from the
+/// multiplier of the sum's channel.
+ir::Expr rescale_sum(const ir::Expr& sum,
+                     const std::function<ir::Expr(const std::string&, DType, int64_t (*)(const Multiplier&))>& part_of);
 
 /// What arithmetic works on: a float32, or an int32 with the zero point removed.
 ir::Expr unpack(const ir::Expr& stored, const graph::Element& element);

@@ -2,12 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "targets/cortex_m/schedules.h"
 #include "targets/cortex_m/stack.h"
 
 namespace convmill::cortex_m {
 namespace {
-
-enum class Isa : uint8_t { thumb, dsp, helium };
 
 struct Core {
   const char *name, *summary;
@@ -26,8 +25,13 @@ Dialect dialect_of(const Core& core) {
 #if !defined({}) || defined(__ARM_BIG_ENDIAN)
 #error "This code is for a little-endian {}: build it with the manifest's cflags."
 #endif
+
+/* The micro-kernels are all assembly. They take their arguments in r0 to r3. */
+#define @NAKED __attribute__((naked, noinline))
+#define @UNUSED __attribute__((unused))
 )",
                                           feature, core.summary),
+                  .epilogue = "#undef @NAKED\n#undef @UNUSED\n",
                   .kernel_attributes = "__attribute__((noinline)) ",
                   .constant_attributes = "@PLACED ",
                   .cflags = {"-O2", fmt::format("-mcpu={}", core.name), "-mthumb"}};
@@ -44,13 +48,23 @@ Dialect dialect_of(const Core& core) {
   return dialect;
 }
 
+std::vector<Strategy> strategies_of(const Machine& machine) {
+  const auto on = [&](auto schedule) { return std::bind_front(schedule, machine); };
+  std::vector<Strategy> all{{"planes", is_channelwise, on(schedule_planes)},
+                            {"windows", is_conv, on(schedule_conv)},
+                            {"add", is_addition, on(schedule_addition)}};
+  if (machine.isa == Isa::helium) all.insert(all.begin(), {"patches", is_channelwise, on(schedule_patches)});
+  return all;
+}
+
 template <const Core& core>
-Target core_target(const TargetOptions&) {
+Target core_target(const TargetOptions& options) {
   return {.name = core.name,
           .summary = core.summary,
           .dialect = dialect_of(core),
           .alignment = 8,
           .runs_here = false,
+          .strategies = strategies_of(Machine::of(core.isa, options.optimize)),
           .configured = core_target<core>,
           .stack_bytes = stack_bound};
 }

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "targets/cortex_m/asm/assembly.h"
+
+namespace convmill::cortex_m {
+
+/// Straight Helium code, reordered so that neighbours take different pipes. A vector instruction holds its pipe for two
+/// cycles, while the next can start in another after one. Loads and stores must not touch the same memory.
+class Pipes {
+ public:
+  explicit Pipes(Assembly& assembly) : assembly_{assembly} {}
+
+  /// The first operand is the result, and may be read too.
+  void compute(std::string mnemonic, std::vector<std::string> operands);
+  void load(std::string mnemonic, std::string vector, Address address);
+  /// `values` is a vector, or the two registers of an STRD.
+  void store(std::string mnemonic, std::vector<std::string> values, Address address);
+  /// VLD2 and the like: an instruction for each vector, the last of which steps the pointer.
+  void shuffle(std::string mnemonic, std::vector<std::string> vectors, Address address);
+
+  /// Hands all that to the assembly.
+  void flush();
+
+ private:
+  enum class Pipe : uint8_t { memory, integer, multiply };
+  struct Step {
+    Pipe pipe;
+    int busy, latency;
+    std::vector<std::string> reads, writes;
+    std::function<void()> emit;
+  };
+
+  Assembly& assembly_;
+  std::vector<Step> steps_;
+};
+
+inline std::string vector_register(int64_t index) { return fmt::format("q{}", index); }
+
+}  // namespace convmill::cortex_m

@@ -1,0 +1,123 @@
+#include "targets/cortex_m/kernels/helium_depthwise.h"
+
+#include "lower/builder.h"
+#include "targets/cortex_m/asm/pipes.h"
+
+namespace convmill::cortex_m {
+namespace {
+
+using namespace ir;
+
+/// The tap across that a lane of a patch reads. The last patch starts early rather than end late, and a narrow window
+/// reads its last column again.
+int64_t tap_in_lane(const HeliumDepthwise& spec, int64_t patch, int64_t lane) {
+  return std::min(4 * patch, std::max<int64_t>(spec.taps_across - 4, 0)) + std::min(lane, spec.taps_across - 1);
+}
+
+Instruction helium_depthwise_meaning(const HeliumDepthwise& spec) {
+  const int64_t filters = spec.channels * spec.multiplier;
+  const Operand x = operand(Role::in, "x", DType::int8, {spec.patches_down(), spec.in_columns(), spec.channels, 4});
+  const Operand table =
+      operand(Role::in, "table", DType::int8, {filters, spec.patches_down(), spec.patches_across(), 4, 4});
+  const Operand out = operand(Role::out, "out", DType::int32, {spec.columns, filters}).strided({spec.out_pitch, 1});
+  const Var j{"j"}, k{"k"}, down{"down"}, across{"across"}, lane{"lane"}, row{"row"};
+  const Ref sum = scalar("sum", DType::int32);
+  const Expr tap = min(across * 4, std::max<int64_t>(spec.taps_across - 4, 0)) + min(lane, spec.taps_across - 1);
+  const Expr product = cast(DType::int32, x(down, j * spec.stride + tap * spec.dilation, k / spec.multiplier, row)) *
+                       cast(DType::int32, table(k, down, across, lane, row));
+  Block taps = nest({{down, across, lane, row}}, {spec.patches_down(), spec.patches_across(), 4, 4},
+                    {Reduce{Op::add, sum, product}});
+  return {
+      .name = "helium.depthwise",
+      .mnemonic = "vmladav",
+      .operands = {x, table, out},
+      .meaning = nest({{j, k}}, out.buffer->shape, with_sum(sum, 0, std::move(taps), Store{out.at(j, k), load(sum)}))};
+}
+
+/// q7 holds the addresses of a patch's four words. The table's pointer is r1 and the result's r3.
+class HeliumDepthwiseWriter {
+ public:
+  explicit HeliumDepthwiseWriter(const HeliumDepthwise& spec)
+      : s_{spec}, patches_{spec.patches_down() * spec.patches_across()}, column_bytes_{4 * spec.channels} {}
+
+  const Assembly& write() {
+    a_.line("mov r3, r2");
+    for (int64_t lane = 0; lane < 4; ++lane) {
+      a_.line("vmov.32 q7[{}], r0", lane);
+      a_.add("r0", (tap_in_lane(s_, 0, std::min<int64_t>(lane + 1, 3)) - tap_in_lane(s_, 0, lane)) * s_.dilation *
+                       column_bytes_);
+    }
+    for (const char* pointer : {"q7", "r1", "r3"}) a_.trail(pointer);
+    // A gather reaches 508 bytes. Columns that are further apart cost an addition, which four filters share.
+    const bool is_far = column_bytes_ * s_.stride > 500;
+    const int64_t together = patches_ == 1 && (is_far || s_.columns <= 12) && s_.columns <= 24 ? 4 : 2;
+    const auto write_all = [&](int64_t filters, int64_t x_step) {
+      const auto write = [&](int64_t first, int64_t count) { write_filters(first, count, x_step); };
+      const Assembly::Steps steps{{"q7", x_step * together}, {"r1", 16 * patches_ * together}, {"r3", 4 * together}};
+      a_.repeat(filters / together, "lr", steps, [&] { write(0, together); });
+      if (filters % together > 0) write(filters - filters % together, filters % together);
+    };
+    if (s_.multiplier == 1)
+      write_all(s_.channels, 4);
+    else
+      a_.repeat(s_.channels, "r5", {{"q7", 4}, {"r1", 16 * patches_ * s_.multiplier}, {"r3", 4 * s_.multiplier}},
+                [&] { write_all(s_.multiplier, 0); });
+    return a_;
+  }
+
+ private:
+  /// With one patch the weights stay in registers for the whole row; otherwise, for three columns.
+  void write_filters(int64_t first, int64_t count, int64_t x_step) {
+    Pipes code{a_};
+    const auto sum = [&](int64_t j, int64_t k) { return fmt::format("r{}", (j * round_up(count, 2) + k) % 6 * 2); };
+    const int64_t width = patches_ == 1 ? s_.columns : 3;
+    int64_t turn = 0;
+    for (int64_t start = 0; start < s_.columns; start += width) {
+      for (int64_t patch = 0; patch < patches_; ++patch) {
+        const int64_t corner = patch / s_.patches_across() * s_.in_columns() +
+                               tap_in_lane(s_, patch % s_.patches_across(), 0) * s_.dilation;
+        for (int64_t j = start; j < std::min(start + width, s_.columns); ++j) {
+          for (int64_t k = 0; k < count; ++k) {
+            const std::string weights = vector_register(k),
+                              taps = vector_register(count + turn++ % (count > 2 ? 3 : 2));
+            if (j == start) code.load("vldrb.u8", weights, {"r1", 16 * ((first + k) * patches_ + patch)});
+            code.load("vldrw.u32", taps, {"q7", (corner + j * s_.stride) * column_bytes_ + (first + k) * x_step});
+            code.compute(patch > 0 ? "vmladava.s8" : "vmladav.s8", {sum(j, k), taps, weights});
+            if (patch + 1 < patches_) continue;
+            // STRD needs only a word's alignment.
+            const int64_t out = 4 * (j * s_.out_pitch + first + k / 2 * 2);
+            if (k % 2 == 1)
+              code.store("strd", {sum(j, k - 1), sum(j, k)}, {"r3", out});
+            else if (k + 1 == count)
+              code.store("str", {sum(j, k)}, {"r3", out});
+          }
+        }
+      }
+    }
+    code.flush();
+  }
+
+  const HeliumDepthwise& s_;
+  int64_t patches_, column_bytes_;
+  Assembly a_{Isa::helium, "r12"};
+};
+
+}  // namespace
+
+std::vector<int64_t> HeliumDepthwise::table(const std::function<int64_t(int64_t, int64_t, int64_t)>& weight) const {
+  std::vector<int64_t> bytes;
+  for (int64_t k = 0; k < channels * multiplier; ++k) {
+    for (int64_t at = 0; at < 16 * patches_down() * patches_across(); ++at) {
+      const int64_t patch = at / 16 % patches_across(), lane = at / 4 % 4, ry = at / 16 / patches_across() * 4 + at % 4;
+      const int64_t rx = tap_in_lane(*this, patch, lane);
+      bytes.push_back(ry < taps_down && lane < taps_across && rx >= 4 * patch ? weight(k, ry, rx) : 0);
+    }
+  }
+  return bytes;
+}
+
+MicroKernel HeliumDepthwise::kernel() const {
+  return HeliumDepthwiseWriter{*this}.write().finish(helium_depthwise_meaning(*this));
+}
+
+}  // namespace convmill::cortex_m

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "targets/cortex_m/kernels/plane_filter.h"
+
+namespace convmill::cortex_m {
+
+/// Depthwise sums on Armv6-M, at three instructions for each product. The table has each filter's weights, as int16.
+struct ThumbDepthwise {
+  PlaneFilter filter;
+  /// Whether x may be negative, which costs one more.
+  bool is_signed;
+
+  MicroKernel kernel() const;
+};
+
+}  // namespace convmill::cortex_m

@@ -1,0 +1,83 @@
+#include "targets/cortex_m/kernels/scale.h"
+
+namespace convmill::cortex_m {
+namespace {
+
+using namespace ir;
+
+/// r3 = (r3 * r4 + rounding) >> 31, from four products of halves, since MULS gives only a product's low word.
+void write_high_product(Assembly& a, bool rounds) {
+  a.line("uxth r5, r3");
+  a.line("asrs r3, r3, #16");
+  a.line("uxth r6, r4");
+  a.line("asrs r4, r4, #16");
+  a.line("movs r7, r5");
+  a.line("muls r7, r6, r7");
+  a.line("lsrs r7, r7, #16");
+  a.line("muls r6, r3, r6");
+  a.line("muls r5, r4, r5");
+  a.line("muls r3, r4, r3");
+  a.line("adds r6, r6, r7");
+  // The sum of the two middle products may not fit, so the top of one goes straight to the result.
+  a.line("uxth r7, r6");
+  a.line("asrs r6, r6, #16");
+  a.line("adds r3, r3, r6");
+  a.line("adds r5, r5, r7");
+  if (rounds) a.line("add r5, r8");
+  a.line("asrs r5, r5, #15");
+  a.line("adds r3, r3, r3");
+  a.line("adds r3, r3, r5");
+}
+
+}  // namespace
+
+MicroKernel thumb_scale(const Scale& scale) {
+  const Scaling& scaling = scale.scaling;
+  const int64_t size = size_of(scaling.dtype);
+  Assembly a{Isa::thumb, "r4", 2};
+  for (const auto& [name, value] : {std::pair<const char*, int64_t>{"r8", 1 << 14},
+                                    {"r9", scaling.limits.low - scaling.zero_point},
+                                    {"r10", scaling.limits.high - scaling.zero_point},
+                                    {"r11", scaling.zero_point}}) {
+    a.set("r4", value);
+    a.line("mov {}, r4", name);
+  }
+  const auto write_one = [&](int64_t k) {
+    a.move({"r1", 12 * k});
+    a.transfer("ldr", "r5", {"r0", 4 * k});
+    a.line("ldmia r1!, {{r3, r4}}");
+    a.line("adds r3, r3, r5");
+    write_high_product(a, !scaling.is_wide);
+    if (scaling.has_negative_ties()) a.line("asrs r4, r3, #31");
+    if (scaling.has_negative_ties()) a.line("adds r3, r3, r4");
+    // The last bit to be shifted out is left in the carry, and adding that rounds.
+    a.line("ldmia r1!, {{r4}}");
+    a.assume({"r1", 12 * (k + 1)});
+    a.line("subs r5, r5, r5");
+    a.line("asrs r3, r4");
+    a.line("adcs r3, r5");
+    for (const auto& [limit, within] : {std::pair{"r9", "ge"}, {"r10", "le"}}) {
+      a.line("cmp r3, {}", limit);
+      a.line("b{} 0f", within);
+      a.line("mov r3, {}", limit);
+      a.line("0:");
+    }
+    a.line("add r3, r11");
+    a.transfer(store_of(scaling.dtype), "r3", {"r2", size * k});
+  };
+  a.repeat(scale.pixels, Assembly::slot(0), {{"r0", 4 * scale.pitch()}, {"r2", size * scale.out_pitch}}, [&] {
+    a.unroll(scale.channels, 4, Assembly::slot(1), {{"r0", 4}, {"r1", 12}, {"r2", size}},
+             [&](int64_t k, int64_t count) {
+               while (count-- > 0) write_one(k++);
+             });
+  });
+
+  const auto shifted = [](const Expr& value, const Expr& word) {
+    const Expr bits = cast(DType::int64, min(cast(DType::int32, cast(DType::uint8, word)), 32));
+    const Expr doubled = select(less(bits, 1), cast(DType::int64, value) * 2 + 1, cast(DType::int64, value) * 2);
+    return cast(DType::int32, apply(Op::shift_right, {apply(Op::shift_right, {doubled, bits}) + 1, 1}));
+  };
+  return a.finish(scale.meaning("thumb.scale", [](const Expr& k, int n) { return k * 3 + n; }, shifted));
+}
+
+}  // namespace convmill::cortex_m
