@@ -6,6 +6,7 @@
 namespace convmill::ir {
 
 Schedule& Schedule::defer(const Site& site, const Var& renamed) {
+  derive({renamed}, {site.loop});
   return rewrite("defer", site, [&](const For& outermost, Scope scope) -> Block {
     if (scope.depth_of(renamed) > 0 || std::ranges::count(loop_vars(outermost.body), renamed) > 0)
       throw ScheduleError{"defer", "there is a loop {} already", renamed.name};

@@ -23,9 +23,24 @@ Schedule& Schedule::unroll(const std::vector<Var>& loops) {
   return *this = std::move(changed);
 }
 
+Schedule& Schedule::prove_parallel(const std::vector<Var>& loops) {
+  const Block* block = &kernel_.body;
+  Scope scope;
+  for (const Var& var : loops) {
+    const For* loop = block->size() == 1 ? block->front().as<For>() : nullptr;
+    if (loop == nullptr || loop->var != var) throw ScheduleError{"prove_parallel", "{} is not the next loop", var.name};
+    if (const auto buffer = carried_buffer(*loop, scope))
+      throw ScheduleError{"prove_parallel", "the iterations of {} share {}", var.name, *buffer};
+    scope = scope.inside(*loop);
+    block = &loop->body;
+  }
+  for (const Var& var : loops) parallel_.insert(var.name);
+  return *this;
+}
+
 Schedule& Schedule::bind(const Site& site, const std::string& workers) {
   return rewrite("bind", site, [&](For loop, const Scope& scope) -> Block {
-    if (const auto buffer = carried_buffer(loop, scope))
+    if (const auto buffer = parallel_.contains(loop.var.name) ? std::nullopt : carried_buffer(loop, scope))
       throw ScheduleError{"bind", "the iterations of {} share {}", loop.var.name, *buffer};
     loop.marks.bound_to = workers;
     return {std::move(loop)};

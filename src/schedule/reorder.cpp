@@ -13,7 +13,7 @@ For around(const For& loop, Block body) { return {loop.var, loop.extent, std::mo
 /// Sorts loops by insertion: each sinks through its sorted body until nothing inside should be outside it.
 class Sorter {
  public:
-  explicit Sorter(const std::vector<Var>& order) : order_{order} {}
+  Sorter(const std::vector<Var>& order, const std::set<std::string>& parallel) : order_{order}, parallel_{parallel} {}
 
   Block sort(Block block, const Scope& scope) const {
     Block result;
@@ -40,7 +40,7 @@ class Sorter {
   }
 
   Block distribute(const For& loop, const Scope& scope) const {
-    if (const auto buffer = carried_buffer(loop, scope))
+    if (const auto buffer = shared_by(loop, scope))
       throw ScheduleError{"reorder", "{} cannot be copied around each of its statements: its iterations share {}",
                           loop.var.name, *buffer};
     Block result;
@@ -82,15 +82,20 @@ class Sorter {
     if (uses(inner.extent, loop.var) || has_load(inner.extent))
       throw ScheduleError{"reorder", "the extent of {} depends on {}", inner.var.name, loop.var.name};
     const For swapped = around(inner, {around(loop, inner.body)});
-    if (!only_reduces(inner.body) && carried_buffer(swapped, scope)) {
-      if (const auto buffer = carried_buffer(loop, scope))
+    if (!only_reduces(inner.body) && shared_by(swapped, scope)) {
+      if (const auto buffer = shared_by(loop, scope))
         throw ScheduleError{"reorder", "{} cannot move inside {}: the iterations of both share {}", loop.var.name,
                             inner.var.name, *buffer};
     }
     return {around(inner, sink(around(loop, inner.body), scope.inside(inner)))};
   }
 
+  std::optional<std::string> shared_by(const For& loop, const Scope& scope) const {
+    return parallel_.contains(loop.var.name) ? std::nullopt : carried_buffer(loop, scope);
+  }
+
   const std::vector<Var>& order_;
+  const std::set<std::string>& parallel_;
 };
 
 }  // namespace
@@ -101,7 +106,7 @@ Schedule& Schedule::reorder(const std::vector<Var>& order) {
     if (std::ranges::count(present, var) == 0) throw ScheduleError{"reorder", "there is no loop {}", var.name};
     if (std::ranges::count(order, var) > 1) throw ScheduleError{"reorder", "{} is named twice", var.name};
   }
-  kernel_.body = simplify(Sorter{order}.sort(kernel_.body, {}));
+  kernel_.body = simplify(Sorter{order, parallel_}.sort(kernel_.body, {}));
   return *this;
 }
 

@@ -1,5 +1,7 @@
 #include "schedule/schedule.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
@@ -54,6 +56,18 @@ Schedule& Schedule::rewrite(std::string_view primitive, const Site& site,
                         site.outer ? " inside " + site.outer->name : ""};
   kernel_.body = std::move(body);
   return *this;
+}
+
+void Schedule::derive(const std::vector<Var>& made, const std::vector<Var>& sources) {
+  if (parallel_.empty()) return;
+  const std::vector<Var> present = loop_vars(kernel_.body);
+  const bool inherits = std::ranges::all_of(sources, [&](const Var& var) { return parallel_.contains(var.name); });
+  for (const Var& var : made) {
+    if (!inherits)
+      parallel_.erase(var.name);
+    else if (std::ranges::count(present, var) == 0)
+      parallel_.insert(var.name);
+  }
 }
 
 void Schedule::require_new_buffer(std::string_view primitive, const std::string& name) const {

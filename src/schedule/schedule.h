@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -42,6 +43,12 @@ struct Staging {
 /// For each axis of a new buffer, the loops that make it up, the slowest first.
 using Axes = std::vector<std::vector<Var>>;
 
+/// The digit `index / stride % extent` of the index on one axis.
+struct AxisPart {
+  size_t axis;
+  int64_t stride, extent;
+};
+
 /// The loops that `widen` leaves for `tensorize`: from memory to a local run, the reverse, and from memory to memory.
 struct WideLoops {
   Var read{"wide_read"}, write{"wide_write"}, copy{"wide_copy"};
@@ -78,6 +85,8 @@ class Schedule {
 
   /// Moves an allocation to another memory.
   Schedule& place(const std::string& buffer, Memory memory);
+  /// Gives an allocation new axes, which are the digits of its old ones in any order.
+  Schedule& lay_out(const std::string& buffer, const std::vector<AxisPart>& axes);
   /// Copies, in each iteration, the window of `buffer` that the iteration uses; the copy's loops are named after
   /// `into`: win0, win1 and so on. Padding, and constant arithmetic on each element, move into the copy. A window that
   /// the iteration writes is copied back.
@@ -98,6 +107,9 @@ class Schedule {
 
   /// Has the emitter write out every iteration.
   Schedule& unroll(const std::vector<Var>& loops);
+  /// Shows that the iterations of these loops, the kernel's outermost, are all independent. So are those of any loop
+  /// that is made of them later, however tangled its indices have become.
+  Schedule& prove_parallel(const std::vector<Var>& loops);
   /// Marks a loop's iterations, which must be independent, as shared among the hardware's `workers`.
   Schedule& bind(const Site& site, const std::string& workers);
   /// Marks the copies staged at a loop as free to run `stages - 1` iterations ahead.
@@ -124,7 +136,12 @@ class Schedule {
                     const std::function<Block(For, const Scope&)>& change);
   void require_new_buffer(std::string_view primitive, const std::string& name) const;
 
+  /// Notes that loops of these names are about to be made, from loops of those.
+  void derive(const std::vector<Var>& made, const std::vector<Var>& sources);
+
   Kernel kernel_;
+  /// The names of the loops that `prove_parallel` vouches for.
+  std::set<std::string> parallel_;
 };
 
 }  // namespace convmill::ir

@@ -80,6 +80,7 @@ void allow_overrun(Block& block, const For& loop, const std::set<std::string>& o
 }  // namespace
 
 Schedule& Schedule::rename(const Site& site, const Var& renamed) {
+  derive({renamed}, {site.loop});
   return rewrite("rename", site, [&](const For& loop, const Scope& scope) -> Block {
     require_free_name("rename", renamed, loop.body, scope);
     return {For{renamed, loop.extent, substitute(loop.body, loop.var, renamed), loop.marks}};
@@ -88,6 +89,7 @@ Schedule& Schedule::rename(const Site& site, const Var& renamed) {
 
 Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail) {
   if (factor < 1 || outer == inner) throw ScheduleError{"split", "it takes a positive factor and two different names"};
+  derive({outer, inner}, {site.loop});
   return rewrite("split", site, [&](For loop, const Scope& scope) -> Block {
     require_unmarked("split", loop);
     require_free_name("split", outer, loop.body, scope);
@@ -105,6 +107,7 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
 }
 
 Schedule& Schedule::fuse(const Var& outer, const Var& inner, const Var& fused) {
+  derive({fused}, {outer, inner});
   return rewrite("fuse", outer, [&](For loop, const Scope& scope) -> Block {
     const For* child = loop.body.size() == 1 ? loop.body[0].as<For>() : nullptr;
     if (child == nullptr || child->var != inner)

@@ -87,6 +87,7 @@ Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Sta
     if (!source) return {std::move(loop)};  // such as a border that is all padding
     const Window window = Window::of("stage", loop.body, source, scope.inside(loop));
     const auto how = written_buffers(loop.body).contains(buffer) ? stage_writes : stage_reads;
+    if (how == stage_writes) parallel_.clear();  // windows may overlap
     loop.body = how(std::move(loop.body), source, window, into);
     return {std::move(loop)};
   });

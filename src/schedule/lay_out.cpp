@@ -1,0 +1,35 @@
+#include <algorithm>
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/window.h"
+
+namespace convmill::ir {
+
+Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPart>& axes) {
+  const Buffer old = this->buffer(buffer);
+  if (old->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
+  std::vector<AxisPart> ascending = axes;
+  std::ranges::sort(ascending, {}, [](const AxisPart& part) { return std::pair{part.stride, part.extent}; });
+  Shape covered(old->shape.size(), 1), shape;
+  for (const AxisPart& part : ascending)
+    covered.at(part.axis) *= covered.at(part.axis) == part.stride ? part.extent : 0;
+  if (covered != old->shape) throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", buffer};
+  for (const AxisPart& part : axes) shape.push_back(part.extent);
+
+  const Buffer laid = make_buffer(buffer, old->dtype, shape, old->memory);
+  kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
+    const auto is_view = [&](const Access& access) { return access.is_view && access.ref.buffer->name == buffer; };
+    if (padding_of(alloc.body, buffer) || std::ranges::any_of(accesses(alloc.body), is_view))
+      throw ScheduleError{"lay_out", "{} is read with padding, or by an instruction", buffer};
+    return Alloc{laid, map_refs(alloc.body, buffer, [&](const Ref& ref) {
+                   Ref moved{laid};
+                   for (const AxisPart& part : axes)
+                     moved.indices.push_back(ref.indices[part.axis] / part.stride % part.extent);
+                   return moved;
+                 })};
+  }));
+  return *this;
+}
+
+}  // namespace convmill::ir
