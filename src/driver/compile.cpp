@@ -2,6 +2,7 @@
 
 #include "driver/plan.h"
 #include "driver/precision.h"
+#include "emit/cuda_source.h"
 #include "emit/source.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
@@ -10,6 +11,7 @@
 #include "lower/conv.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "targets/cuda/epilogue.h"
 
 namespace convmill {
 namespace {
@@ -73,6 +75,12 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
   }
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (!program.steps[k].pace) add_places(plan.layers[k], program.steps[k].arguments);
+  const auto is_last_output = [&](const graph::Layer& layer) {
+    return is_conv(graph, layer) && layering.homes[layer.output()] == layering.homes[graph.outputs().back().value];
+  };
+  if (const auto last = std::ranges::find_if(layering.layers, is_last_output);
+      target.dialect.is_cuda && last != layering.layers.end())
+    program.epilogue = cuda::epilogue_launch(graph.type(last->output()));
   return program;
 }
 
@@ -92,7 +100,8 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
 
 std::string show(const Compilation& compilation, Stage stage) {
   if (stage == Stage::graph) return to_string(compilation.optimized);
-  if (stage == Stage::source) return c_source(compilation.program).text;
+  if (stage == Stage::source)
+    return compilation.program.dialect.is_cuda ? cuda_source(compilation.program) : c_source(compilation.program).text;
   std::string text;
   for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
     const Step& step = compilation.program.steps[k];

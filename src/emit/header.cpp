@@ -34,10 +34,12 @@ std::string run_signature(const Program& program) {
   for (size_t k = 0; k < program.ports.size(); ++k)
     parameters += fmt::format("{}{} *{}, ", k < program.input_count ? "const " : "",
                               c_type(program.ports[k].type.dtype), program.port_name(k));
-  return fmt::format("int {}_run({}void *arena)", program.name, parameters);
+  return fmt::format("int {}_run({}void *arena{})", program.name, parameters,
+                     program.dialect.is_cuda ? ", cudaStream_t stream" : "");
 }
 
 std::string c_header(const Program& program) {
+  const bool is_cuda = program.dialect.is_cuda;
   std::string ports;
   for (size_t k = 0; k < program.ports.size(); ++k) ports += port_macros(program, k);
   const std::string text = fmt::format(
@@ -45,7 +47,7 @@ std::string c_header(const Program& program) {
 #ifndef @H
 #define @H
 
-#include <stdint.h>
+{runtime}#include <stdint.h>
 
 #define @ARENA_SIZE {size}
 #define @ARENA_ALIGN {align}
@@ -55,7 +57,7 @@ std::string c_header(const Program& program) {
 extern "C" {{
 #endif
 
-/* Runs the model and returns 0. The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
+{load}/* {action} The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
    @ARENA_ALIGN. {rule} */
 {signature};
 
@@ -70,6 +72,13 @@ extern "C" {{
       fmt::arg("rule", program.ports.back().offset
                            ? "Pass the arena plus its offset for each tensor; the inputs are overwritten."
                            : "No output may overlap another argument."),
+      fmt::arg("runtime", is_cuda ? "#include <cuda_runtime_api.h>\n" : ""),
+      fmt::arg("load", is_cuda ? "/* Readies the current GPU and copies the weights to it. Returns 0, or a "
+                                 "cudaError_t. */\nint @load(void);\n\n"
+                               : ""),
+      fmt::arg("action", is_cuda ? "Launches the model in the stream, and returns 0 or a cudaError_t. All pointers are "
+                                   "the GPU's, at multiples\n   of 16."
+                                 : "Runs the model and returns 0."),
       fmt::arg("signature", run_signature(program)));
   return with_prefix(text, program.name);
 }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "emit/cuda_source.h"
 #include "emit/header.h"
 #include "emit/source.h"
 #include "emit/weights.h"
@@ -61,13 +62,15 @@ std::string manifest(const Program& program, const Package& package) {
 }  // namespace
 
 Package make_package(const Program& program) {
-  Source source = c_source(program);
-  Package package{{}, {program.name + ".c"}, program.dialect.cflags, source.ldflags};
+  const bool is_cuda = program.dialect.is_cuda;
+  Source source = is_cuda ? Source{cuda_source(program)} : c_source(program);
+  Package package{{}, {program.name + (is_cuda ? ".cu" : ".c")}, program.dialect.cflags, source.ldflags};
   if (program.threads > 1) {
     package.cflags.emplace_back("-fopenmp");
     package.ldflags.emplace_back("-fopenmp");
   }
   package.files.emplace_back(program.name + ".h", c_header(program));
+  if (program.epilogue) package.files.emplace_back(program.name + ".cuh", cuda_epilogue_header(program));
   package.files.emplace_back(package.sources[0], std::move(source.text));
   if (program.weight_bytes() > 0) {
     package.files.emplace_back(package.sources.emplace_back(program.name + "_weights.c"),

@@ -92,6 +92,8 @@ struct Program {
   int threads = 1;
   /// An upper bound, on the targets that give one.
   std::optional<int64_t> stack_bytes;
+  /// On a GPU, if the last output is a convolution's: the kernel that shows it to a function of the user's.
+  std::optional<Launch> epilogue;
 
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;

@@ -7,6 +7,7 @@
 #include "schedule/schedule.h"
 #include "targets/c/portable.h"
 #include "targets/cortex_m/cortex_m.h"
+#include "targets/cuda/cuda.h"
 #include "targets/gemmini/gemmini.h"
 #include "targets/x86/x86.h"
 
@@ -21,6 +22,7 @@ const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets = [] {
     std::vector<Target> all{portable_target(), x86::avx2_target(), x86::avx512_target()};
     for (Target& target : cortex_m::cortex_m_targets()) all.push_back(std::move(target));
+    for (Target& target : cuda::cuda_targets()) all.push_back(std::move(target));
     all.push_back(gemmini::gemmini_target());
     return all;
   }();
@@ -60,7 +62,7 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
       reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", strategy.name, refusal.message());
     }
   }
-  Scheduled portable{schedule_portable(graph, layer)};
+  Scheduled portable = target.last_resort ? target.last_resort(graph, layer) : schedule_portable(graph, layer);
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.simulator)
     portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;

@@ -76,6 +76,8 @@ struct Target {
   std::span<const ir::Instruction> instructions;
   /// Tried in order, and before the portable ones.
   std::vector<Strategy> strategies;
+  /// Takes the place of the portable schedule, on a target that cannot run plain loops.
+  std::function<Scheduled(const graph::Graph&, const graph::Layer&)> last_resort;
   /// For an accelerator: what runs its code.
   std::optional<Simulator> simulator;
   /// The same target under other options, if any make a difference to it.

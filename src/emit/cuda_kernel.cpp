@@ -1,0 +1,48 @@
+#include "emit/cuda_kernel.h"
+
+#include <fmt/format.h>
+
+#include "emit/c_kernel.h"
+#include "ir/walk.h"
+
+namespace convmill {
+
+CudaKernel::CudaKernel(const Launch& launch, Prelude& prelude, const std::string& more_parameters) {
+  const std::set<std::string> written = ir::written_buffers(launch.kernel.body);
+  std::vector<std::string> parameters;
+  for (const ir::Buffer& buffer : launch.kernel.parameters) {
+    // nvcc may move a read through a restricted pointer above the wait for the kernel that writes there.
+    const bool is_written = written.contains(buffer->name);
+    const bool is_restricted = more_parameters.empty() && (is_written || buffer->data || !launch.starts_early);
+    parameters.push_back(fmt::format("{}{} *{}{}", is_written ? "" : "const ", c_type(buffer->dtype),
+                                     is_restricted ? "__restrict__ " : "", buffer->name));
+  }
+  for (const TensorMap& map : launch.maps) {
+    prelude.add("struct alignas(128) @tensor_map {\n  unsigned char bytes[128];\n};");
+    parameters.push_back(fmt::format("const __grid_constant__ @tensor_map {}_map", map.buffer));
+  }
+  if (!more_parameters.empty()) parameters.push_back(more_parameters);
+  std::string body = cuda_body(launch, prelude);
+  if (shared_bytes(launch) > 0)
+    body.insert(2,
+                fmt::format("  extern __shared__ __align__({}) unsigned char scratch[];\n", Launch::shared_alignment));
+  head = fmt::format("__global__ void __launch_bounds__({}, {})\n", launch.threads, launch.resident);
+  rest = fmt::format("({}) {}", fmt::join(parameters, ", "), body);
+}
+
+int64_t shared_bytes(const Launch& launch) { return scratch_bytes(launch.kernel.body, Launch::shared_alignment); }
+
+Shape byte_strides(const TensorMap& map) {
+  Shape strides{map.extents[0] * size_of(map.dtype)};
+  for (size_t axis = 1; axis + 1 < map.extents.size(); ++axis) strides.push_back(strides.back() * map.extents[axis]);
+  return strides;
+}
+
+int driver_type(const TensorMap& map) {
+  constexpr int uint8 = 0, uint16 = 1, uint32 = 2, tfloat32 = 11;
+  return map.rounds_to_tf32 ? tfloat32 : size_of(map.dtype) == 4 ? uint32 : size_of(map.dtype) == 2 ? uint16 : uint8;
+}
+
+int driver_swizzle(const TensorMap& map) { return map.swizzle == 128 ? 3 : map.swizzle / 32; }
+
+}  // namespace convmill

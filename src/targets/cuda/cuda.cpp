@@ -1,0 +1,78 @@
+#include "targets/cuda/cuda.h"
+
+#include "ir/walk.h"
+#include "lower/conv.h"
+#include "targets/cuda/launches.h"
+#include "targets/cuda/schedules.h"
+
+namespace convmill::cuda {
+namespace {
+
+/// Depthwise, with any multiplier: no sum runs over channels, so tensor cores would be all but idle.
+bool is_channel_by_channel(const graph::Graph& graph, const graph::Layer& layer) {
+  if (!is_conv(graph, layer)) return false;
+  const ConvShape shape = ConvShape::of(graph, layer.head());
+  return shape.op.groups > 1 && shape.in_channels == 1;
+}
+
+bool is_product(const graph::Graph& graph, const graph::Layer& layer) {
+  return is_conv(graph, layer) && !is_channel_by_channel(graph, layer);
+}
+
+Scheduled schedule_plainly(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
+  Lowered lowered = lower(graph, layer);
+  // Where every tap falls on padding, no sum is left to schedule.
+  const bool sums = is_conv(graph, layer) && ir::touches(lowered.kernel.body, "kernel");
+  return sums ? schedule_direct(gpu, graph, layer) : launched(gpu, std::move(lowered));
+}
+
+Target make_target(const Gpu& gpu, const std::string& summary, Target (*configured)(const TargetOptions&)) {
+  const std::string architecture = std::to_string(gpu.generation) + (gpu.generation >= 90 ? "a" : "");
+  const auto on = [&](auto schedule) { return std::bind_front(schedule, gpu); };
+  Target target{.name = "cuda-sm" + architecture,
+                .summary = summary,
+                .dialect = {.cflags = {"-O2", fmt::format("-gencode=arch=compute_{0},code=sm_{0}", architecture)},
+                            .is_cuda = true},
+                .alignment = arena_alignment,
+                .runs_here = false,
+                .strategies = {{"depthwise", is_channel_by_channel, on(schedule_direct)}},
+                .last_resort = on(schedule_plainly),
+                .configured = configured,
+                .precisions = {Precision::float32, Precision::float16},
+                .cuda_architecture = architecture};
+  // Later GPUs can run this PTX, but not that of an architecture whose name ends in "a".
+  if (gpu.generation < 90)
+    target.dialect.cflags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture));
+  if (gpu.generation == 100) target.strategies.push_back({"tcgen05", is_product, on(schedule_tcgen05)});
+  if (gpu.generation == 90) target.strategies.push_back({"wgmma", is_product, on(schedule_wgmma)});
+  if (gpu.generation >= 90) target.dialect.prologue = "#include <cuda/ptx>\n\nnamespace ptx = cuda::ptx;\n";
+  if (gpu.generation >= 80) {
+    target.strategies.push_back({"mma.sync", is_product, on(schedule_mma)});
+    target.precisions.insert(target.precisions.end(), {Precision::tf32, Precision::bfloat16});
+  } else {
+    target.strategies.push_back({"wmma", is_product, on(schedule_wmma)});
+    target.dialect.prologue = "#include <mma.h>\n\nnamespace wmma = nvcuda::wmma;\n";
+  }
+  return target;
+}
+
+// The figures are those of a T4, an A100, an H100 and a B200.
+constexpr int64_t kib = 1024;
+Target sm75(const TargetOptions& options) {
+  return make_target({75, 40, 64 * kib, 512, options}, "NVIDIA Turing: wmma", sm75);
+}
+Target sm80(const TargetOptions& options) {
+  return make_target({80, 108, 164 * kib, 1024, options}, "NVIDIA Ampere and later: mma.sync", sm80);
+}
+Target sm90(const TargetOptions& options) {
+  return make_target({90, 132, 228 * kib, 2048, options}, "NVIDIA Hopper: TMA and wgmma", sm90);
+}
+Target sm100(const TargetOptions& options) {
+  return make_target({100, 148, 228 * kib, 4096, options}, "NVIDIA Blackwell: TMA and tcgen05", sm100);
+}
+
+}  // namespace
+
+std::vector<Target> cuda_targets() { return {sm75({}), sm80({}), sm90({}), sm100({})}; }
+
+}  // namespace convmill::cuda

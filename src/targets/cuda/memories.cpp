@@ -1,0 +1,75 @@
+#include "targets/cuda/memories.h"
+
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "targets/cuda/moves.h"
+
+namespace convmill::cuda {
+namespace {
+
+using namespace ir;
+
+Alloc own_share(const Alloc& alloc) {
+  const BufferInfo& whole = *alloc.buffer;
+  std::vector<Var> workers;
+  visit_stmts(alloc.body, [&](const Stmt& stmt) {
+    const auto* loop = stmt.as<For>();
+    if (loop != nullptr && (is_shared(whole.memory) ? loop->marks.bound_to == pair : !loop->marks.bound_to.empty()))
+      workers.push_back(loop->var);
+  });
+  Shape shape = whole.shape;
+  std::vector<bool> is_dealt(shape.size());
+  for (const Access& access : accesses(alloc.body))
+    for (size_t axis = 0; access.ref.buffer->name == whole.name && axis < shape.size(); ++axis)
+      if (uses_any(access.ref.indices[axis], workers)) is_dealt[axis] = true, shape[axis] = 1;
+  const Buffer share =
+      make_buffer(whole.name, whole.dtype, shape, whole.memory == thread_memory ? stack_memory : whole.memory);
+  return {share, map_refs(alloc.body, whole.name, [&](Ref ref) {
+            for (size_t axis = 0; axis < shape.size(); ++axis)
+              if (is_dealt[axis]) ref.indices[axis] = 0;
+            return Ref{share, ref.indices};
+          })};
+}
+
+/// Bits 7 and up of a byte's offset choose how the 16-byte pieces of its row are permuted. The part of the offset that
+/// is whole periods of that pattern stays outside, where the assembler can fold it.
+Expr swizzled(Linear offset, const BufferInfo& buffer, const Scope& scope) {
+  const int64_t size = size_of(buffer.dtype), span = buffer.memory.swizzle, period = 8 * span / size;
+  if (span == 0) return offset.to_expr(scope);
+  Linear periods = offset.take([&](const Linear::Term& term) { return term.factor % period == 0; });
+  periods.constant = floor_div(offset.constant, period) * period;
+  offset.constant -= periods.constant;
+  const Expr rest = offset.to_expr(scope);
+  return simplify(periods.to_expr(scope) + apply(Op::exclusive_or, {rest, rest / (128 / size) % (span / widest_move) *
+                                                                              (widest_move / size)}),
+                  scope);
+}
+
+void flatten(Block& block, const BufferInfo& old, const Buffer& flat, const Scope& scope) {
+  for (Stmt& stmt : block) {
+    const auto* loop = stmt.as<For>();
+    if (blocks_of(stmt).empty())
+      stmt = map_refs({stmt}, old.name,
+                      [&](const Ref& ref) { return Ref{flat, {swizzled(flat_offset(ref, scope), old, scope)}}; })[0];
+    for (Block* inner : blocks_of(stmt)) flatten(*inner, old, flat, loop != nullptr ? scope.inside(*loop) : scope);
+  }
+}
+
+}  // namespace
+
+Block dealt_out(Block block) {
+  for (Stmt& stmt : block) {
+    for (Block* inner : blocks_of(stmt)) *inner = dealt_out(std::move(*inner));
+    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->buffer->memory != stack_memory)
+      stmt = own_share(*alloc);
+  }
+  return block;
+}
+
+Block with_shared(const Buffer& buffer, Block block, const Scope& scope) {
+  const Buffer flat = make_buffer(buffer->name, buffer->dtype, {element_count(buffer->shape)}, arena_memory);
+  flatten(block, *buffer, flat, scope);
+  return {Alloc{flat, std::move(block)}};
+}
+
+}  // namespace convmill::cuda

@@ -1,0 +1,133 @@
+#include "targets/cuda/moves.h"
+
+#include <algorithm>
+
+#include "emit/c_expr.h"
+#include "ir/walk.h"
+
+namespace convmill::cuda {
+
+const char* const shared_address_helper = R"(static __device__ inline uint32_t @shared_address(const void *pointer) {
+  return (uint32_t)__cvta_generic_to_shared(pointer);
+})";
+
+namespace {
+
+using namespace ir;
+
+constexpr const char* words_helper = R"(/* A run of elements, as the widest words that its alignment allows. */
+template <int bytes> struct @words { uint4 word[bytes / 16]; };
+template <> struct @words<8> { uint2 word; };
+template <> struct @words<4> { uint32_t word; };
+template <> struct @words<2> { uint16_t word; };
+
+template <int count, class Element>
+static __device__ inline void @read(Element *local, const Element *memory, bool is_there = true, Element fill = 0) {
+  Element fills[count];
+  for (int k = 0; k < count; ++k) fills[k] = fill;
+  @words<sizeof fills> words;
+  memcpy(&words, fills, sizeof words);
+  if (is_there) words = *(const @words<sizeof fills> *)memory;
+  memcpy(local, &words, sizeof words);
+}
+
+template <int count, class Element>
+static __device__ inline void @write(Element *memory, const Element *local) {
+  @words<count * sizeof(Element)> words;
+  memcpy(&words, local, sizeof words);
+  *(decltype(words) *)memory = words;
+}
+
+template <int count, class Element>
+static __device__ inline void @copy(Element *to, const Element *from, bool is_there = true, Element fill = 0) {
+  Element local[count];
+  @read<count>(local, from, is_there, fill);
+  @write<count>(to, local);
+})";
+
+constexpr const char* asynchronous_helper =
+    R"(/* Reads nothing, and writes zeros, unless the source is there. */
+static __device__ inline void @start_copy(void *shared, const void *global, bool is_there = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(@shared_address(shared)),
+               "l"(__cvta_generic_to_global(global)), "r"(is_there ? 16 : 0) : "memory");
+})";
+
+/// Converting two floats at once is four times as quick as one by one. sm_75 cannot, and has no bfloat16.
+std::string narrowing_helper(DType dtype) {
+  return fmt::format(R"(template <int count>
+static __device__ inline void @write_{0}(uint16_t *memory, const float *local) {{
+  uint32_t pairs[count / 2];
+  for (int k = 0; k < count / 2; ++k)
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.{1}x2.f32 %0, %2, %1;" : "=r"(pairs[k]) : "f"(local[2 * k]), "f"(local[2 * k + 1]));
+#else
+    asm("{{ .reg .b16 a, b; cvt.rn.{1}.f32 a, %1; cvt.rn.{1}.f32 b, %2; mov.b32 %0, {{a, b}}; }}"
+        : "=r"(pairs[k]) : "f"(local[2 * k]), "f"(local[2 * k + 1]));
+#endif
+  @write<count / 2>((uint32_t *)memory, pairs);
+}})",
+                     name_of(dtype), dtype == DType::float16 ? "f16" : "bf16");
+}
+
+struct Moves {
+  std::vector<Instruction> reads, writes, copies, asynchronous;
+
+  Moves() {
+    for (const DType dtype : {DType::boolean, DType::int8, DType::uint8, DType::int16, DType::int32, DType::int64,
+                              DType::float16, DType::bfloat16, DType::float32, DType::float64})
+      for (const int64_t count : {2, 4, 8, 16}) add(dtype, count);
+  }
+
+  void add(DType dtype, int64_t count) {
+    const Var i{"i"};
+    const Operand to = operand(Role::out, "to", dtype, {count}), from = operand(Role::in, "from", dtype, {count});
+    const Operand is_there = operand(Role::in, "is_there", DType::boolean, {}),
+                  fill = operand(Role::in, "fill", dtype, {});
+    const auto make = [&](const std::string& name, const std::vector<Operand>& operands, const Expr& value,
+                          const std::string& function, const std::vector<std::string>& helpers) {
+      std::string arguments;
+      for (const Operand& each : operands) arguments += (arguments.empty() ? "$" : ", $") + each.buffer->name;
+      return Instruction{.name = fmt::format("cuda.{}_{}x{}", name, name_of(dtype), count),
+                         .operands = operands,
+                         .meaning = {For{i, count, {Store{to.at(i), value}}}},
+                         .text = fmt::format("@{}({});", function, arguments),
+                         .helpers = helpers};
+    };
+    const auto plain = [&](const std::string& name) {
+      return make(name, {to, from}, from(i), fmt::format("{}<{}>", name, count), {words_helper});
+    };
+    const auto padded = [&](const std::string& name) {
+      return make(name + "_if", {to, from, is_there, fill}, select(is_there(), from(i), fill()),
+                  fmt::format("{}<{}, {}>", name, count, c_type(dtype)), {words_helper});
+    };
+    reads.insert(reads.end(), {plain("read"), padded("read")});
+    copies.insert(copies.end(), {plain("copy"), padded("copy")});
+    writes.push_back(plain("write"));
+    if (is_float(dtype) && size_of(dtype) == 2) {
+      const Operand wide = operand(Role::in, "from", DType::float32, {count});
+      writes.push_back(make("narrow", {to, wide}, cast(dtype, wide(i)),
+                            fmt::format("write_{}<{}>", name_of(dtype), count),
+                            {words_helper, narrowing_helper(dtype)}));
+    }
+    if (count * size_of(dtype) != widest_move) return;
+    const std::vector<std::string> helpers{shared_address_helper, asynchronous_helper};
+    asynchronous.push_back(make("cp_async", {to, from}, from(i), "start_copy", helpers));
+    asynchronous.push_back(
+        make("cp_async_if", {to, from, is_there}, select(is_there(), from(i), 0), "start_copy", helpers));
+  }
+};
+
+}  // namespace
+
+void tensorize_moves(Schedule& schedule, bool copies_asynchronously) {
+  static const Moves moves;
+  const std::vector<Var> present = loop_vars(schedule.kernel().body);
+  const auto cover = [&](const Var& loop, const std::vector<Instruction>& instructions) {
+    if (std::ranges::count(present, loop) > 0) schedule.tensorize(loop, instructions);
+  };
+  cover(WideLoops{}.read, moves.reads);
+  cover(WideLoops{}.write, moves.writes);
+  cover(WideLoops{}.copy, copies_asynchronously ? moves.asynchronous : moves.copies);
+}
+
+}  // namespace convmill::cuda
