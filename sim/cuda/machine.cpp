@@ -142,7 +142,7 @@ void Warp::write(Register reg, const void* result, Mask mask) {
     for (const ptrdiff_t lane : EachLane{mask}) std::memcpy(to + lane, from + 4 * lane, 4);
 }
 
-Stamp Warp::stamp(Groups& groups, const char* role, bool is_async) {
+Stamp Warp::stamp(Groups& groups, const char* role, bool is_async) const {
   if (groups.agent == 0) {
     groups.agent = cluster().new_agent(role, *block, index);
     groups.time = cluster().gpu.tick();
@@ -258,7 +258,7 @@ void Cluster::run(int64_t number) {
 
 /// A warp runs until it stalls, and so gets as far ahead of the others as it may. It yields after a while, in case it
 /// spins on memory. Gives whether anything has changed.
-bool Cluster::advance(Warp& warp) {
+bool Cluster::advance(Warp& warp) const {
   constexpr int64_t turn = 100000;
   const Time before = gpu.now;
   int64_t steps = 0;

@@ -125,7 +125,7 @@ struct Warp : WarpState {
   /// Of an ordinary access that it makes now.
   Stamp stamp() const { return {.time = view.seen[agent], .agent = agent}; }
   /// Of an operation in the open group.
-  Stamp stamp(Groups& groups, const char* role, bool is_async);
+  Stamp stamp(Groups& groups, const char* role, bool is_async) const;
   /// Passes on what it has done and seen.
   void release(View& to);
 };
@@ -218,7 +218,7 @@ struct Cluster {
 
   void start(Block& block);
   uint64_t value_of(const Preset& preset, const Warp& warp, int lane) const;
-  bool advance(Warp& warp);
+  bool advance(Warp& warp) const;
   void retire(Warp& warp);
   void complete_oldest();
   [[noreturn]] void report_deadlock() const;

@@ -40,16 +40,4 @@ void Memory::forget_accesses() {
     if (allocation) allocation->cells.clear();
 }
 
-Time Groups::wait(uint32_t lanes, int64_t pending) {
-  const uint32_t lane = lanes & (0 - lanes);
-  Time complete = 0;
-  for (auto group = committed_.rbegin(); group != committed_.rend(); ++group) {
-    if ((group->lanes & lane) == 0 || pending-- > 0) continue;
-    complete = std::max(complete, group->time);
-    group->lanes &= ~lanes;
-  }
-  std::erase_if(committed_, [](const Group& group) { return group.lanes == 0; });
-  return complete;
-}
-
 }  // namespace cudasim

@@ -29,13 +29,13 @@ std::optional<Gpu> first_gpu() {
   return Gpu{name.data(), 10 * major + minor};
 }
 
-/// The package's sources and flags, but for those that choose the architecture.
-std::vector<std::string> without_gencode(const Package& package) {
+/// The package's sources and flags, without those that choose the architecture or optimise the host's code.
+std::vector<std::string> package_arguments(const Package& package) {
   std::vector<std::string> arguments;
   for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
     arguments.insert(arguments.end(), words->begin(), words->end());
   std::erase_if(arguments,
-                [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("arch="); });
+                [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("-O"); });
   return arguments;
 }
 
@@ -55,7 +55,7 @@ CudaBuild::CudaBuild(const Program& program, const std::string& architecture, cu
   Package package = make_package(program_);
   package.sources[0] = package.files.emplace_back("convmill-harness.cu", cuda_harness_source(program_)).name;
   write_files(folder_.path(), package.files);
-  std::vector<std::string> arguments = without_gencode(package);
+  std::vector<std::string> arguments = package_arguments(package);
   if (!gpu_) {
     library_.emplace(folder_.path(), architecture, std::move(arguments));
     return;

@@ -11,7 +11,7 @@ namespace {
 using Scalars = WithNvcc;
 
 TEST_F(Scalars, CompiledCGivesWhatTheHostGives) {
-  std::mt19937_64 bits{1};
+  std::mt19937_64 bits{1};  // NOLINT(bugprone-random-generator-seed): the test must repeat
   const auto integer = [&] { return bits() % 4 == 0 ? (uint64_t{1} << bits() % 64) - bits() % 3 : bits(); };
   const auto real = [&] {
     return bits() % 4 == 0 ? static_cast<float>(bits() % 200) - 99.5F

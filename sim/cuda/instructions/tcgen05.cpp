@@ -1,4 +1,6 @@
 #include <charconv>
+#include <ranges>
+#include <utility>
 
 #include "cuda/instructions/lanewise.h"
 #include "cuda/instructions/mbarrier.h"
@@ -61,8 +63,8 @@ Action decode_allocation(Site& site) {
       fail("an allocation follows a smaller one, or relinquish_alloc_permit");
     // From the top, so that code which takes the address for 0 goes wrong.
     int first = TensorMemory::columns - count;
-    for (auto taken = memory.allocations.rbegin(); taken != memory.allocations.rend(); ++taken)
-      if (taken->first + taken->second > first) first = taken->first - count;
+    for (const auto& [start, taken] : std::views::reverse(memory.allocations))
+      if (start + taken > first) first = start - count;
     warp.is_stalled = first < 0;
     if (warp.is_stalled) return;
     memory.allocations[first] = memory.allowance = count;
