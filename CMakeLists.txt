@@ -32,11 +32,12 @@ function(convmill_layer name)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
 endfunction()
 
-# The CUDA emulator runs whole networks, so every build optimises it.
+# The CUDA emulator runs whole networks, so every build optimises it. Of the sanitizers it keeps only ASan: UBSan stops
+# its loops over the lanes from being vectorised, and makes it slow to compile.
 file(GLOB_RECURSE cudasim_sources CONFIGURE_DEPENDS sim/cuda/*.cpp)
 add_library(cudasim STATIC ${cudasim_sources})
 target_include_directories(cudasim PUBLIC sim)
-target_compile_options(cudasim PRIVATE -O2 -ftree-vectorize)
+target_compile_options(cudasim PRIVATE -O2 -ftree-vectorize -fno-sanitize=undefined,float-cast-overflow)
 
 convmill_layer(support fmt::fmt)
 convmill_layer(ir convmill_support)
@@ -81,6 +82,8 @@ add_custom_command(OUTPUT ${tflite_generated}/schema_generated.h DEPENDS ${tflit
 target_sources(convmill_import PRIVATE ${tflite_generated}/schema_generated.h)
 target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${PROTOZERO_INCLUDE_DIR}
   $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+
+add_subdirectory(bench/gpu)
 
 if(CONVMILL_TESTS)
   enable_testing()

@@ -31,3 +31,21 @@ convmill_tests(cli convmill_import)
 target_compile_definitions(cli_test PRIVATE CONVMILL_COMMAND="$<TARGET_FILE:convmill>")
 add_dependencies(cli_test convmill)
 convmill_tests(cudasim convmill_driver)
+
+# `./dev test` puts CUTLASS and onnx in the build's venv. A test that lacks what it needs is reported as skipped.
+find_program(CONVMILL_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin NO_CACHE REQUIRED)
+add_test(NAME bundle COMMAND ${CONVMILL_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/bundle/bundle_test.py ${PROJECT_BINARY_DIR})
+
+find_package(CUDAToolkit QUIET)
+file(GLOB CUTLASS_INCLUDE_DIR ${PROJECT_BINARY_DIR}/venv/lib/*/site-packages/cutlass_library/source/include)
+if(CUDAToolkit_FOUND AND CUTLASS_INCLUDE_DIR)
+  add_executable(cute_test cute/layouts_test.cu)
+  set_source_files_properties(cute/layouts_test.cu PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;-O0;-w")
+  target_include_directories(cute_test SYSTEM PRIVATE ../sim ${CUTLASS_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
+    ${CUDAToolkit_INCLUDE_DIRS}/cccl)
+  target_link_libraries(cute_test PRIVATE GTest::gtest_main)
+  add_test(NAME cute COMMAND cute_test)
+else()
+  add_test(NAME cute COMMAND ${CMAKE_COMMAND} -E echo "skipped: it needs the CUDA toolkit and CUTLASS")
+  set_tests_properties(cute PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()
