@@ -11,6 +11,10 @@ CudaKernel::CudaKernel(const Launch& launch, Prelude& prelude, const std::string
   const std::set<std::string> written = ir::written_buffers(launch.kernel.body);
   std::vector<std::string> parameters;
   for (const ir::Buffer& buffer : launch.kernel.parameters) {
+    if (buffer->memory == ir::stack_memory) {
+      parameters.push_back(fmt::format("{} {}", c_type(buffer->dtype), buffer->name));
+      continue;
+    }
     // nvcc may move a read through a restricted pointer above the wait for the kernel that writes there.
     const bool is_written = written.contains(buffer->name);
     const bool is_restricted = more_parameters.empty() && (is_written || buffer->data || !launch.starts_early);

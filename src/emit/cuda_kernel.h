@@ -5,8 +5,8 @@
 
 namespace convmill {
 
-/// A kernel for a GPU, in two parts that go round its name. It takes a pointer for each parameter, then each tensor
-/// map, then `more_parameters`.
+/// A kernel for a GPU, in two parts that go round its name. It takes a pointer for each parameter, or a value for one
+/// on the stack, then each tensor map, then `more_parameters`.
 struct CudaKernel {
   CudaKernel(const Launch& launch, Prelude& prelude, const std::string& more_parameters = "");
   std::string head, rest;

@@ -62,7 +62,8 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
       reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", strategy.name, refusal.message());
     }
   }
-  Scheduled portable = target.last_resort ? target.last_resort(graph, layer) : schedule_portable(graph, layer);
+  Scheduled portable =
+      target.last_resort ? target.last_resort(graph, layer) : Scheduled{schedule_portable(graph, layer)};
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.simulator)
     portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;

@@ -34,8 +34,7 @@ Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph
   require_sum(lowered);
   Schedule s{std::move(lowered.kernel)};
   s.prove_parallel({n, y, x, k}).split(k, k, lane, run);
-  if (s.buffer("kernel")->data)
-    s.pack("kernel", {ry, rx, c, k, lane}, {"weights", arena_memory, is_float(dtype) ? dtype : DType::int16});
+  s.pack("kernel", {ry, rx, c, k, lane}, {"weights", arena_memory, is_float(dtype) ? dtype : DType::int16});
   s.split(x, x, xi, pixels, Tail::overrun);
   s.reorder({n, y, x, k, ry, rx, c, xi, lane});
   for (const Var& var : {n, y, x, k}) s.bind(var, grid);

@@ -143,10 +143,13 @@ void Gemm::share_copy(const std::vector<Var>& loops) {
   s.widen(element);
 }
 
-/// Eight at most, since a quantised layer reads four tables for each.
+/// A swizzle keeps no more than one move together, and a quantised layer reads four tables for each element.
 void Gemm::store_run(const Var& run, int64_t length) {
   const Var element{"v"};
-  s.split(run, run, element, std::gcd(std::gcd<int64_t>(length, 8), product.columns())).unroll({run}).widen(element);
+  s.split(run, run, element,
+          std::gcd(std::min({length, int64_t{8}, widest_move / size_of(result_type())}), product.columns()))
+      .unroll({run})
+      .widen(element);
 }
 
 Expr Gemm::whole_step() const { return tile.parts > 1 ? part * steps + step : Expr{step}; }

@@ -33,7 +33,10 @@ Alloc own_share(const Alloc& alloc) {
 
 /// Bits 7 and up of a byte's offset choose how the 16-byte pieces of its row are permuted. The part of the offset that
 /// is whole periods of that pattern stays outside, where the assembler can fold it.
-Expr swizzled(Linear offset, const BufferInfo& buffer, const Scope& scope) {
+Expr swizzled(const Ref& ref, const BufferInfo& buffer, const Scope& scope) {
+  Linear offset;  // unlike a flat offset it keeps its remainders, and so its bounds
+  for (size_t axis = 0; axis < buffer.shape.size(); ++axis)
+    offset.add(Linear::of(ref.indices[axis]), strides_of(buffer.shape)[axis]);
   const int64_t size = size_of(buffer.dtype), span = buffer.memory.swizzle, period = 8 * span / size;
   if (span == 0) return offset.to_expr(scope);
   Linear periods = offset.take([&](const Linear::Term& term) { return term.factor % period == 0; });
@@ -49,8 +52,7 @@ void flatten(Block& block, const BufferInfo& old, const Buffer& flat, const Scop
   for (Stmt& stmt : block) {
     const auto* loop = stmt.as<For>();
     if (blocks_of(stmt).empty())
-      stmt = map_refs({stmt}, old.name,
-                      [&](const Ref& ref) { return Ref{flat, {swizzled(flat_offset(ref, scope), old, scope)}}; })[0];
+      stmt = map_refs({stmt}, old.name, [&](const Ref& ref) { return Ref{flat, {swizzled(ref, old, scope)}}; })[0];
     for (Block* inner : blocks_of(stmt)) flatten(*inner, old, flat, loop != nullptr ? scope.inside(*loop) : scope);
   }
 }
