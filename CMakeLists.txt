@@ -47,6 +47,8 @@ convmill_layer(import convmill_graph nlohmann_json::nlohmann_json PkgConfig::min
 convmill_layer(lower convmill_graph convmill_ir)
 convmill_layer(emit convmill_graph convmill_ir nlohmann_json::nlohmann_json)
 convmill_layer(targets convmill_lower convmill_schedule convmill_emit)
+convmill_layer(api convmill_targets cudasim ${CMAKE_DL_LIBS})
+target_include_directories(convmill_api PUBLIC include)
 file(GLOB meter_sources CONFIGURE_DEPENDS sim/meter/*.cpp)
 add_library(meter STATIC ${meter_sources})
 target_include_directories(meter PUBLIC sim)

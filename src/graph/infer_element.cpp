@@ -214,7 +214,8 @@ void check(const Candidate& node, const Concat& /*concat*/, const TensorType& re
 /// Clamp, Bilinear, Reshape, Transpose and Gather.
 template <class Movement>
 void check(const Candidate& node, const Movement& /*op*/, const TensorType& result) {
-  if (std::is_same_v<Movement, Clamp>) check_ordered(node);
+  const bool is_sum = node.type(0).dtype == DType::int32 && node.type(0).quantization;
+  if (std::is_same_v<Movement, Clamp> && !is_sum) check_ordered(node);
   if (std::is_same_v<Movement, Bilinear>) check_number(node, "data", node.type(0));
   check_unchanged(node, result);
 }

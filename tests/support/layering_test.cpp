@@ -13,8 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 /// The folders of src. Each may include only from itself and those before it.
-constexpr std::array<std::string_view, 10> layers{"support", "ir",   "schedule", "graph",  "import",
-                                                  "lower",   "emit", "targets",  "driver", "cli"};
+constexpr std::array<std::string_view, 11> layers{"support", "ir",      "schedule", "graph",  "import", "lower",
+                                                  "emit",    "targets", "api",      "driver", "cli"};
 
 /// The #include lines under `folder` that reach one of the `forbidden` layers, or climb out with "..".
 std::vector<std::string> trespasses(const fs::path& folder, std::span<const std::string_view> forbidden) {
