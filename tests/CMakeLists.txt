@@ -55,3 +55,8 @@ target_link_libraries(conv2d_example PRIVATE convmill_api)
 convmill_tests(api convmill_api)
 target_compile_definitions(api_test PRIVATE CONVMILL_EXAMPLE="$<TARGET_FILE:conv2d_example>")
 add_dependencies(api_test conv2d_example)
+convmill_tests(cortex_m convmill_driver)
+target_sources(cortex_m_test PRIVATE graph/networks.cpp)
+add_test(NAME firmware COMMAND make -C ${PROJECT_SOURCE_DIR}/examples/firmware run CONVMILL=$<TARGET_FILE:convmill>
+  OUT=${PROJECT_BINARY_DIR}/firmware)
+set_tests_properties(firmware PROPERTIES PASS_REGULAR_EXPRESSION "square, saw a square.*cross, saw a cross.* [1-9][0-9]* ticks")

@@ -44,9 +44,9 @@ std::vector<std::string> qemu_command(const Board& board) {
 const Board* Board::of(const std::string& target) {
   static const std::vector<Board> boards{
       {"cortex-m0", "mps2-an385", {}, 0, 0x400, 0x20000000},
-      {"cortex-m4", "mps2-an386", {"-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"}, 0, 0x400, 0x20000000, &meter::m4_model},
-      {"cortex-m7", "mps2-an500", {"-mfloat-abi=hard", "-mfpu=fpv5-d16"}, 0, 0x400, 0x20000000},
-      {"cortex-m33", "mps2-an505", {"-mfloat-abi=hard", "-mfpu=fpv5-sp-d16"}, 0x10000000, 0x10000400, 0x38000000},
+      {"cortex-m4", "mps2-an386", {"-mfloat-abi=hard"}, 0, 0x400, 0x20000000, &meter::m4_model},
+      {"cortex-m7", "mps2-an500", {"-mfloat-abi=hard"}, 0, 0x400, 0x20000000},
+      {"cortex-m33", "mps2-an505", {"-mfloat-abi=hard"}, 0x10000000, 0x10000400, 0x38000000},
       {"cortex-m55", "mps3-an547", {}, 0, 0x60000000, 0x21000000, &meter::m55_model}};
   const auto found = std::ranges::find(boards, target, &Board::target);
   return found != boards.end() ? &*found : nullptr;

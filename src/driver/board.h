@@ -11,7 +11,7 @@ namespace convmill {
 /// The machine of QEMU's on which a Cortex-M target's code runs.
 struct Board {
   std::string target, machine;
-  /// What the target's own flags leave open: the floating-point unit and its ABI.
+  /// What the target's own flags leave open: the float ABI.
   std::vector<std::string> flags;
   uint32_t boot, rom, ram;
   /// Null for a core that has no cycle model.

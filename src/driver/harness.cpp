@@ -101,7 +101,7 @@ std::string harness_source(const Program& program, std::string_view main) {
     if (is_input) start += fmt::format("  get({}, {});\n", name, bytes);
     if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
   }
-  trace = "  (void)index;\n  if (band_bytes) put(band, band_bytes);\n  band_bytes = 0;\n";
+  trace = "  (void)index;\n  if (band) put(band, band_bytes);\n  band = NULL;\n";
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     if (step.pace) continue;

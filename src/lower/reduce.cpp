@@ -11,7 +11,7 @@ namespace {
 using namespace ir;
 
 /// How many of a window's taps count in an average: those in the image, and perhaps those in its padding.
-Expr counted_taps(const graph::Slide& slide, int64_t taps, int64_t extent, bool count_padding, const Var& output) {
+Expr counted_taps(const graph::Slide& slide, int64_t taps, int64_t extent, bool count_padding, const Expr& output) {
   const int64_t low = count_padding ? -slide.pad_before : 0, end = extent + (count_padding ? slide.pad_after : 0);
   const auto first_from = [&](int64_t bound) {
     return (bound - position(slide, output, 0) + (slide.dilation - 1)) / slide.dilation;
@@ -50,19 +50,33 @@ struct Sweep {
 };
 
 Block divided_sum(KernelBuilder& builder, const Sweep& sweep, int64_t count) {
-  const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
-  const Expr term = unpack(load(sweep.element), type);
+  const Expr term = unpack(load(sweep.element), builder.input_type(0));
   const Ref sum = scalar("sum", term.dtype());
-  Expr result = count == 1 ? load(sum) : load(sum) / count;
-  if (!is_float(type.dtype)) {
-    const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
-    const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
-    result = rescale(load(sum), {(ratio.fraction << bits) / count, ratio.exponent - bits});
-  }
-  return sweep.around(builder, sum, 0, Reduce{Op::add, sum, term}, repack(result, result_type));
+  return sweep.around(builder, sum, 0, Reduce{Op::add, sum, term}, mean_of_sum(builder, load(sum), count));
 }
 
 }  // namespace
+
+Expr mean_of_sum(const KernelBuilder& builder, const Expr& sum, int64_t count) {
+  const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
+  if (is_float(type.dtype)) return repack(count == 1 ? sum : sum / count, result_type);
+  const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
+  const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
+  return repack(rescale(sum, {(ratio.fraction << bits) / count, ratio.exponent - bits}), result_type);
+}
+
+Expr pool_average(const KernelBuilder& builder, const graph::Pool2d& op, const Expr& sum, const Expr& y,
+                  const Expr& x) {
+  const graph::TensorType& type = builder.input_type(0);
+  const auto count = [&](bool with_padding) {
+    return counted_taps(op.rows, op.height, type.shape[1], with_padding, y) *
+           counted_taps(op.columns, op.width, type.shape[2], with_padding, x);
+  };
+  const Expr divisor = max(count(op.count_padding), 1);
+  if (is_float(type.dtype)) return cast(type.dtype, sum / cast(sum.dtype(), divisor));
+  return cast(type.dtype,
+              rounded_quotient(sum + (count(op.count_padding) - count(false)) * type.zero_point(), divisor));
+}
 
 Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
   const graph::TensorType& type = builder.input_type(0);
@@ -73,21 +87,11 @@ Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
   const bool is_max = op.kind == graph::Pool2d::Kind::max;
   const Expr neutral = is_max ? least_of(type.dtype) : constant(type.dtype, 0);
 
-  Expr result = load(sum);
-  if (!is_max) {
-    const auto count = [&](bool with_padding) {
-      return counted_taps(op.rows, op.height, type.shape[1], with_padding, i[1]) *
-             counted_taps(op.columns, op.width, type.shape[2], with_padding, i[2]);
-    };
-    const Expr divisor = max(count(op.count_padding), 1);
-    result = is_float(sum_type)
-                 ? result / cast(sum_type, divisor)
-                 : rounded_quotient(result + (count(op.count_padding) - count(false)) * type.zero_point(), divisor);
-  }
+  const Expr result = is_max ? cast(type.dtype, load(sum)) : pool_average(builder, op, load(sum), i[1], i[2]);
   Block steps = nest(r, {op.height, op.width},
                      {Reduce{is_max ? Op::max : Op::add, sum, cast(sum_type, load(element, {1, 2}, neutral))}});
   return nest(i, builder.result_type().shape,
-              with_sum(sum, neutral, std::move(steps), builder.store(as_indices(i), cast(type.dtype, result))));
+              with_sum(sum, neutral, std::move(steps), builder.store(as_indices(i), result)));
 }
 
 Block lower_mean(KernelBuilder& builder, const graph::Mean& op) {

@@ -48,12 +48,16 @@ Dialect dialect_of(const Core& core) {
   return dialect;
 }
 
-std::vector<Strategy> strategies_of(const Machine& machine) {
-  const auto on = [&](auto schedule) { return std::bind_front(schedule, machine); };
-  std::vector<Strategy> all{{"planes", is_channelwise, on(schedule_planes)},
-                            {"windows", is_conv, on(schedule_conv)},
-                            {"add", is_addition, on(schedule_addition)}};
-  if (machine.isa == Isa::helium) all.insert(all.begin(), {"patches", is_channelwise, on(schedule_patches)});
+std::vector<Strategy> strategies_of(Isa isa, Optimize optimize) {
+  const auto on = [&](auto schedule) { return std::bind_front(schedule, Machine::of(isa, optimize)); };
+  std::vector<Strategy> all;
+  if (isa != Isa::thumb)
+    all = {{"pool", is_integer_pool, on(schedule_pool)}, {"mean", is_integer_mean, on(schedule_mean)}};
+  if (isa != Isa::thumb && optimize != Optimize::flash) all.push_back({"floats", is_float_conv, schedule_floats});
+  if (isa == Isa::helium) all.push_back({"patches", is_channelwise, on(schedule_patches)});
+  all.insert(all.end(), {{"planes", is_channelwise, on(schedule_planes)},
+                         {"windows", is_conv, on(schedule_conv)},
+                         {"add", is_addition, on(schedule_addition)}});
   return all;
 }
 
@@ -64,7 +68,7 @@ Target core_target(const TargetOptions& options) {
           .dialect = dialect_of(core),
           .alignment = 8,
           .runs_here = false,
-          .strategies = strategies_of(Machine::of(core.isa, options.optimize)),
+          .strategies = strategies_of(core.isa, options.optimize),
           .configured = core_target<core>,
           .stack_bytes = stack_bound};
 }

@@ -15,6 +15,14 @@ Lowered schedule_planes(const Machine& machine, const graph::Graph& graph, const
 /// Such a layer in int8, on Helium's gathers.
 Lowered schedule_patches(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
+bool is_float_conv(const graph::Graph& graph, const graph::Layer& layer);
+Scheduled schedule_floats(const graph::Graph& graph, const graph::Layer& layer);
+
+bool is_integer_pool(const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_pool(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+bool is_integer_mean(const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_mean(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+
 bool is_addition(const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_addition(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 

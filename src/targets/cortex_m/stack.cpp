@@ -17,13 +17,22 @@ constexpr int64_t caller_bytes = 96;
 /// The deepest callee: a micro-kernel or an integer routine of the C library, or else one that works on floats.
 constexpr int64_t callee_bytes = 144, float_callee_bytes = 320;
 
-/// Local arrays, and room to spill a counter and a limit for each loop and two values for each access.
+/// Room to spill a counter and a limit for each loop, and an address and a value for each access. Loops that follow one
+/// another share theirs.
+int64_t spill_bytes(const Block& block) {
+  int64_t own = 0, deepest = 0;
+  for (const Stmt& stmt : block) {
+    for (const Access& access : own_accesses(stmt)) own += access.ref.buffer->memory == stack_memory ? 0 : 8;
+    for (const Block* inner : blocks_of(stmt)) deepest = std::max(deepest, 8 + spill_bytes(*inner));
+  }
+  return own + deepest;
+}
+
 int64_t frame_bytes(const Block& block) {
-  int64_t bytes = 0;
+  int64_t bytes = spill_bytes(block);
   visit_stmts(block, [&](const Stmt& stmt) {
     const auto* alloc = stmt.as<Alloc>();
     if (alloc != nullptr && alloc->buffer->memory == stack_memory) bytes += round_up(alloc->buffer->bytes(), 8);
-    bytes += (stmt.as<For>() != nullptr ? 8 : 0) + 8 * std::ssize(own_accesses(stmt));
   });
   return bytes;
 }

@@ -66,7 +66,8 @@ class DspDotWriter {
 
     // The first step is never in the loop, since it also starts the sums.
     const int64_t steps = dot.depth / 2, step_bytes = 4 * std::ssize(sums_) + 3 * dot.pixels + 7 * words_.step;
-    const int64_t finish_bytes = (14 + 2 * dot.finish.words()) * std::ssize(sums_) + 8 * dot.channels;
+    const int64_t finish_bytes =
+        (6 + dot.finish.code_bytes()) * std::ssize(sums_) + 4 * (1 + dot.finish.words()) * dot.channels + 32;
     const int64_t most_steps = std::max<int64_t>((dot.loop_bytes - finish_bytes) / step_bytes, 3);
     each_ = steps <= most_steps ? 0 : items_per_pass(steps - 1, most_steps - 1);
     passes_ = each_ > 0 ? (steps - 1) / each_ : 0;

@@ -43,6 +43,12 @@ std::optional<std::vector<int64_t>> constants_of(const DspFinish& finish, const 
 
 }  // namespace
 
+int64_t DspFinish::code_bytes() const {
+  const Interval range = saturation_of(*this);
+  return 4 * (form == Form::general ? 6 : words()) + (limits.low > range.low ? 10 : 0) +
+         (limits.high < range.high ? 10 : 0);
+}
+
 void DspFinish::emit(LoadRuns& code, const std::string& sum, bool is_raised,
                      const std::vector<std::string>& constants) const {
   if (is_raised && (form == Form::sums || form == Form::general)) code.line("asr {0}, {0}, #{1}", sum, raised_bits);

@@ -22,6 +22,8 @@ struct DspFinish {
 
   /// How many constants it needs for each channel.
   int64_t words() const { return form == Form::sums ? 0 : form == Form::line ? 2 : 3; }
+  /// About how long its code is.
+  int64_t code_bytes() const;
   /// `constants` are registers, or values of `code`.
   void emit(LoadRuns& code, const std::string& sum, bool is_raised, const std::vector<std::string>& constants) const;
   /// `is_raised` is 0 or 1.
