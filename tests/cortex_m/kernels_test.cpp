@@ -79,10 +79,16 @@ std::vector<MicroKernel> kernels_of(Isa isa) {
         HeliumDot{int8, 1, 4, 5, 128, 128, 20, 16, 0, 1, 1024}, HeliumDot{int8, 2, 2, 2, 300, 40, 4, 16, 0, 2, 300},
         HeliumDot{int8, 3, 2, 8, 8, 8, 16, 8, 0, 3, 1024}, HeliumDot{uint8, 3, 2, 2, 45, 45, 4, 8, -20, 2, 1024},
         HeliumDot{int16, 1, 2, 9, 21, 300, 18, 8, 0, 2, 1024});
-    add(HeliumInterleave{{0, 3, 1}, {1, 5, 1}, 8, 300, -128}, HeliumInterleave{{1, 2, 1}, {20, 2, 0}, 3, 6, 9},
-        HeliumInterleave{{0, 4, 0}, {0, 2, 1}, 64, 128, 0}, HeliumInterleave{{4, 0, 0}, {1, 3, 1}, 5, 15, -1});
-    add(HeliumDepthwise{5, 3, 3, 1, 1, 11, 1, 16}, HeliumDepthwise{26, 3, 3, 2, 1, 5, 1, 8},
-        HeliumDepthwise{3, 3, 2, 2, 3, 70, 1, 72}, HeliumDepthwise{7, 5, 7, 1, 2, 3, 3, 300});
+    add(HeliumInterleave{int8, int8, {0, 3, 1}, {1, 5, 1}, 8, 300, -128},
+        HeliumInterleave{int8, int8, {1, 2, 1}, {20, 2, 0}, 3, 6, 9},
+        HeliumInterleave{int8, int8, {0, 4, 0}, {0, 2, 1}, 64, 128, 0},
+        HeliumInterleave{int8, int8, {4, 0, 0}, {1, 3, 1}, 5, 15, -1});
+    add(HeliumInterleave{uint8, int16, {0, 2, 0}, {1, 3, 1}, 7, 200, 130},
+        HeliumInterleave{int16, int16, {1, 1, 0}, {0, 4, 2}, 5, 20, 0},
+        HeliumInterleave{int8, int16, {0, 1, 1}, {1, 2, 0}, 2, 4, -5}, HeliumDepthwise{int16, 8, 3, 3, 1, 1, 5, 1, 8},
+        HeliumDepthwise{int16, 4, 5, 5, 2, 1, 2, 2, 8});
+    add(HeliumDepthwise{int8, 5, 3, 3, 1, 1, 11, 1, 16}, HeliumDepthwise{int8, 26, 3, 3, 2, 1, 5, 1, 8},
+        HeliumDepthwise{int8, 3, 3, 2, 2, 3, 70, 1, 72}, HeliumDepthwise{int8, 7, 5, 7, 1, 2, 3, 3, 300});
   }
   return all;
 }

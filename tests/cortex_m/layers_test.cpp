@@ -133,13 +133,14 @@ RC_GTEST_PROP(CortexM, AnyLayerKeepsItsMeaning, (unsigned seed)) {
 
 /// Builds with every warning, runs on QEMU, and compares each layer with the reference. With the manifest's own flags,
 /// it also holds the stack to the manifest's bound.
-void expect_agreement_on_qemu(const Compilation& compilation, const std::vector<std::string>& more_flags = {},
-                              const std::optional<std::vector<Array>>& given = {}) {
+void expect_agreement_on_qemu(const Compilation& compilation, const std::vector<std::string>& more_flags = {}) {
   Program program = compilation.program;
   program.dialect.cflags.insert(program.dialect.cflags.end(), more_flags.begin(), more_flags.end());
   program.dialect.cflags.insert(program.dialect.cflags.end(), {"-Wall", "-Wextra", "-Werror"});
-  const QemuBuild build{program, *Board::of(program.target)};
-  const std::vector<Array> inputs = given.value_or(random_inputs(compilation.imported, 1));
+  Board board = *Board::of(program.target);
+  if (!more_flags.empty()) board.flags.clear();
+  const QemuBuild build{program, board};
+  const std::vector<Array> inputs = random_inputs(compilation.imported, 1);
   EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)).value_or(""), "");
   if (!more_flags.empty()) return;
   EXPECT_LE(build.measure(inputs).stack_bytes, program.stack_bytes.value());
@@ -207,6 +208,7 @@ TEST(CortexM, BuildsAtAnyLevelWithAnyFloatAbiAndEitherCompiler) {
                                            {"cortex-m4", "-Os", "soft"},
                                            {"cortex-m55", "-Os", "softfp"}}) {
     Compilation compilation = compiled_for(graph, target);
+    std::erase(compilation.program.dialect.cflags, "-mfloat-abi=hard");
     const std::vector<std::string> flags{level, fmt::format("-mfloat-abi={}", abi)};
     expect_agreement_on_qemu(compilation, flags);
     const TemporaryFolder folder;
@@ -214,6 +216,21 @@ TEST(CortexM, BuildsAtAnyLevelWithAnyFloatAbiAndEitherCompiler) {
     write_files(folder.path(), package.files);
     package.cflags.insert(package.cflags.end(), {flags[0], flags[1], "-std=c99", "-Wall", "-Wextra", "-Werror"});
     build_with_clang({}, package.cflags, package.sources[0], folder.path());
+  }
+}
+
+TEST(CortexM, HotLoopsFitACacheOf1KiB) {
+  const std::string target = "cortex-m4";
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    LayerMaker net;
+    const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_after = 1};
+    net.output(net.convolution(net.port(dtype, {1, 8, 8, 32}), {same, same}, {32, 3, 3, 32}));
+    net.output(net.convolution(net.port(dtype, {1, 8, 8, 64}), {}, {64, 1, 1, 64}));
+    net.output(net.convolution(net.port(dtype, {1, 64, 64, 8}), {halving, halving, 8}, {8, 3, 3, 1}));
+    const QemuBuild build{compiled_for(net.graph, target).program, *Board::of(target)};
+    // The weights alone add up to a fifth. A loop that missed the cache would double the cycles.
+    for (const meter::Cost& layer : build.measure(random_inputs(net.graph, 0)).layers)
+      EXPECT_LT(layer.cycles_from_flash, layer.cycles * 13 / 10) << name_of(dtype);
   }
 }
 

@@ -25,14 +25,14 @@ bool Addition::suits(const graph::Graph& graph, std::span<const graph::Node> nod
   return after.empty();
 }
 
-Addition::Addition(KernelBuilder& builder, Isa isa, std::span<const graph::Node> nodes) {
+Addition::Addition(KernelBuilder& builder, const Machine& machine, std::span<const graph::Node> nodes) {
   const graph::Graph& graph = builder.graph;
   const graph::Node& node = nodes[0];
   const graph::Element& result = graph.type(node.output);
   const std::array<graph::Element, 2> types{graph.type(node.inputs[0]), graph.type(node.inputs[1])};
   const bool subtracts = std::get<graph::Binary>(node.op).kind == Kind::subtract;
   shifted_ = types[0].scale() >= types[1].scale() ? 0 : 1;
-  add_ = {isa, result.dtype, 0, subtracts && shifted_ == 1};
+  add_ = {machine.isa, result.dtype, 0, subtracts && shifted_ == 1};
 
   constexpr int64_t headroom = 2 << TableAdd::shift;
   const double common = 2.0 * types.at(shifted_).scale();
@@ -51,11 +51,11 @@ Addition::Addition(KernelBuilder& builder, Isa isa, std::span<const graph::Node>
   Scaling scaling{{channel}, result.dtype, result.zero_point(), take_limits(graph, node, after)};
 
   std::optional<FinishPlan> plan =
-      isa == Isa::dsp ? FinishPlan::of(scaling, [](int64_t) { return false; }) : std::nullopt;
+      machine.isa == Isa::dsp ? FinishPlan::of(scaling, [](int64_t) { return false; }) : std::nullopt;
   if (!plan) {
     plan = FinishPlan::bare(1);
     scaling.channels.resize(Scale::group, channel);
-    scaler_.emplace(builder, isa, scaling, Scale::group, 1, "add_");
+    scaler_.emplace(builder, machine, scaling, Scale::group, 1, "add_");
   }
   add_.finish = plan->finish;
   const std::vector<int64_t>& numbers = plan->channels[0];
@@ -95,7 +95,7 @@ Lowered schedule_addition(const Machine& machine, const graph::Graph& graph, con
   const Shape flat{count, 1};
   const Rows a{builder.data(flat)}, b{builder.parameter(layer.head().inputs[1], "in0", flat)};
   const Buffer out = builder.parameter(layer.output(), "out", flat);
-  const Addition addition{builder, machine.isa, layer.nodes};
+  const Addition addition{builder, machine, layer.nodes};
   const int64_t piece =
       largest_piece(count, 3 * Scale::group, machine.scratch_bytes, std::bind_front(&Addition::bytes, &addition));
   return finish_kernel(builder, in_pieces(Var{"piece"}, count, piece, [&](const Expr& first, int64_t length) {

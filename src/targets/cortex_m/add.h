@@ -10,7 +10,7 @@ class Addition {
  public:
   /// Whether the nodes are just that.
   static bool suits(const graph::Graph& graph, std::span<const graph::Node> nodes);
-  Addition(KernelBuilder& builder, Isa isa, std::span<const graph::Node> nodes);
+  Addition(KernelBuilder& builder, const Machine& machine, std::span<const graph::Node> nodes);
 
   /// The scratch for so many elements.
   int64_t bytes(int64_t count) const { return scaler_ ? 4 * count : 0; }

@@ -43,7 +43,7 @@ class ConvScheduler {
     };
     const bool is_single = shape_.columns == 1;
     const Product product = Product::of(builder_, machine_, engine_, conv_, {depth_, pitch_, is_single, weight});
-    const Results results{builder_, machine_.isa, conv_};
+    const Results results{builder_, machine_, conv_};
     const int64_t piece = largest_piece(shape_.columns, product.tile, machine_.scratch_bytes, [&](int64_t pixels) {
       return (is_in_place_ ? 0 : size_of(engine_.dtype) * staged_length(pixels)) + product.bytes * pixels +
              results.bytes(pixels);

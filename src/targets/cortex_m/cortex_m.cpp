@@ -36,6 +36,8 @@ Dialect dialect_of(const Core& core) {
                   .constant_attributes = "@PLACED ",
                   .cflags = {"-O2", fmt::format("-mcpu={}", core.name), "-mthumb"}};
   if (core.isa == Isa::helium) dialect.cflags.emplace_back("-mfloat-abi=hard");
+  // A fused multiply-add takes 3 cycles on the M4, and the two steps apart take 2.
+  if (&core == &m4) dialect.cflags.emplace_back("-ffp-contract=off");
   dialect.constants_prologue = R"(
 /* Define this as the name of a linker section, in quotes, to put the constants there. */
 #ifdef @WEIGHTS_SECTION

@@ -1,4 +1,3 @@
-#include "schedule/schedule.h"
 #include "targets/cortex_m/kernels/dsp_depthwise.h"
 #include "targets/cortex_m/kernels/planes.h"
 #include "targets/cortex_m/kernels/thumb_depthwise.h"
@@ -24,11 +23,9 @@ class PlanesScheduler {
         channels_{shape_.op.groups},
         phases_{shape_.taps_across > 1 ? shape_.op.columns.dilation : 1},
         data_{builder_.data(Shape{shape_.batch * shape_.in_rows, shape_.in_columns, channels_})},
-        results_{builder_, machine.isa, conv_},
+        results_{builder_, machine, conv_},
         plan_{isa_ == Isa::dsp ? FinishPlan::of(conv_.scaling, [](int64_t) { return false; }) : std::nullopt} {
-    const int64_t largest = std::max(-conv_.weight_range.low, conv_.weight_range.high);
-    if (conv_.scaling.is_wide && shape_.depth() * largest >= 1 << 16)
-      throw ScheduleError{"planes", "its sums may overflow 32 bits"};
+    conv_.require_narrow_sums();
     // Rows that two bands share are staged twice, so bands come before blocks.
     const int64_t unit = std::min<int64_t>(channels_, 4);
     band_ = shape_.op.rows.dilation > 1 || shape_.op.rows.stride > shape_.taps_down
@@ -50,7 +47,7 @@ class PlanesScheduler {
                                taps.push_back(weight(at / shape_.taps_across, at % shape_.taps_across));
                              return taps;
                            });
-    const Scaler scaler{builder_, machine_.isa, conv_.scaling_with(planes({}, 0).lift()), block_ * m, 1, ""};
+    const Scaler scaler{builder_, machine_, conv_.scaling_with(planes({}, 0).lift()), block_ * m, 1, ""};
     const auto write_band = [&](const Expr& y, int64_t rows) {
       return results_((n_ * shape_.rows + y) * shape_.columns, rows * shape_.columns, [&](const Rows& out) {
         return in_pieces(Var{"block"}, channels_, block_, [&](const Expr& c, int64_t count) {

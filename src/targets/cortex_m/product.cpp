@@ -182,7 +182,7 @@ Product Product::of(KernelBuilder& builder, const Machine& machine, const Engine
                       [&](int64_t k, int64_t at) { return windows.weight(k, cuts[part] + at); }};
     parts.push_back(sum_calls(builder, fmt::format("weights{}", part), machine, engine, conv, cut));
   }
-  const Scaler scaler{builder, machine.isa, conv.scaling, filters, std::ssize(parts), ""};
+  const Scaler scaler{builder, machine, conv.scaling, filters, std::ssize(parts), ""};
   return {parts[0].first, scaler.bytes(), [=](const Ref& x, int64_t pixels, const Expr& group, const Rows& out) {
             return scaler(
                 pixels, group, filters, out.at(0, group * filters), out.pitch(), [&](const Rows& sums, int64_t part) {

@@ -80,6 +80,11 @@ Scaling QuantizedConv::scaling_with(int64_t lift) const {
   return lifted;
 }
 
+void QuantizedConv::require_narrow_sums() const {
+  if (scaling.is_wide && shape.depth() * std::max(-weight_range.low, weight_range.high) >= 1 << 16)
+    throw ScheduleError{"conv", "its sums may overflow 32 bits"};
+}
+
 Interval take_limits(const graph::Graph& graph, const graph::Node& node, std::span<const graph::Node>& after) {
   const DType dtype = graph.type(node.output).dtype;
   if (after.empty() || !std::holds_alternative<graph::Clamp>(after[0].op)) return Interval::of(dtype);

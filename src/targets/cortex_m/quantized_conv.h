@@ -19,6 +19,9 @@ class QuantizedConv {
   /// The scaling for sums of products with each stored value plus `lift`. That of the member is for a lift of 0.
   Scaling scaling_with(int64_t lift) const;
 
+  /// Throws ir::ScheduleError if sums have 64 bits, and their products alone might need them.
+  void require_narrow_sums() const;
+
   ConvShape shape;
   graph::Element data;
   /// It covers 0.

@@ -9,7 +9,7 @@ namespace convmill::cortex_m {
 /// the layer takes them.
 class Results {
  public:
-  Results(KernelBuilder& builder, Isa isa, const QuantizedConv& conv);
+  Results(KernelBuilder& builder, const Machine& machine, const QuantizedConv& conv);
 
   /// The scratch for so many pixels.
   int64_t bytes(int64_t pixels) const;

@@ -7,9 +7,11 @@ namespace convmill::cortex_m {
 
 using namespace ir;
 
-Scaler::Scaler(KernelBuilder& builder, Isa isa, Scaling scaling, int64_t block, int64_t parts, std::string name)
+Scaler::Scaler(KernelBuilder& builder, const Machine& machine, Scaling scaling, int64_t block, int64_t parts,
+               std::string name)
     : builder_{builder},
-      isa_{isa},
+      isa_{machine.isa},
+      loop_bytes_{machine.loop_bytes},
       scaling_{std::move(scaling)},
       block_{block},
       parts_{parts},
@@ -33,7 +35,7 @@ Expr Scaler::scaled(const Expr& sum, const Expr& channel) const {
 
 Block Scaler::operator()(int64_t pixels, const Expr& block, int64_t channels, const Ref& out, int64_t out_pitch,
                          const std::function<Block(const Rows&, int64_t)>& write_sums) const {
-  const Scale scale{isa_, scaling_, pixels, channels, out_pitch};
+  const Scale scale{isa_, scaling_, pixels, channels, out_pitch, loop_bytes_};
   return with_scratch(name_ + "sums", DType::int32, {parts_ * pixels, scale.pitch()}, [&](const Buffer& sums) {
     Block body;
     for (int64_t part = 0; part < parts_; ++part) append(body, write_sums({sums, part * pixels}, part));

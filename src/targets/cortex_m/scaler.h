@@ -10,7 +10,8 @@ class Scaler {
  public:
   /// The channels come in blocks of `block`, bar the last. Each sum comes in so many `parts`, none of which overflows.
   /// The constants' names start with `name`.
-  Scaler(KernelBuilder& builder, Isa isa, Scaling scaling, int64_t block, int64_t parts, std::string name);
+  Scaler(KernelBuilder& builder, const Machine& machine, Scaling scaling, int64_t block, int64_t parts,
+         std::string name);
 
   /// The scratch for one pixel.
   int64_t bytes() const;
@@ -23,6 +24,7 @@ class Scaler {
 
   KernelBuilder& builder_;
   Isa isa_;
+  int64_t loop_bytes_;
   Scaling scaling_;
   int64_t block_, parts_;
   std::string name_;

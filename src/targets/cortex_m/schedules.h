@@ -12,7 +12,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
 bool is_channelwise(const graph::Graph& graph, const graph::Layer& layer);
 /// Such a layer, on a line of int16 for each channel.
 Lowered schedule_planes(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
-/// Such a layer in int8, on Helium's gathers.
+/// Such a layer, on Helium's gathers.
 Lowered schedule_patches(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
 bool is_float_conv(const graph::Graph& graph, const graph::Layer& layer);

@@ -36,4 +36,10 @@ class Pipes {
 
 inline std::string vector_register(int64_t index) { return fmt::format("q{}", index); }
 
+/// The instruction that loads so many elements, and widens them to fill a vector.
+inline std::string vector_load_of(DType dtype, int64_t lanes) {
+  const bool extends_sign = dtype != DType::uint8 && size_of(dtype) * lanes < 16;
+  return fmt::format("vldr{}.{}{}", size_of(dtype) == 1 ? 'b' : 'h', extends_sign ? 's' : 'u', 128 / lanes);
+}
+
 }  // namespace convmill::cortex_m

@@ -40,7 +40,7 @@ class DspDepthwiseWriter {
 
   const Assembly& write(const PlaneFilter::Arithmetic& arithmetic) {
     const int64_t row_code =
-        4 * PlaneFilter::tile * (f_.taps_across / 2 + 1) + 3 * (3 * f_.stride_across + f_.taps_across);
+        4 * PlaneFilter::tile * (f_.taps_across / 2 + 1) + 4 * (3 * f_.stride_across + f_.taps_across);
     const int64_t finish_code = PlaneFilter::tile * (4 + finish_.code_bytes());
     is_looped_ = f_.taps_down * row_code + finish_code > f_.loop_bytes;
     f_.write_loops(a_, arithmetic, (is_looped_ ? 1 : f_.taps_down) * row_code + finish_code,

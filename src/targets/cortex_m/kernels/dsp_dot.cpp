@@ -65,7 +65,8 @@ class DspDotWriter {
     if (dot.packing == Packing::bytes && dot.offset != 0) offset_ = take();
 
     // The first step is never in the loop, since it also starts the sums.
-    const int64_t steps = dot.depth / 2, step_bytes = 4 * std::ssize(sums_) + 3 * dot.pixels + 7 * words_.step;
+    const int64_t steps = dot.depth / 2, step_bytes = 4 * std::ssize(sums_) + 3 * dot.pixels +
+                                                      (dot.packing == Packing::bytes ? 14 : 7) * words_.step;
     const int64_t finish_bytes =
         (6 + dot.finish.code_bytes()) * std::ssize(sums_) + 4 * (1 + dot.finish.words()) * dot.channels + 32;
     const int64_t most_steps = std::max<int64_t>((dot.loop_bytes - finish_bytes) / step_bytes, 3);

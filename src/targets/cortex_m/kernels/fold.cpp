@@ -2,6 +2,7 @@
 
 #include "lower/builder.h"
 #include "targets/cortex_m/asm/load_runs.h"
+#include "targets/cortex_m/asm/pipes.h"
 
 namespace convmill::cortex_m {
 namespace {
@@ -82,7 +83,7 @@ class FoldWriter {
   void write_tap(LoadRuns& code, Unit unit, const std::vector<std::string>& results, const Address& tap) {
     const char width = size_ == 1 ? 'b' : 'h';
     if (unit == Unit::vector) {
-      a_.transfer(fmt::format("vldr{}.{}{}", width, f_.is_max ? 'u' : sign_, 8 * out_size_), "q1", tap);
+      a_.transfer(vector_load_of(f_.dtype, 16 / out_size_), "q1", tap);
       return a_.line("{} q0, q0, q1", f_.is_max ? fmt::format("vmax.{}{}", sign_, 8 * size_) : "vadd.i32");
     }
     const std::string value = code.load(unit == Unit::word ? "ldr" : load_of(f_.dtype), tap);

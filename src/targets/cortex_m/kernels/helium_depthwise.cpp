@@ -16,16 +16,17 @@ int64_t tap_in_lane(const HeliumDepthwise& spec, int64_t patch, int64_t lane) {
 
 Instruction helium_depthwise_meaning(const HeliumDepthwise& spec) {
   const int64_t filters = spec.channels * spec.multiplier;
-  const Operand x = operand(Role::in, "x", DType::int8, {spec.patches_down(), spec.in_columns(), spec.channels, 4});
-  const Operand table =
-      operand(Role::in, "table", DType::int8, {filters, spec.patches_down(), spec.patches_across(), 4, 4});
+  const Operand x =
+      operand(Role::in, "x", spec.dtype, {spec.patches_down(), spec.in_columns(), spec.channels, spec.patch_rows()});
+  const Operand table = operand(Role::in, "table", spec.dtype,
+                                {filters, spec.patches_down(), spec.patches_across(), 4, spec.patch_rows()});
   const Operand out = operand(Role::out, "out", DType::int32, {spec.columns, filters}).strided({spec.out_pitch, 1});
   const Var j{"j"}, k{"k"}, down{"down"}, across{"across"}, lane{"lane"}, row{"row"};
   const Ref sum = scalar("sum", DType::int32);
   const Expr tap = min(across * 4, std::max<int64_t>(spec.taps_across - 4, 0)) + min(lane, spec.taps_across - 1);
   const Expr product = cast(DType::int32, x(down, j * spec.stride + tap * spec.dilation, k / spec.multiplier, row)) *
                        cast(DType::int32, table(k, down, across, lane, row));
-  Block taps = nest({{down, across, lane, row}}, {spec.patches_down(), spec.patches_across(), 4, 4},
+  Block taps = nest({{down, across, lane, row}}, {spec.patches_down(), spec.patches_across(), 4, spec.patch_rows()},
                     {Reduce{Op::add, sum, product}});
   return {
       .name = "helium.depthwise",
@@ -66,11 +67,13 @@ class HeliumDepthwiseWriter {
   }
 
  private:
-  /// With one patch the weights stay in registers for the whole row; otherwise, for three columns.
+  /// Up to four vectors of weights stay in registers for the whole row. More are loaded for every three columns.
   void write_filters(int64_t first, int64_t count, int64_t x_step) {
     Pipes code{a_};
     const auto sum = [&](int64_t j, int64_t k) { return fmt::format("r{}", (j * round_up(count, 2) + k) % 6 * 2); };
     const int64_t width = patches_ == 1 ? s_.columns : 3;
+    const bool is_resident = count * patches_ <= 4;
+    const int64_t held = is_resident ? count * patches_ : count;
     int64_t turn = 0;
     for (int64_t start = 0; start < s_.columns; start += width) {
       for (int64_t patch = 0; patch < patches_; ++patch) {
@@ -78,11 +81,13 @@ class HeliumDepthwiseWriter {
                                tap_in_lane(s_, patch % s_.patches_across(), 0) * s_.dilation;
         for (int64_t j = start; j < std::min(start + width, s_.columns); ++j) {
           for (int64_t k = 0; k < count; ++k) {
-            const std::string weights = vector_register(k),
-                              taps = vector_register(count + turn++ % (count > 2 ? 3 : 2));
-            if (j == start) code.load("vldrb.u8", weights, {"r1", 16 * ((first + k) * patches_ + patch)});
+            const std::string weights = vector_register(is_resident ? patch * count + k : k),
+                              taps = vector_register(held + turn++ % 3);
+            if (j == (is_resident ? 0 : start))
+              code.load("vldrb.u8", weights, {"r1", 16 * ((first + k) * patches_ + patch)});
             code.load("vldrw.u32", taps, {"q7", (corner + j * s_.stride) * column_bytes_ + (first + k) * x_step});
-            code.compute(patch > 0 ? "vmladava.s8" : "vmladav.s8", {sum(j, k), taps, weights});
+            code.compute(fmt::format("vmladav{}.s{}", patch > 0 ? "a" : "", 8 * size_of(s_.dtype)),
+                         {sum(j, k), taps, weights});
             if (patch + 1 < patches_) continue;
             // STRD needs only a word's alignment.
             const int64_t out = 4 * (j * s_.out_pitch + first + k / 2 * 2);
@@ -105,15 +110,16 @@ class HeliumDepthwiseWriter {
 }  // namespace
 
 std::vector<int64_t> HeliumDepthwise::table(const std::function<int64_t(int64_t, int64_t, int64_t)>& weight) const {
-  std::vector<int64_t> bytes;
+  std::vector<int64_t> values;
   for (int64_t k = 0; k < channels * multiplier; ++k) {
-    for (int64_t at = 0; at < 16 * patches_down() * patches_across(); ++at) {
-      const int64_t patch = at / 16 % patches_across(), lane = at / 4 % 4, ry = at / 16 / patches_across() * 4 + at % 4;
-      const int64_t rx = tap_in_lane(*this, patch, lane);
-      bytes.push_back(ry < taps_down && lane < taps_across && rx >= 4 * patch ? weight(k, ry, rx) : 0);
+    for (int64_t word = 0; word < 4 * patches_down() * patches_across(); ++word) {
+      const int64_t lane = word % 4, patch = word / 4 % patches_across(), rx = tap_in_lane(*this, patch, lane);
+      const int64_t top = word / 4 / patches_across() * patch_rows();
+      for (int64_t ry = top; ry < top + patch_rows(); ++ry)
+        values.push_back(ry < taps_down && lane < taps_across && rx >= 4 * patch ? weight(k, ry, rx) : 0);
     }
   }
-  return bytes;
+  return values;
 }
 
 MicroKernel HeliumDepthwise::kernel() const {

@@ -5,9 +5,11 @@
 namespace convmill::cortex_m {
 
 /// Depthwise sums for part of a row, from what HeliumInterleave leaves. Gathering a channel's words from four columns
-/// gives a patch of 4 x 4 taps in one vector, so that a window of up to that size is one VMLADAV.
-///   kernel(x, table, out)    where x is indexed by group of four rows, column, channel and row
+/// gives a patch of 4 x 4 taps in one vector, so that a window of up to that size is one VMLADAV. In int16 it is 2 x 4.
+///   kernel(x, table, out)    where x is indexed by patch down, column, channel and row
 struct HeliumDepthwise {
+  /// Of x and the table: int8 or int16.
+  DType dtype;
   /// Of the result.
   int64_t columns;
   int64_t taps_down, taps_across, stride, dilation;
@@ -16,7 +18,8 @@ struct HeliumDepthwise {
   int64_t out_pitch;
 
   int64_t in_columns() const { return (columns - 1) * stride + (taps_across - 1) * dilation + 1; }
-  int64_t patches_down() const { return ceil_div(taps_down, 4); }
+  int64_t patch_rows() const { return 4 / size_of(dtype); }
+  int64_t patches_down() const { return ceil_div(taps_down, patch_rows()); }
   int64_t patches_across() const { return ceil_div(taps_across, 4); }
   /// The code for a column is straight, so there can be only so many.
   int64_t most_columns(int64_t loop_bytes) const { return loop_bytes / (20 * patches_down() * patches_across()); }

@@ -78,12 +78,9 @@ class HeliumDotWriter {
   }
 
   void load_x(Pipes& code, const std::string& target, int64_t pixel, int64_t vector) const {
-    const char* mnemonic = dot_.lanes == 16            ? "vldrb.u8"
-                           : size_ == 2                ? "vldrh.u16"
-                           : dot_.dtype == DType::int8 ? "vldrb.s16"
-                                                       : "vldrb.u16";
     const int64_t start = std::min(vector * dot_.lanes, dot_.depth - dot_.lanes);
-    code.load(mnemonic, target, {row_pointer(pixel), size_ * (pixel * dot_.pitch + start)});
+    code.load(vector_load_of(dot_.dtype, dot_.lanes), target,
+              {row_pointer(pixel), size_ * (pixel * dot_.pitch + start)});
   }
 
   void write_tile(Pipes& code, int64_t tile) {
@@ -118,7 +115,7 @@ class HeliumDotWriter {
         if (p == 0) {
           const int64_t first = first_free + x_registers;
           const std::string& loaded = weights.emplace_back(vector_register(first + weights_turn_++ % (8 - first)));
-          code.load(dot_.lanes == 16 ? "vldrb.u8" : "vldrb.s16", loaded,
+          code.load(vector_load_of(DType::int8, dot_.lanes), loaded,
                     {"r7", tile * tile_bytes_ + (vector * dot_.channels + k) * dot_.lanes});
           if (dot_.offset != 0) code.compute("vadd.i16", {loaded, loaded, "r12"});
         }

@@ -4,12 +4,14 @@
 
 namespace convmill::cortex_m {
 
-/// Makes a word of each value's bytes in four rows of an int8 image, with VST4.
+/// Makes a word of each place's values in four rows of int8, or in two of int16, with VST4 or VST2.
 ///   kernel(x, out)    where x is the first real column of the first real row
 struct HeliumInterleave {
-  /// Along the four rows, and along the columns.
+  /// Bytes may widen to int16.
+  DType from, to;
+  /// Along those rows, and along the columns.
   Strip down, across;
-  /// The bytes in a column, and those between the starts of rows.
+  /// The elements in a column, and those between the starts of rows.
   int64_t channels, row_pitch;
   int64_t padding;
 

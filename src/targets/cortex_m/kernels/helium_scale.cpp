@@ -44,7 +44,7 @@ class HeliumScaleWriter {
       across.insert({{sums_.at(row), 4 * Scale::group}, {outs_.at(row), size_ * Scale::group}});
     }
     const int64_t whole = s_.channels / Scale::group, groups = s_.pitch() / Scale::group;
-    constexpr int64_t most = 4;
+    const int64_t most = std::max<int64_t>(s_.loop_bytes / (scaling_.has_negative_ties() ? 300 : 250), 1);
     a_.unroll(count, most / groups, groups <= most ? "lr" : "r9", down, [&](int64_t first, int64_t rows) {
       Pipes code{a_};
       for (int64_t down_by = first; down_by < first + rows; ++down_by) {

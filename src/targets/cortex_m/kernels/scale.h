@@ -15,6 +15,8 @@ struct Scale {
   /// It suits kernels. Only its channels' numbers are in the table rather than in the code.
   const Scaling& scaling;
   int64_t pixels, channels, out_pitch;
+  /// About how long a loop's code may be.
+  int64_t loop_bytes = 1024;
 
   int64_t pitch() const { return isa == Isa::helium ? round_up(channels, group) : channels; }
   /// For `channels` of the scaling's, from `first`.

@@ -59,7 +59,7 @@ void write_helium_sums(Assembly& a, const TableAdd& add, int64_t first, int64_t 
   for (int64_t at = 4 * first; at < 4 * (first + count); at += 4) {
     a.transfer("vldrb.u32", "q0", {"r1", at});
     a.line("vldrw.u32 q1, [r2, q0, uxtw #2]");
-    a.transfer(add.dtype == DType::int8 ? "vldrb.s32" : "vldrb.u32", "q2", {"r0", at});
+    a.transfer(vector_load_of(add.dtype, 4), "q2", {"r0", at});
     a.line("vmla.s32 q1, q2, r12");
     a.transfer("vstrw.32", "q1", {"r3", 4 * at});
   }

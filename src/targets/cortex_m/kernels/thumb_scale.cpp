@@ -66,7 +66,7 @@ MicroKernel thumb_scale(const Scale& scale) {
     a.transfer(store_of(scaling.dtype), "r3", {"r2", size * k});
   };
   a.repeat(scale.pixels, Assembly::slot(0), {{"r0", 4 * scale.pitch()}, {"r2", size * scale.out_pitch}}, [&] {
-    a.unroll(scale.channels, 4, Assembly::slot(1), {{"r0", 4}, {"r1", 12}, {"r2", size}},
+    a.unroll(scale.channels, scale.loop_bytes / 250, Assembly::slot(1), {{"r0", 4}, {"r1", 12}, {"r2", size}},
              [&](int64_t k, int64_t count) {
                while (count-- > 0) write_one(k++);
              });
