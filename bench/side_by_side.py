@@ -71,14 +71,14 @@ def tflite_peers(model: Path, threads: int, inputs: Tensors) -> dict[str, Runner
     return {"XNNPACK": interpreter.invoke}
 
 
-def least_times(runners: dict[str, Runner], threads: int) -> dict[str, float]:
+def least_times(runners: dict[str, Runner], threads: int, seconds: float = 1) -> dict[str, float]:
     least = dict.fromkeys(runners, float("inf"))
     for _ in range(10):
         for name, run in runners.items():
             if threads > 1:
                 time.sleep(0.3)  # for the last runner's threads to stop spinning
             run()
-            end = time.perf_counter() + 0.1
+            end = time.perf_counter() + seconds / 10
             while (start := time.perf_counter()) < end:
                 run()
                 least[name] = min(least[name], time.perf_counter() - start)
