@@ -66,6 +66,8 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
       program.steps[k].pace = chain.paces[k - chain.first];
       bands.push_back({plan.layers[k].kernel, plan.layers[k].values});
     }
+    if (const graph::Layer& last = layering.layers[chain.last()]; makes_planes(last))
+      program.steps[chain.last()].planes = homes.at(last.output());
     const Lowered loop = lower_turns(graph, layering, chain, bands);
     Turns turns{chain.first, bands.size(), loop.kernel};
     for (const int64_t offset : plan.arena.ring_offsets[program.chains.size()])
@@ -96,6 +98,10 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
   result.layering = graph::group_layers(result.optimized);
   result.program = make_program(result.optimized, result.layering, *result.target, options);
   return result;
+}
+
+std::string tuning_name(const graph::Graph& graph, const graph::Layer& layer) {
+  return fmt::format("{} {}", identifier(layer.head().name), to_string(graph.type(layer.output()).shape));
 }
 
 std::string show(const Compilation& compilation, Stage stage) {

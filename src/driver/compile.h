@@ -15,6 +15,8 @@ struct CompileOptions {
   TargetOptions for_target;
   /// In bytes: of the arena, with the stack where that has a bound; and of the constants and the code.
   std::optional<int64_t> max_ram, max_flash;
+  /// For layers by their `tuning_name`: what stands in for TargetOptions::tile.
+  std::map<std::string, int> choices;
 };
 
 /// A model at each stage. Step k of the program is layer k of the optimised graph.
@@ -28,6 +30,9 @@ struct Compilation {
 };
 
 Compilation compile(graph::Graph model, const CompileOptions& options);
+
+/// What a tuning file calls a layer. Layers that share it are tuned as one.
+std::string tuning_name(const graph::Graph& graph, const graph::Layer& layer);
 
 enum class Stage : uint8_t { graph, loops, scheduled, source };
 

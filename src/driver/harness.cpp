@@ -101,14 +101,15 @@ std::string harness_source(const Program& program, std::string_view main) {
     if (is_input) start += fmt::format("  get({}, {});\n", name, bytes);
     if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
   }
-  trace = "  (void)index;\n  if (band) put(band, band_bytes);\n  band = NULL;\n";
+  trace = "  (void)index;\n  if (band) { put(band, band_bytes); band = NULL; return; }\n";
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
-    if (step.pace) continue;
+    if (step.pace && !step.planes) continue;
     const auto result =
         std::ranges::find(step.kernel.parameters, "out", &ir::BufferInfo::name) - step.kernel.parameters.begin();
-    trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.arguments.at(result)),
-                         step.result.bytes());
+    trace +=
+        fmt::format("  if (index == {}) put({}, {});\n", k,
+                    c_address(program, step.planes ? *step.planes : step.arguments.at(result)), step.result.bytes());
   }
   return with_prefix(
       fmt::format(

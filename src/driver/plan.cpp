@@ -70,6 +70,8 @@ class Planner {
     if (const auto known = variants_.find({layer, rows, aim}); known != variants_.end()) return known->second;
     TargetOptions options = options_.for_target;
     options.optimize = aim;
+    const auto chosen = options_.choices.find(tuning_name(graph_, layering_.layers[layer]));
+    if (chosen != options_.choices.end()) options.tile = chosen->second;
     std::optional<graph::Band> band;
     if (rows > 0) {
       band = band_of(graph_, layering_.layers[layer], rows);

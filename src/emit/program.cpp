@@ -20,14 +20,16 @@ int64_t Program::weight_bytes() const {
   return bytes;
 }
 
-std::vector<size_t> Program::calls() const {
+std::vector<size_t> Program::results_in_order() const {
   std::set<std::tuple<size_t, int64_t, size_t>> order;  // by chain, turn and step
   for (size_t k = 0; k < steps.size(); ++k)
     if (!steps[k].pace) order.emplace(k, 0, k);
   for (const Turns& chain : chains) {
     for (size_t k = chain.first; k < chain.first + chain.count; ++k) {
       const graph::Pace& pace = steps[k].pace.value();
-      for (int64_t band = 0; band < pace.count; ++band) order.emplace(chain.first, pace.turn_of(band), k);
+      if (steps[k].planes) order.emplace(k, INT64_MAX, k);
+      for (int64_t band = 0; band < pace.count && !steps[k].planes; ++band)
+        order.emplace(chain.first, pace.turn_of(band), k);
     }
   }
   std::vector<size_t> result;

@@ -66,6 +66,8 @@ struct Step {
   std::vector<Launch> launches;
   /// Set for a layer in a chain, whose kernel makes one band.
   std::optional<graph::Pace> pace;
+  /// Set if its bands have a part in every plane of its result: where all of that lies.
+  std::optional<Location> planes;
   /// For each of the kernel's parameters, unless it is in a chain.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;
@@ -98,8 +100,8 @@ struct Program {
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;
   int64_t weight_bytes() const;
-  /// The step of each call of a kernel, in the order in which they happen.
-  std::vector<size_t> calls() const;
+  /// The step of each result, or band of one, in the order in which the hooks can see them in one piece.
+  std::vector<size_t> results_in_order() const;
 };
 
 /// The mnemonics of the instructions that a kernel calls, each once.

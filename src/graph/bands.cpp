@@ -31,6 +31,11 @@ bool works_within_rows(const Op& op) {
   return is_elementwise(op);
 }
 
+bool transposes(const Layer& layer, const std::vector<int>& axes) {
+  const auto* transpose = std::get_if<Transpose>(&layer.head().op);
+  return transpose != nullptr && transpose->axes == axes;
+}
+
 bool slides(const Node& node) { return is_any<Conv2d, Pool2d>(node.op); }
 
 /// The position of the read that serves an operand of a node. A window that slides has the first to itself.
@@ -42,9 +47,17 @@ size_t read_index(const std::vector<Read>& reads, const Layer& layer, const Node
 
 }  // namespace
 
+bool makes_planes(const Layer& layer) { return transposes(layer, {0, 3, 1, 2}); }
+
+int64_t result_rows(const Graph& graph, const Layer& layer) {
+  return graph.type(layer.output()).shape[makes_planes(layer) ? 2 : 1];
+}
+
 std::optional<std::vector<Read>> reads_of(const Graph& graph, const Layer& layer) {
   const Shape& shape = graph.type(layer.output()).shape;
-  if (shape.size() != 4 || shape[0] != 1 || shape[1] == 1) return {};
+  if (shape.size() != 4 || shape[0] != 1 || result_rows(graph, layer) == 1) return {};
+  if (makes_planes(layer) || transposes(layer, {0, 2, 3, 1}))
+    return std::vector{Read{layer.head().inputs[0], RowWindow{}, !makes_planes(layer)}};
   const auto is_constant = [&](ValueId id) { return graph.value(id).constant.has_value(); };
   std::vector<Read> reads;
   std::optional<ValueId> before;
@@ -74,8 +87,9 @@ Band band_of(const Graph& graph, const Layer& layer, int64_t rows) {
   Band band;
   for (const Read& read : reads) {
     TensorType type = graph.type(read.value);
-    if (read.window) type.shape[1] = read.window->rows_for(rows);
-    band.graph.add_input(graph.value(read.value).name, type);
+    if (read.window) type.shape[read.is_planar ? 2 : 1] = read.window->rows_for(rows);
+    const ValueId input = band.graph.add_input(graph.value(read.value).name, type);
+    if (read.is_planar) band.layer.lies_within[input] = graph.type(read.value).shape;
   }
   std::map<ValueId, ValueId> made;
   for (const Node& node : layer.nodes) {
@@ -96,6 +110,7 @@ Band band_of(const Graph& graph, const Layer& layer, int64_t rows) {
     made[node.output] = band.graph.add(node.name, op, inputs, graph.type(node.output));
   }
   band.layer.nodes = band.graph.nodes();
+  if (makes_planes(layer)) band.layer.lies_within[band.layer.output()] = graph.type(layer.output()).shape;
   band.graph.add_output("", band.layer.output());
   return band;
 }

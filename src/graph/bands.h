@@ -22,6 +22,8 @@ struct RowWindow {
 struct Read {
   ValueId value;
   std::optional<RowWindow> window;
+  /// Whether the tensor is NCHW, so that each row has a part in every plane.
+  bool is_planar = false;
 };
 
 /// What a layer reads other than constants, unless it cannot run in bands.
@@ -35,6 +37,11 @@ struct Band {
 
 /// So many rows of a layer that can run in bands.
 Band band_of(const Graph& graph, const Layer& layer, int64_t rows);
+
+/// Whether a layer turns an image to NCHW.
+bool makes_planes(const Layer& layer);
+/// Of a layer that can run in bands.
+int64_t result_rows(const Graph& graph, const Layer& layer);
 
 inline int64_t row_count(const TensorType& image) { return image.shape[1]; }
 inline int64_t row_bytes(const TensorType& image) { return image.bytes() / row_count(image); }

@@ -44,8 +44,8 @@ const Ring* Chain::ring_of(ValueId value) const {
   return found != rings.end() ? &*found : nullptr;
 }
 
-int64_t rows_per_band(const TensorType& result, int64_t most) {
-  while (row_count(result) % most != 0) --most;
+int64_t rows_per_band(const Graph& graph, const Layer& layer, int64_t most) {
+  while (result_rows(graph, layer) % most != 0) --most;
   return most;
 }
 
@@ -61,6 +61,7 @@ ChainMaker::ChainMaker(const Graph& graph, const Layering& layering)
 bool ChainMaker::is_closed(size_t first, size_t last) const {
   for (size_t k = first; k <= last; ++k) {
     if (!runs_in_bands(k) || (k < last && last_reader_[layering_.layers[k].output()] > last)) return false;
+    if (k < last && makes_planes(layering_.layers[k])) return false;
     // Under another shape, a tensor has other rows.
     for (const Read& read : reads_[k].value()) {
       const ValueId home = layering_.homes[read.value];
@@ -75,14 +76,15 @@ bool ChainMaker::set_paces(Chain& chain, const ChainChoice& choice) const {
   std::map<ValueId, int64_t> turns_per_row;
   for (size_t k = 0; k < choice.length; ++k) {
     const std::vector<Read>& reads = reads_[choice.first + k].value();
-    const ValueId output = layering_.layers[choice.first + k].output();
+    const Layer& layer = layering_.layers[choice.first + k];
+    const ValueId output = layer.output();
     int64_t turns = 0;
     for (const Read& read : reads) {
       if (k == 0 && read.window) turns = std::max(turns, read.window->stride);
       if (read.window && turns_per_row.contains(read.value)) turns = turns_per_row[read.value] * read.window->stride;
     }
-    const int64_t rows = rows_per_band(graph_.type(output), choice.band_rows);
-    Pace pace{rows, row_count(graph_.type(output)) / rows, 0, rows * turns};
+    const int64_t rows = rows_per_band(graph_, layer, choice.band_rows);
+    Pace pace{rows, result_rows(graph_, layer) / rows, 0, rows * turns};
     for (const Read& read : reads) {
       if (!read.window) continue;
       const int64_t input_turns = turns_per_row.try_emplace(read.value, turns / read.window->stride).first->second;
@@ -99,6 +101,7 @@ bool ChainMaker::set_paces(Chain& chain, const ChainChoice& choice) const {
     for (const Read& read : reads_[choice.first + k].value()) {
       const auto ring = std::ranges::find(chain.rings, read.value, &Ring::value);
       if (ring == chain.rings.end()) continue;
+      if (read.is_planar) return false;
       ring->first_user = std::min(ring->first_user, k);
       if (!ring->is_copy) ring->pace = chain.paces[ring->first_user];
       pace.first_turn = std::max(pace.first_turn, earliest_turn(ring->pace, read.window.value(), pace));
@@ -156,7 +159,7 @@ bool ChainMaker::size_ring(Ring& ring, const Chain& chain, int64_t slack) const 
 
 std::optional<Trail> ChainMaker::trail_behind(ValueId input, const Chain& chain) const {
   const ValueId home = layering_.homes[input];
-  if (last_reader_[home] > chain.last()) return {};
+  if (last_reader_[home] > chain.last() || makes_planes(layering_.layers[chain.last()])) return {};
   const TensorType &type = graph_.type(input), &result = graph_.type(layering_.layers[chain.last()].output());
   const Pace& writer = chain.paces.back();
   const Ring* copy = chain.ring_of(input);
@@ -164,7 +167,7 @@ std::optional<Trail> ChainMaker::trail_behind(ValueId input, const Chain& chain)
   for (size_t k = 0; k < chain.paces.size(); ++k) {
     for (const Read& read : reads_[chain.first + k].value()) {
       if (layering_.homes[read.value] != home) continue;
-      if (read.value != input || !read.window) return {};
+      if (read.value != input || !read.window || read.is_planar) return {};
       const Pace& reader = copy != nullptr ? copy->pace : chain.paces[k];
       for (int64_t band = 0; band < writer.count; ++band) {
         // What the same call reads is still needed, so that no kernel's parameters overlap.

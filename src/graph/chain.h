@@ -65,7 +65,7 @@ struct ChainChoice {
   int64_t slack = 1;
 };
 
-int64_t rows_per_band(const TensorType& result, int64_t most);
+int64_t rows_per_band(const Graph& graph, const Layer& layer, int64_t most);
 
 class ChainMaker {
  public:

@@ -89,7 +89,7 @@ int64_t ChainSearch::bytes_with_scratch(const Piece& piece, const Scratch& scrat
   const auto& [first, length, rows, slack] = piece.choice;
   int64_t most = 0;
   for (size_t k = first; k < first + length; ++k)
-    most = std::max(most, scratch(k, rows == 0 ? 0 : rows_per_band(graph_.type(layering_.layers[k].output()), rows)));
+    most = std::max(most, scratch(k, rows == 0 ? 0 : rows_per_band(graph_, layering_.layers[k], rows)));
   return piece.bytes + most;
 }
 

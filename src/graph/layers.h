@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "graph/graph.h"
@@ -10,6 +11,8 @@ namespace convmill::graph {
 /// else uses, and keep its shape. Only a Conv2d or an elementwise head is followed by others.
 struct Layer {
   std::vector<Node> nodes;
+  /// For a value that is the first corner of a larger tensor in memory: the shape of that.
+  std::map<ValueId, Shape> lies_within;
 
   const Node& head() const { return nodes.front(); }
   ValueId output() const { return nodes.back().output; }

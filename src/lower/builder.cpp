@@ -12,7 +12,8 @@ using namespace ir;
 
 Buffer KernelBuilder::parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape) {
   const graph::Value& source = graph.value(value);
-  const Shape& seen = shape ? *shape : source.type.shape;
+  const auto whole = layer.lies_within.find(value);
+  const Shape& seen = shape ? *shape : whole != layer.lies_within.end() ? whole->second : source.type.shape;
   if (!source.constant) result_.values.emplace(name, value);
   return result_.kernel.parameters.emplace_back(source.constant ? make_constant(name, source.constant->reshaped(seen))
                                                                 : make_buffer(name, source.type.dtype, seen));

@@ -87,12 +87,13 @@ class TurnWriter {
                 less((turn_ - pace.first_turn) % pace.period, 1));
   }
 
-  Ref in_whole(graph::ValueId value, const Expr& row) {
+  Ref in_whole(graph::ValueId value, const Expr& row, bool is_planar = false) {
     const graph::ValueId home = layering_.homes[value];
     const std::string name = fmt::format("tensor{}", home);
     if (result_.values.emplace(name, home).second)
       parameters().push_back(make_buffer(name, graph_.type(home).dtype, {element_count(graph_.type(home).shape)}));
-    return {*std::ranges::find(parameters(), name, &BufferInfo::name), {row * row_elements(value)}};
+    return {*std::ranges::find(parameters(), name, &BufferInfo::name),
+            {row * (is_planar ? graph_.type(value).shape[3] : row_elements(value))}};
   }
 
   Ref in_ring(const graph::Ring& ring, const Expr& row) {
@@ -102,9 +103,9 @@ class TurnWriter {
   Ref newest(const graph::Ring& ring) { return in_ring(ring, ring.kept + slot_of(ring) * ring.pace.rows); }
 
   /// Where a tensor's row is at present, for a layer that has this turn.
-  Ref place_of(graph::ValueId value, const graph::Pace& pace, const Expr& row) {
+  Ref place_of(graph::ValueId value, const graph::Pace& pace, const Expr& row, bool is_planar) {
     const graph::Ring* ring = chain_.ring_of(value);
-    if (ring == nullptr) return in_whole(value, row);
+    if (ring == nullptr) return in_whole(value, row, is_planar);
     const Expr at = ring->kept + row - (band_of(ring->pace) - slot_of(*ring)) * ring->pace.rows;
     // In terms of the layer's own band, most of that cancels.
     const Var band{"band"};
@@ -140,9 +141,10 @@ class TurnWriter {
       instruction.operands.push_back(
           {k < reads.size() ? Role::in : Role::out, parameter, strides_of(parameter->shape)});
       if (k >= reads.size())
-        firsts.push_back(place_of(layer.output(), pace, first_row));
+        firsts.push_back(place_of(layer.output(), pace, first_row, makes_planes(layer)));
       else if (const std::optional<graph::RowWindow>& window = reads[k].window)
-        firsts.push_back(place_of(reads[k].value, pace, first_row * window->stride - window->pad_before));
+        firsts.push_back(
+            place_of(reads[k].value, pace, first_row * window->stride - window->pad_before, reads[k].is_planar));
       else
         firsts.push_back(in_whole(reads[k].value, 0));
     }

@@ -51,13 +51,15 @@ Expr repack(const Expr& value, const graph::Element& element) {
   return cast(element.dtype, min(max(value, lowest(element.dtype) - zero), highest(element.dtype) - zero) + zero);
 }
 
+Expr steps_in(const Expr& real_value, const Expr& scale) {
+  const Expr steps = apply(Op::round, {real_value / scale});
+  return cast(DType::int32,
+              select(less_equal(real_value, real_value), min(max(steps, -beyond_any_type), beyond_any_type), 0));
+}
+
 Expr quantize(const Expr& real_value, const graph::Element& element) {
   if (is_float(element.dtype)) return cast(element.dtype, real_value);
-  constexpr int64_t beyond_any_type = 1 << 17;
-  const Expr steps = apply(Op::round, {real_value / real(DType::float32, element.scale())});
-  const Expr limited =
-      select(less_equal(real_value, real_value), min(max(steps, -beyond_any_type), beyond_any_type), 0);
-  return simplify(repack(cast(DType::int32, limited), element));
+  return simplify(repack(steps_in(real_value, real(DType::float32, element.scale())), element));
 }
 
 }  // namespace convmill

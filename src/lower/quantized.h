@@ -32,5 +32,8 @@ ir::Expr repack(const ir::Expr& value, const graph::Element& element);
 
 /// The stored form of a float32.
 ir::Expr quantize(const ir::Expr& real_value, const graph::Element& element);
+/// Its first part: the nearest whole number of steps, within +-`beyond_any_type`; 0 for a NaN.
+ir::Expr steps_in(const ir::Expr& real_value, const ir::Expr& scale);
+constexpr int64_t beyond_any_type = 1 << 17;
 
 }  // namespace convmill

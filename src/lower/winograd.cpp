@@ -122,18 +122,23 @@ class WinogradNests : WinogradLoops {
 
   /// The image, row and column of an output pixel, from its place in a tile of the block.
   std::vector<Expr> pixel(const Var& in_block, const Expr& row, const Expr& column) const {
-    const int64_t down = ceil_div(shape_.rows, form_.side), across = ceil_div(shape_.columns, form_.side);
+    const int64_t down = form_.tiles_along(shape_.rows, shape_.op.rows),
+                  across = form_.tiles_along(shape_.columns, shape_.op.columns);
     const Expr index = block * form_.block + in_block;
-    return {index / across / down, index / across % down * form_.side + row, index % across * form_.side + column};
+    const auto place = [&](const Expr& of_tile, const Expr& within, int64_t dilation) {
+      return (of_tile / dilation * form_.side + within) * dilation + of_tile % dilation;
+    };
+    return {index / across / down, place(index / across % down, row, shape_.op.rows.dilation),
+            place(index % across, column, shape_.op.columns.dilation)};
   }
 
   Block inputs() {
     const graph::Element& type = builder_.input_type(0);
     const Buffer line = make_buffer("line", wide_, {span_}, stack_memory),
                  grid = make_buffer("grid", wide_, {span_, span_}, stack_memory);
-    Ref source{builder_.data(),
-               pixel(in_tile, gather - shape_.op.rows.pad_before, in_column - shape_.op.columns.pad_before)};
-    source.indices.emplace_back(in_channel);
+    const std::vector<Expr> at = pixel(in_tile, gather, in_column);
+    const Ref source{builder_.data(),
+                     {at[0], at[1] - shape_.op.rows.pad_before, at[2] - shape_.op.columns.pad_before, in_channel}};
     Block down{For{gather, span_, {Store{{line, {gather}}, unpack(load(source, {1, 2}, type.zero_point()), type)}}}};
     append(down, transform(
                      transform_input, span_, [&](int64_t r) { return load({line, {r}}); },
@@ -193,10 +198,9 @@ class WinogradNests : WinogradLoops {
 
 bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t side) {
   const ConvShape shape = ConvShape::of(graph, conv);
-  const auto is_plain = [](const graph::Slide& slide) { return slide.stride == 1 && slide.dilation == 1; };
   const DType data = graph.type(conv.inputs[0]).dtype;
-  if (shape.taps_down != 3 || shape.taps_across != 3 || !is_plain(shape.op.rows) || !is_plain(shape.op.columns) ||
-      shape.op.groups != 1 || !has_constant_weights(graph, conv) || data == DType::int16)
+  if (shape.taps_down != 3 || shape.taps_across != 3 || shape.op.rows.stride != 1 || shape.op.columns.stride != 1 ||
+      shape.op.groups != 1 || !has_constant_weights(graph, conv) || size_of(data) == 2)
     return false;
   // Transformed data is at most 100 * 255, and a transformed weight 144 times the largest: both must fit in int16.
   // The last shift must find the whole of its result, with its sign, in 32 bits.

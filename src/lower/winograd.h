@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "lower/conv.h"
 
 /// Winograd's minimal filtering: an m x m tile of a 3x3 convolution from (m + 2)^2 products for each pair of channels,
@@ -13,8 +15,13 @@ struct WinogradForm {
   int64_t block, slice;
 
   int64_t points() const { return (side + 2) * (side + 2); }
+  /// A tile's pixels lie as far apart as the taps do, so as many tiles as the dilation interleave.
+  int64_t tiles_along(int64_t outputs, const graph::Slide& slide) const {
+    return outputs / (side * slide.dilation) * slide.dilation +
+           std::min(outputs % (side * slide.dilation), slide.dilation);
+  }
   int64_t tiles(const ConvShape& shape) const {
-    return shape.batch * ceil_div(shape.rows, side) * ceil_div(shape.columns, side);
+    return shape.batch * tiles_along(shape.rows, shape.op.rows) * tiles_along(shape.columns, shape.op.columns);
   }
 };
 

@@ -47,8 +47,8 @@ Target target_with(const std::string& name, const TargetOptions& options) {
     throw UsageError{"--threads", "the target {} has no threads", target.name};
   if (options.precision && std::ranges::count(target.precisions, *options.precision) == 0)
     throw UsageError{"--precision", "the target {} does not compute in {}", target.name, name_of(*options.precision)};
-  if (options.tile > 0 && target.cuda_architecture.empty())
-    throw UsageError{"--tile", "the target {} is not a GPU", target.name};
+  if (options.tile > 0 && target.choices == 1 && target.cuda_architecture.empty())
+    throw UsageError{"--tile", "the target {} has one schedule for each layer", target.name};
   return target.configured != nullptr ? target.configured(options) : target;
 }
 
@@ -76,7 +76,7 @@ double cost_of_bands(const graph::Graph& graph, const graph::Layer& layer, int64
   int64_t cycles = per_call + (is_conv(graph, layer) ? graph.type(layer.head().inputs[1]).bytes() : 0);
   if (first.window && first.window->span > first.window->stride)
     cycles += per_byte_read_again * (first.window->span - first.window->stride) * row_bytes(graph.type(first.value));
-  const int64_t bands = row_count(graph.type(layer.output())) / rows;
+  const int64_t bands = result_rows(graph, layer) / rows;
   return static_cast<double>(cycles * bands);
 }
 

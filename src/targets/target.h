@@ -46,7 +46,7 @@ struct TargetOptions {
   bool requantizes = false;
   /// By default the model's own, and tf32 for float32 where the target has that.
   std::optional<Precision> precision;
-  /// On a GPU, which tile each layer takes, in the order of the cost model's choice.
+  /// Which of its schedules each layer takes. The cost model's own choice is 0.
   int tile = 0;
 };
 
@@ -88,6 +88,8 @@ struct Target {
   std::string cuda_architecture;
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
   int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;
+  /// How many values of TargetOptions::tile are worth trying.
+  int choices = 1;
   graph::ChainCosts chain_costs{cost_of_bands};
 };
 

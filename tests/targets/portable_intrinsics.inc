@@ -33,6 +33,8 @@ static inline void copy_masked(void *to, const void *from, unsigned mask, size_t
 #define _mm512_cvtepu16_epi32(a) CONVERT(__m512i, int32_t, uint16_t, a)
 #define _mm512_cvtepi32_epi8(a) CONVERT(__m128i, int8_t, int32_t, a)
 #define _mm512_cvtepi32_epi16(a) CONVERT(__m256i, int16_t, int32_t, a)
+#define _mm512_cvtepi32_ps(a) CONVERT(__m512, float, int32_t, a)
+#define _mm512_cvttps_epi32(a) CONVERT(__m512i, int32_t, float, a)
 typedef int32_t lanes16 __attribute__((vector_size(64)));
 #define _mm512_srav_epi32(a, b) ((__m512i)((lanes16)(a) >> (lanes16)(b)))
 

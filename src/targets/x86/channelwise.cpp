@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "ir/walk.h"
 #include "targets/x86/conv_plan.h"
@@ -32,7 +33,8 @@ void share_outer_loop(Schedule& schedule, const Machine& machine, int64_t work) 
 /// neighbouring pixels share their loads, and a row of weights still fits in registers beside the sums.
 Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
-  constexpr int64_t most_pixels = 7, most_unrolled_taps = 7;
+  constexpr int64_t most_unrolled_taps = 7;
+  const int64_t most_pixels = std::array{7, 4, 10}.at(machine.choice.rank % 3);
   const ConvShape shape = ConvShape::of(graph, layer.head());
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var xi{"xi"}, lane{"lane"};

@@ -59,7 +59,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const ConvShape shape = ConvShape::of(graph, layer.head());
   const Arithmetic arithmetic = arithmetic_for(isa, graph, layer.head());
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
-  const ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers);
+  const ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);
   const bool in_chunks = plan.chunk < shape.in_channels;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const auto [po, pi, ko, kv, lane, _, j] = TileLoops{};

@@ -40,7 +40,8 @@ double with_weights(double cycles, int64_t weight_bytes) {
   return std::max(cycles, fetching) + unhidden * std::min(cycles, fetching);
 }
 
-WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, DType operands, int64_t side, int threads) {
+WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, DType operands, int64_t side, int threads,
+                             Choice choice = {}) {
   WinogradForm form{side, 0, shape.out_channels};
   const int64_t tiles = form.tiles(shape), in_bytes = form.points() * shape.in_channels * size_of(operands);
   const bool large_weights = in_bytes * shape.out_channels > l2_bytes;
@@ -48,12 +49,13 @@ WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, DType opera
   constexpr int64_t tile_height = 6;
   const int64_t fitting = l2_bytes / (in_bytes + form.points() * shape.out_channels * 4);
   int64_t blocks = ceil_div(tiles, std::max(fitting, large_weights ? 3 * tile_height : tile_height));
+  if (choice.change == Choice::Change::shorter) blocks *= 2;
   if (blocks == 1 && large_weights && shape.out_channels % (threads * isa.lanes) == 0)
     form.slice /= threads;
   else
     blocks = round_up(blocks, threads);
   form.block = std::min(round_up(ceil_div(tiles, blocks), tile_height), tiles);
-  return {form, best_tile(isa, tiles, form.block, form.slice, operands)};
+  return {form, best_tile(isa, tiles, form.block, form.slice, operands, choice.rank)};
 }
 
 double winograd_cycles(const Isa& isa, const ConvShape& shape, DType operands, const WinogradPlan& plan) {
@@ -67,9 +69,28 @@ double winograd_cycles(const Isa& isa, const ConvShape& shape, DType operands, c
   return with_weights(products, points * in_bytes * shape.out_channels) + static_cast<double>(transforms);
 }
 
+/// A band ends in a short tile and goes through all the weights. It is too short for Winograd's tiles, and weights
+/// beyond L2 would come from afar each time.
+double cycles_lost_in_bands(const graph::Graph& graph, const graph::Layer& layer, int64_t rows) {
+  constexpr int64_t per_call = 60, macs_per_cycle = 16, idle_pixels = 1, bytes_per_cycle = 64;
+  const int64_t bands = result_rows(graph, layer) / rows;
+  int64_t each = per_call;
+  if (graph::is_any<graph::Transpose>(layer.head().op))
+    each += 20 * graph.type(layer.head().inputs[0]).shape[makes_planes(layer) ? 3 : 1];
+  if (graph::is_any<graph::Conv2d>(layer.head().op)) {
+    const ConvShape shape = ConvShape::of(graph, layer.head());
+    const int64_t weights = shape.macs() / (shape.rows * shape.columns);
+    each += weights * idle_pixels / macs_per_cycle + weights * 4 / bytes_per_cycle;
+    const bool likes_winograd = shape.taps_down == 3 && shape.taps_across == 3 && shape.in_channels >= 8 &&
+                                shape.op.rows.stride == 1 && shape.op.groups == 1;
+    if (likes_winograd || weights * 4 > l2_bytes) each += shape.macs() / macs_per_cycle / bands;
+  }
+  return static_cast<double>(each * bands);
+}
+
 }  // namespace
 
-ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads) {
+ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads, Choice choice) {
   constexpr int64_t small_plane = 200;
   const int64_t bytes = size_of(operands), pixels = shape.rows * shape.columns;
   const auto tile_for = [&](int64_t rows) {
@@ -97,30 +118,48 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
           tile.cycles * (threads > 1 ? idle : 1) * (shape.rows % rows == 0 ? 1 : 1.01);  // less code is worth a little
       if (cycles >= least * 0.999) continue;
       least = cycles;
-      plan.tile = tile;
       plan.rows = rows;
     }
+    if (choice.change == Choice::Change::other_way) plan.panel_by_panel = !plan.panel_by_panel;
+    if (choice.change == Choice::Change::longer) plan.rows = std::min(2 * plan.rows, shape.rows);
+    if (choice.change == Choice::Change::shorter) plan.rows = ceil_div(plan.rows, 2);
   }
+  plan.tile = best_tile(isa, pixels, plan.rows * shape.columns, shape.out_channels, operands, choice.rank);
   if (plan.panel_by_panel && shape.op.groups == 1)
     plan.slice = share_of(shape.out_channels, plan.tile.vectors * isa.lanes, threads);
   return plan;
 }
 
 std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
-                                          const std::vector<int64_t>& sides) {
+                                          const std::vector<int64_t>& sides, Choice choice) {
   constexpr double worth_the_weights = 0.9;
   const int64_t steps = 9 * ceil_div(shape.in_channels * size_of(operands), 4);
   const double direct = plan_conv(isa, shape, operands, 1).tile.cycles * static_cast<double>(shape.batch * steps);
   double least = with_weights(direct, shape.depth() * shape.out_channels * size_of(operands)) * worth_the_weights;
   // The choice ignores the threads, since their number must not change how floats are rounded.
-  std::optional<WinogradPlan> best;
+  int64_t best = 0;
   for (const int64_t side : sides) {
     const double cycles = winograd_cycles(isa, shape, operands, winograd_blocks(isa, shape, operands, side, 1));
     if (cycles >= least) continue;
     least = cycles;
-    best = winograd_blocks(isa, shape, operands, side, threads);
+    best = side;
   }
-  return best;
+  if (choice.change == Choice::Change::other_way && !sides.empty())
+    best = best == sides.front() ? sides.back() : sides.front();
+  if (best == 0 || choice.change == Choice::Change::longer) return {};
+  return winograd_blocks(isa, shape, operands, best, threads, choice);
+}
+
+graph::ChainCosts chain_costs(int threads) {
+  // As a tensor outgrows L2, more and more of it goes out to L3 and comes back.
+  const auto saving = [](int64_t bytes) {
+    constexpr double cycles_per_byte = 0.25, fitting = l2_bytes / 2.0, outgrown = 8.0 * l2_bytes;
+    const auto size = static_cast<double>(bytes);
+    return cycles_per_byte * size * std::clamp((size - fitting) / outgrown, 0.0, 1.0);
+  };
+  graph::ChainCosts costs{cycles_lost_in_bands, 1.0 / 12};
+  if (threads == 1) costs.saving = saving;  // threads gain more by sharing whole layers
+  return costs;
 }
 
 }  // namespace convmill::x86

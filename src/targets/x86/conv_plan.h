@@ -1,10 +1,27 @@
 #pragma once
 
+#include "graph/chain_search.h"
 #include "lower/winograd.h"
 #include "targets/x86/tiles.h"
 
 /// The cost model: the numbers in a convolution's schedule.
 namespace convmill::x86 {
+
+/// A departure from the model's plan, for `tune` to time.
+struct Choice {
+  enum class Change : uint8_t {
+    none,
+    other_way,  ///< The other size of Winograd's tile, or the other order of pixels and panels.
+    longer,     ///< Direct convolution, in bands that are twice as long.
+    shorter,    ///< Blocks or bands that are half as long.
+  };
+  Change change;
+  /// How many better tiles to pass over.
+  int rank;
+
+  static constexpr int count = 12;
+  static Choice numbered(int number) { return {static_cast<Change>(number % 4), number / 4}; }
+};
 
 struct ConvPlan {
   Tile tile;
@@ -19,7 +36,7 @@ struct ConvPlan {
 };
 
 /// `operands` is the type of the data as the inner loop reads it.
-ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads);
+ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads, Choice choice = {});
 
 struct WinogradPlan {
   WinogradForm form;
@@ -28,7 +45,10 @@ struct WinogradPlan {
 
 /// The quickest of the tile sizes, unless direct convolution is quicker still.
 std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
-                                          const std::vector<int64_t>& sides);
+                                          const std::vector<int64_t>& sides, Choice choice = {});
+
+/// What running layers in chains costs and saves.
+graph::ChainCosts chain_costs(int threads);
 
 /// Whether so much work, counted in multiplications or elements, outweighs waking the other threads.
 constexpr bool is_worth_sharing(int64_t work) { return work > 100'000; }

@@ -1,7 +1,8 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
+#include "targets/x86/scaling.h"
 #include "targets/x86/spelling.h"
 #include "targets/x86/transpose.h"
 
@@ -14,30 +15,31 @@ using enum Role;
 
 Expr wide(const Expr& narrow) { return cast(int32, narrow); }
 
-/// A helper that adds the dot products within each lane to `sum`. gcc spills around these intrinsics and not around
+/// A helper that adds products to `sum`. gcc spills around these intrinsics and not around
 /// the same step in assembly; with clang it is the reverse.
-std::string dot_helper(const std::string& name, const std::string& intrinsics, const std::string& assembly) {
-  return fmt::format(R"(static inline __mVi @{}(__mVi sum, __mVi a, __mVi b) {{
+std::string step_helper(std::string_view type, const std::string& name, const std::string& intrinsics,
+                        const std::string& assembly) {
+  return fmt::format(R"(static inline {0} @{1}({0} sum, {0} a, {0} b) {{
 #if defined(__clang__) || !defined(__GNUC__)
-  return {};
+  return {2};
 #else
-  {}
+  {3}
   return sum;
 #endif
 }})",
-                     name, intrinsics, assembly);
+                     type, name, intrinsics, assembly);
 }
 
 std::string vnni_helper(const std::string& name, std::string_view step) {
-  return dot_helper(name, fmt::format("_mm512_{}_epi32(sum, a, b)", step),
-                    fmt::format(R"(__asm__("vp{} %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));)", step));
+  return step_helper("__mVi", name, fmt::format("_mm512_{}_epi32(sum, a, b)", step),
+                     fmt::format(R"(__asm__("vp{} %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));)", step));
 }
 
 /// vpmaddwd has 32-bit sums; vpmaddubsw, the quicker way with bytes, would saturate.
 std::string pairs_helper(const Isa& isa) {
   if (isa.is_avx512) return vnni_helper("dot_pairs", "dpwssd");
-  return dot_helper("dot_pairs", "_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))",
-                    R"(__m256i products;
+  return step_helper("__mVi", "dot_pairs", "_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))",
+                     R"(__m256i products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));)");
 }
 
@@ -80,7 +82,9 @@ Instruction fma_broadcast(const Spelling& s) {
   const Operand weights = operand(in, "weights", float32, {s.count});
   return s.declare(
       "fma_broadcast", "vfmadd231ps", {sum, pixel, weights}, Reduce{Op::add, sum.at(lane), pixel() * weights(lane)},
-      fmt::format("$sum = _mm_V_fmadd_ps(_mm_V_set1_ps($pixel), {}, $sum);", s.load_words(float32, "$weights")));
+      fmt::format("$sum = @add_product($sum, _mm_V_set1_ps($pixel), {});", s.load_words(float32, "$weights")),
+      {step_helper("__mV", "add_product", "_mm_V_fmadd_ps(a, b, sum)",
+                   R"(__asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));)")});
 }
 
 Instruction fma(const Spelling& s) {
@@ -106,13 +110,17 @@ Instruction broadcast(const Spelling& s, DType dtype) {
                    fmt::format("$to = _mm_V_set1_{}($value);", suffix(dtype)));
 }
 
+/// An expression that loads an element for each lane from `$from`.
+std::string widened(const Spelling& s, DType dtype) {
+  if (size_of(dtype) == 4) return s.load_words(dtype, "$from");
+  return fmt::format("_mm_V_cvtep{}{}_epi32({})", dtype == uint8 ? 'u' : 'i', size_of(dtype) * 8,
+                     s.load_narrow(dtype, "$from"));
+}
+
 Instruction load_lanes(const Spelling& s, DType dtype) {
   const Operand to = s.in_register(out, "to", lane_type(dtype)), from = operand(in, "from", dtype, {s.count});
-  const std::string value = size_of(dtype) == 4 ? s.load_words(dtype, "$from")
-                                                : fmt::format("_mm_V_cvtep{}{}_epi32({})", dtype == uint8 ? 'u' : 'i',
-                                                              size_of(dtype) * 8, s.load_narrow(dtype, "$from"));
   return s.declare(fmt::format("load_{}", name_of(dtype)), "", {to, from},
-                   Store{to.at(lane), cast(lane_type(dtype), from(lane))}, fmt::format("$to = {};", value),
+                   Store{to.at(lane), cast(lane_type(dtype), from(lane))}, fmt::format("$to = {};", widened(s, dtype)),
                    s.load_helpers(dtype));
 }
 
@@ -122,58 +130,48 @@ Instruction store_lanes(const Spelling& s, DType dtype) {
                    s.store(dtype, "$to", "$from"));
 }
 
-Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& function,
-                   std::vector<std::string> helpers = {}) {
+/// Each element goes to `times` neighbouring lanes, as a depthwise layer with a multiplier reads them.
+Instruction load_repeated(const Spelling& s, DType dtype, int64_t times) {
+  const Spelling part{s.isa, s.count / times};
+  const Operand to = s.in_register(out, "to", lane_type(dtype)), from = operand(in, "from", dtype, {part.count});
+  std::vector<int64_t> order(s.isa.lanes);
+  for (int64_t k = 0; k < s.isa.lanes; ++k) order[s.isa.lanes - 1 - k] = k / times;
+  return s.declare(
+      fmt::format("load_{}_{}_times", name_of(dtype), times), "", {to, from},
+      Store{to.at(lane), cast(lane_type(dtype), from(lane / times))},
+      fmt::format(fmt::runtime(s.isa.is_avx512 ? "$to = _mm512_permutexvar_{0}(_mm512_set_epi32({2}), {1});"
+                                               : "$to = _mm256_permutevar8x32_{0}({1}, _mm256_set_epi32({2}));"),
+                  suffix(dtype), widened(part, dtype), fmt::join(order, ", ")),
+      part.load_helpers(dtype));
+}
+
+Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& function) {
   const Operand to = s.in_register(out, "to", dtype), a = s.in_register(in, "a", dtype);
   Operand b = s.in_register(in, "b", dtype);
-  if (op == Op::round_shift || op == Op::shift_right) b = b.within({0, 31});
-  if (op == Op::multiply_high) b = b.within({-INT32_MAX, INT32_MAX});
-  const bool is_intrinsic = helpers.empty();
-  const std::string name = is_intrinsic ? fmt::format("{}_{}", function, suffix(dtype)) : function;
+  if (op == Op::shift_right) b = b.within({0, 31});
+  const std::string name = fmt::format("{}_{}", function, suffix(dtype));
   return s.declare(name, "", {to, a, b}, Store{to.at(lane), apply(op, {a(lane), b(lane)})},
-                   fmt::format("$to = {}{}($a, $b);", is_intrinsic ? "_mm_V_" : "@", name), std::move(helpers));
-}
-
-/// Even and odd lanes are multiplied apart, and bits 31 to 62 of each product moved to its own lane.
-Instruction multiply_high_lanes(const Spelling& s) {
-  return binary(s, Op::multiply_high, int32, "multiply_high",
-                {fmt::format(R"(static inline __mVi @multiply_high(__mVi a, __mVi b) {{
-  const __mVi half = _mm_V_set1_epi64{}(1 << 30);
-  const __mVi even = _mm_V_srli_epi64(_mm_V_add_epi64(_mm_V_mul_epi32(a, b), half), 31);
-  const __mVi odd = _mm_V_add_epi64(_mm_V_mul_epi32(_mm_V_srli_epi64(a, 32), _mm_V_srli_epi64(b, 32)), half);
-  return {};
-}})",
-                             s.isa.is_avx512 ? "" : "x",
-                             s.isa.is_avx512 ? "_mm512_mask_blend_epi32(0xaaaa, even, _mm512_add_epi64(odd, odd))"
-                                             : "_mm256_blend_epi32(even, _mm256_add_epi64(odd, odd), 0xaa)")});
-}
-
-/// Rounds the magnitude, which as an unsigned number cannot overflow, and gives the sign back.
-Instruction round_shift_lanes(const Spelling& s) {
-  return binary(s, Op::round_shift, int32, "round_shift",
-                {fmt::format(R"(static inline __mVi @round_shift(__mVi a, __mVi bits) {{
-  const __mVi half = _mm_V_srli_epi32(_mm_V_sllv_epi32(_mm_V_set1_epi32(1), bits), 1);
-  const __mVi size = _mm_V_srlv_epi32(_mm_V_add_epi32(_mm_V_abs_epi32(a), half), bits);
-  return {};
-}})",
-                             s.isa.is_avx512
-                                 ? "_mm512_mask_sub_epi32(size, _mm512_movepi32_mask(a), _mm512_setzero_si512(), size)"
-                                 : "_mm256_sign_epi32(size, a)")});
+                   fmt::format("$to = _mm_V_{}($a, $b);", name));
 }
 
 void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
   all.insert(all.end(), {fma_broadcast(s), fma(s), multiply_add(s), dot(s, int16, int16), multiply_add_short(s)});
   if (s.isa.is_avx512) all.push_back(dot(s, uint8, int8));
   for (const DType dtype : {float32, int32}) all.push_back(broadcast(s, dtype));
+  add_packing_stores(s, all);
   for (const DType dtype : {float32, int32, int16, int8, uint8})
     all.insert(all.end(), {load_lanes(s, dtype), store_lanes(s, dtype)});
+  for (const int64_t times : {2, 4}) {
+    for (const DType dtype : {float32, int8, uint8})
+      if (s.count % times == 0) all.push_back(load_repeated(s, dtype, times));
+  }
+  add_scaling(s, all);
   for (const DType dtype : {float32, int32}) {
     all.insert(all.end(), {binary(s, Op::add, dtype, "add"), binary(s, Op::subtract, dtype, "sub"),
                            binary(s, Op::multiply, dtype, is_float(dtype) ? "mul" : "mullo"),
                            binary(s, Op::min, dtype, "min"), binary(s, Op::max, dtype, "max")});
   }
-  all.insert(all.end(), {binary(s, Op::divide, float32, "div"), binary(s, Op::shift_right, int32, "srav"),
-                         multiply_high_lanes(s), round_shift_lanes(s)});
+  all.insert(all.end(), {binary(s, Op::divide, float32, "div"), binary(s, Op::shift_right, int32, "srav")});
 }
 
 Isa with_instructions(Isa isa) {

@@ -3,7 +3,7 @@
 #include "emit/c_kernel.h"
 #include "lower/lower.h"
 #include "schedule/schedule.h"
-#include "targets/x86/isa.h"
+#include "targets/x86/conv_plan.h"
 
 /// The x86 strategies. Channels lie along the lanes in all of them.
 namespace convmill::x86 {
@@ -11,6 +11,7 @@ namespace convmill::x86 {
 struct Machine {
   const Isa& isa;
   int threads;
+  Choice choice;
 };
 
 /// Any convolution, as tiles of pixels by output channels.

@@ -54,6 +54,10 @@ std::string Spelling::load_words(DType dtype, const std::string& pointer) const 
   if (count == isa.lanes)
     return is_float(dtype) ? fmt::format("_mm_V_loadu_ps({})", pointer)
                            : fmt::format("_mm_V_loadu_siV((const __mVi *){})", pointer);
+  if (!isa.is_avx512 && count == 4) {  // which needs no register for a mask
+    return is_float(dtype) ? fmt::format("_mm256_zextps128_ps256(_mm_loadu_ps({}))", pointer)
+                           : fmt::format("_mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *){}))", pointer);
+  }
   if (isa.is_avx512)
     return fmt::format("_mm512_maskz_loadu_{}({}, {})", is_float(dtype) ? "ps" : "epi32", bit_mask(count), pointer);
   return fmt::format("_mm256_maskload_{}{}, {})", is_float(dtype) ? "ps(" : "epi32((const int *)", pointer,

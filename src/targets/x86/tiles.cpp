@@ -1,7 +1,6 @@
 #include "targets/x86/tiles.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace convmill::x86 {
 namespace {
@@ -24,24 +23,23 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 
 }  // namespace
 
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands) {
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank) {
   constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
-  constexpr double risk_of_spills = 1.08;
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
   const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
-  Tile best{.cycles = std::numeric_limits<double>::infinity()};
+  std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= std::min(all_vectors, most_vectors); ++vectors) {
     for (int64_t height = 1; height <= std::min(at_a_time, most_pixels); ++height) {
       const int64_t free = isa.registers - height * vectors - (height > 1 ? vectors : 1) - working;
       const auto row = [&](int64_t rows) {
         return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(rows, width); });
       };
-      const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); }) *
-                            (free == 0 && is_float(operands) ? risk_of_spills : 1);
-      if (free >= 0 && cycles < best.cycles) best = {height, vectors, free == 0, cycles};
+      const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); });
+      if (free >= 0) tiles.push_back({height, vectors, free == 0, cycles});
     }
   }
-  return best;
+  std::ranges::stable_sort(tiles, {}, &Tile::cycles);
+  return tiles[std::min<size_t>(rank, tiles.size() - 1)];
 }
 
 std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {

@@ -18,8 +18,8 @@ struct Tile {
   double cycles;
 };
 
-/// The quickest tile for `pixels`, which come `at_a_time`, by `channels`.
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands);
+/// The quickest tile for `pixels`, which come `at_a_time`, by `channels`; or the one `rank` places after it.
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0);
 
 /// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
 /// of the reduction, and the products that a lane adds in one.

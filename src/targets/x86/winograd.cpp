@@ -15,8 +15,9 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   std::erase_if(sides, [&](int64_t side) { return !suits_winograd(graph, layer.head(), side); });
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
   // VNNI multiplies bytes twice as fast as the int16 that the transforms need, which leaves too little to gain.
-  const auto plan =
-      is_float(operands) || !isa.is_avx512 ? plan_winograd(isa, shape, operands, sharers, sides) : std::nullopt;
+  const auto plan = is_float(operands) || !isa.is_avx512
+                        ? plan_winograd(isa, shape, operands, sharers, sides, machine.choice)
+                        : std::nullopt;
   if (!plan) throw ScheduleError{"winograd", "direct convolution is quicker"};
 
   const WinogradLoops w;
@@ -29,7 +30,12 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   if (!is_float(operands)) s.split(c, c, j, 2, Tail::pad);
   s.split(w.k, ko, kv, plan->tile.vectors * isa.lanes).split(kv, kv, lane, isa.lanes);
   s.pack("kernel", joined({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
-  if (sharers > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
+  try {
+    if (sharers > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
+  } catch (const ScheduleError&) {
+    // Direct convolution would round differently from one thread's Winograd.
+    return schedule_winograd({isa, 1, machine.choice}, graph, layer);
+  }
   s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(joined({{ko, po, c, pi}, vectors}));
   if (s.buffer("weights")->bytes() > l2_bytes)
     prefetch_next_panel(s, isa, ceil_div(plan->form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});

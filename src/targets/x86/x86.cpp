@@ -22,13 +22,22 @@ bool is_transpose(const graph::Graph&, const graph::Layer& layer) {
   return std::holds_alternative<graph::Transpose>(layer.head().op);
 }
 
+/// Depthwise, with a multiplier that is too small to fill a vector and that an instruction can repeat lanes by.
+bool has_channels_apart(const graph::Graph& graph, const graph::Layer& layer) {
+  if (!is_conv(graph, layer)) return false;
+  const ConvShape shape = ConvShape::of(graph, layer.head());
+  return shape.op.groups > 1 && shape.in_channels == 1 && 4 % shape.out_channels == 0;
+}
+
 bool is_3x3(const graph::Graph& graph, const graph::Layer& layer) {
   return is_conv(graph, layer) && suits_winograd(graph, layer.head(), 2);
 }
 
 std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
-  const auto on = [&](auto schedule) { return std::bind_front(schedule, Machine{isa, options.threads}); };
-  std::vector<Strategy> all{{"depthwise", is_depthwise, on(schedule_depthwise)},
+  const auto on = [&](auto schedule) {
+    return std::bind_front(schedule, Machine{isa, options.threads, Choice::numbered(options.tile)});
+  };
+  std::vector<Strategy> all{{"depthwise", has_channels_apart, on(schedule_depthwise)},
                             {"tiles", is_conv, on(schedule_conv)},
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
@@ -62,7 +71,9 @@ Target make_target(const Isa& isa, const TargetOptions& options, std::string sum
           .instructions = isa.instructions,
           .strategies = strategies(isa, options),
           .configured = isa.is_avx512 ? avx512_target : avx2_target,
-          .has_threads = true};
+          .has_threads = true,
+          .choices = Choice::count,
+          .chain_costs = chain_costs(options.threads)};
 }
 
 }  // namespace

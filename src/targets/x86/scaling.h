@@ -1,0 +1,12 @@
+#pragma once
+
+#include "targets/x86/spelling.h"
+
+/// The instructions that take sums and floats to quantised values and back.
+namespace convmill::x86 {
+
+void add_scaling(const Spelling& s, std::vector<ir::Instruction>& all);
+/// Quicker stores for values that are known to fit their type.
+void add_packing_stores(const Spelling& s, std::vector<ir::Instruction>& all);
+
+}  // namespace convmill::x86
