@@ -9,13 +9,13 @@ namespace convmill {
 
 /// What the command line says.
 struct Request {
-  std::string model, params, folder;
+  std::string model, params, folder, tuning;
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
   std::vector<std::string> input_shapes, inputs;
   Stage stage = Stage::graph;
   uint64_t seed = 0;
-  double seconds = 1;
+  double seconds = 1, budget = 300;
   bool json = false;
 };
 
@@ -25,6 +25,7 @@ int run_command(const Request& request);
 int verify_command(const Request& request);
 int bench_command(const Request& request);
 int show_command(const Request& request);
+int tune_command(const Request& request);
 int targets_command(const Request& request);
 
 }  // namespace convmill

@@ -38,7 +38,7 @@ std::pair<std::string, InputType> parse_input_shape(std::string_view text) {
 
 }  // namespace
 
-Loaded load(const Request& request) {
+Job read_job(const Request& request) {
   target_named(request.options.target);  // a mistyped name is reported before a large file is read
   ImportOptions import;
   for (const std::string& text : request.input_shapes) {
@@ -53,7 +53,18 @@ Loaded load(const Request& request) {
   }
   CompileOptions options = request.options;
   if (options.name.empty()) options.name = identifier(std::filesystem::path{request.model}.stem().string());
-  return {compile(import_model(request.model, import), options), std::move(inputs)};
+  return {import_model(request.model, import), options, std::move(inputs)};
+}
+
+Tuning blank_tuning(const Request& request, const graph::Graph& model) {
+  return {fingerprint(read_file(request.model), model), target_named(request.options.target).name};
+}
+
+Loaded load(const Request& request) {
+  Job job = read_job(request);
+  if (!request.tuning.empty())
+    job.options.choices = read_tuning(request.tuning, blank_tuning(request, job.model)).choices();
+  return {compile(std::move(job.model), job.options), std::move(job.inputs)};
 }
 
 }  // namespace convmill

@@ -1,8 +1,20 @@
 #pragma once
 
 #include "cli/commands.h"
+#include "driver/tuning.h"
 
 namespace convmill {
+
+/// What the files that a request names hold.
+struct Job {
+  graph::Graph model;
+  CompileOptions options;
+  std::vector<Array> inputs;
+};
+Job read_job(const Request& request);
+
+/// For the request's model and target, with nothing tried.
+Tuning blank_tuning(const Request& request, const graph::Graph& model);
 
 struct Loaded {
   Compilation compilation;

@@ -54,7 +54,7 @@ void add_model_options(CLI::App& command, Request& request) {
       "The arithmetic inside a float network; by default the model's own, and tf32 on tensor cores that have it");
   command
       .add_option("--tile", request.options.for_target.tile,
-                  "On a GPU, give each layer the cost model's N-th choice of tile")
+                  "On x86 or a GPU, give every layer its N-th other schedule")
       ->check(CLI::Range(0, 1000))
       ->capture_default_str();
   command.add_option("--threads", request.options.for_target.threads, "How many threads share each layer, on x86")
@@ -82,14 +82,21 @@ int run(int argc, char** argv) {
   CLI::App& verify = add("verify", "Check the generated code against the reference, layer by layer", verify_command);
   CLI::App& bench = add("bench", "Time each layer of the generated code", bench_command);
   CLI::App& show = add("show", "Print one stage of the compilation", show_command);
+  CLI::App& tune = add("tune", "Time other schedules, and write a file for --tuning", tune_command);
   add("targets", "List the targets, and what this machine can do with each", targets_command);
 
   for (CLI::App* command : {&compile, &execute})
     command->add_option("-o,--output", request.folder, "The folder to write to")->required();
-  for (CLI::App* command : {&execute, &verify, &bench})
+  tune.add_option("-o,--output", request.folder, "The tuning file, which is continued if it exists")->required();
+  tune.add_option("--seconds", request.budget, "How long to search")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  for (CLI::App* command : {&compile, &execute, &verify, &bench, &show})
+    command->add_option("--tuning", request.tuning, "A file that `convmill tune` wrote for this model and target");
+  for (CLI::App* command : {&execute, &verify, &bench, &tune})
     command->add_option("--input", request.inputs, "A .npy file; repeat it for each input, in order")
         ->allow_extra_args(false);
-  for (CLI::App* command : {&verify, &bench})
+  for (CLI::App* command : {&verify, &bench, &tune})
     command->add_option("--seed", request.seed, "For the random inputs that stand in for --input");
   bench.add_option("--seconds", request.seconds, "How long to keep running")
       ->check(CLI::Range(0.0, 3600.0))
