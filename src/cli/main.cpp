@@ -38,7 +38,10 @@ void add_model_options(CLI::App& command, Request& request) {
              {{"speed", Optimize::speed}, {"ram", Optimize::ram}, {"flash", Optimize::flash}},
              "What to favour; by default speed");
   const auto add_limit = [&](const std::string& flag, std::optional<int64_t>& limit, const std::string& what) {
-    const auto set = [&limit](uint64_t bytes) { limit = std::min<uint64_t>(bytes, INT64_MAX); };
+    const auto set = [&limit, flag](uint64_t bytes) {
+      if (bytes > INT64_MAX) throw CLI::ValidationError{flag, "a size cannot be negative"};
+      limit = bytes;
+    };
     command.add_option_function<uint64_t>(flag, set, "The most bytes for " + what + ", such as 50000 or 64K")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
         ->type_name("SIZE");

@@ -32,7 +32,7 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Sched
 
 Program make_program(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
                      const CompileOptions& options) {
-  Plan plan = make_plan(graph, layering, options);
+  Plan plan = make_plan(graph, layering, target, options);
   Program program{.name = options.name,
                   .target = target.name,
                   .dialect = plan.dialect,

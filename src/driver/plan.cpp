@@ -26,11 +26,12 @@ struct Draft {
 
 class Planner {
  public:
-  Planner(const graph::Graph& graph, const graph::Layering& layering, const CompileOptions& options)
+  Planner(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
+          const CompileOptions& options)
       : graph_{graph},
         layering_{layering},
         options_{options},
-        target_{target_with(options.target, options.for_target)},
+        target_{target},
         request_{.alignment = target_.alignment, .holds_ports = options.ports_in_arena} {}
 
   /// Tries the schedules that were asked for, and then those that are smaller.
@@ -65,6 +66,13 @@ class Planner {
   };
   using Key = std::tuple<size_t, int64_t, Optimize>;
 
+  const Target& configured(const TargetOptions& options) {
+    const auto key = [](const TargetOptions& each) { return std::tuple{each.optimize, each.threads, each.tile}; };
+    if (key(options) == key(options_.for_target)) return target_;
+    if (!others_.contains(key(options))) others_.emplace(key(options), target_with(options_.target, options));
+    return others_.at(key(options));
+  }
+
   /// Bands are too short to share among threads.
   const Variant& variant(size_t layer, int64_t rows, Optimize aim) {
     if (const auto known = variants_.find({layer, rows, aim}); known != variants_.end()) return known->second;
@@ -77,8 +85,8 @@ class Planner {
       band = band_of(graph_, layering_.layers[layer], rows);
       options.threads = 1;
     }
-    Scheduled scheduled = schedule_layer(target_with(options_.target, options), band ? band->graph : graph_,
-                                         band ? band->layer : layering_.layers[layer]);
+    Scheduled scheduled =
+        schedule_layer(configured(options), band ? band->graph : graph_, band ? band->layer : layering_.layers[layer]);
     const ir::Kernel& kernel = scheduled.kernel;
     const int64_t scratch = scratch_bytes(kernel.body, target_.alignment) * (is_threaded(kernel) ? options.threads : 1);
     const int64_t stack = target_.stack_bytes != nullptr ? target_.stack_bytes(kernel) : 0;
@@ -201,7 +209,7 @@ class Planner {
   Plan finish(const Draft& draft, Optimize aim) {
     TargetOptions options = options_.for_target;
     options.optimize = aim;
-    Plan plan{target_with(options_.target, options).dialect, draft.chains, {}, draft.arena};
+    Plan plan{configured(options).dialect, draft.chains, {}, draft.arena};
     for (size_t k = 0; k < layering_.layers.size(); ++k) plan.layers.push_back(variant(draft, k).scheduled);
     if (target_.stack_bytes != nullptr) plan.stack_bytes = draft.stack_bytes;
     return plan;
@@ -210,17 +218,19 @@ class Planner {
   const graph::Graph& graph_;
   const graph::Layering& layering_;
   const CompileOptions& options_;
-  const Target target_;
+  const Target& target_;
   const graph::ArenaRequest request_;
   std::optional<graph::ChainSearch> search_;
+  std::map<std::tuple<Optimize, int, int>, Target> others_;
   std::map<Key, Variant> variants_;
   FlashModel flash_{target_.dialect};
 };
 
 }  // namespace
 
-Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const CompileOptions& options) {
-  return Planner{graph, layering, options}.plan();
+Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
+               const CompileOptions& options) {
+  return Planner{graph, layering, target, options}.plan();
 }
 
 }  // namespace convmill

@@ -18,6 +18,7 @@ struct Plan {
 
 /// The plan that the options ask for. Throws ModelError, with the least size that can be had, if none is within their
 /// limits.
-Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const CompileOptions& options);
+Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
+               const CompileOptions& options);
 
 }  // namespace convmill

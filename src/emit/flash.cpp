@@ -1,6 +1,7 @@
 #include "emit/flash.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "emit/c_kernel.h"
 
@@ -10,8 +11,14 @@ namespace {
 /// Each operator, access and statement of C, and each line of assembly, is about one instruction.
 int64_t code_bytes(const std::string& text) {
   constexpr int64_t per_function = 32, per_mark = 4;
-  constexpr std::string_view marks = "+-*/%<>?&[;\\";
-  return per_function + per_mark * std::ranges::count_if(text, [&](char c) { return marks.find(c) != marks.npos; });
+  constexpr std::string_view marks = "+-*/%<>?&[;";
+  int64_t instructions = 0;
+  std::istringstream lines{text};
+  for (std::string line; std::getline(lines >> std::ws, line);) {
+    const auto is_mark = [&](char c) { return marks.find(c) != std::string_view::npos; };
+    instructions += line.starts_with('"') ? 1 : std::ranges::count_if(line, is_mark);
+  }
+  return per_function + per_mark * instructions;
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ranges.h"
+
 namespace convmill {
 namespace {
 
@@ -92,6 +94,14 @@ Expr requantize(KernelBuilder& builder, const Expr& sum, const Expr& k) {
   });
 }
 
+/// Whether no int16 data can take a sum of products, without its bias, beyond 32 bits.
+bool products_fit_int32(const graph::Graph& graph, const graph::Node& node) {
+  if (!has_constant_weights(graph, node)) return false;
+  std::vector<int64_t> sizes(graph.type(node.output).shape[3]);
+  for_each_weight(graph, node, [&](int64_t k, int64_t, int64_t weight) { sizes[k] += std::abs(weight); });
+  return std::ranges::max(sizes) <= INT32_MAX / -INT16_MIN;
+}
+
 }  // namespace
 
 ConvShape ConvShape::of(const graph::Graph& graph, const graph::Node& node) {
@@ -167,12 +177,13 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   else if (node.inputs.size() > 2)
     bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
 
-  const Ref sum = scalar("sum", sum_type);
+  const bool narrows = options.only_products && sum_type == DType::int64 && products_fit_int32(builder.graph, node);
+  const Ref sum = scalar("sum", narrows ? DType::int32 : sum_type);
   const Expr channels =
       op.groups % joined == 0 ? Expr{width} : min(width, op.groups * shape.in_channels - first_channel);
   Block steps = nest({{ry, rx}}, {shape.taps_down, shape.taps_across},
-                     {For{c, channels, {Reduce{Op::add, sum, cast(sum_type, input * weight)}}}});
-  Expr total = load(sum);
+                     {For{c, channels, {Reduce{Op::add, sum, cast(sum.buffer->dtype, input * weight)}}}});
+  Expr total = cast(sum_type, load(sum));
   if (options.only_products && !is_constant(bias, 0)) total = total + cast(sum_type, std::exchange(bias, 0));
   const Expr result = options.scaling ? options.scaling(total) : conv_result(builder, total, k);
   return nest({{n, y, x, k}}, builder.result_type().shape,

@@ -39,7 +39,8 @@ const Target& target_named(const std::string& name) {
 }
 
 Target target_with(const std::string& name, const TargetOptions& options) {
-  const Target& target = target_named(name);
+  const Target& plain = target_named(name);
+  Target target = plain.configured != nullptr ? plain.configured(options) : plain;
   if (!target.simulator && (options.requantizes || !options.description.empty()))
     throw UsageError{options.requantizes ? "--requantize" : "--accelerator", "the target {} has no accelerator",
                      target.name};
@@ -49,7 +50,7 @@ Target target_with(const std::string& name, const TargetOptions& options) {
     throw UsageError{"--precision", "the target {} does not compute in {}", target.name, name_of(*options.precision)};
   if (options.tile > 0 && target.choices == 1 && target.cuda_architecture.empty())
     throw UsageError{"--tile", "the target {} has one schedule for each layer", target.name};
-  return target.configured != nullptr ? target.configured(options) : target;
+  return target;
 }
 
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {

@@ -174,5 +174,47 @@ TEST_F(Cli, CorpusModelsGiveTheirPublishedOutputs) {
   }
 }
 
+TEST_F(Cli, MeetsALimitOnRamOrGivesTheLeastSize) {
+  convmill("compile shapes.onnx --target c -o whole");
+  convmill("compile shapes.onnx --target c --optimize ram -o least");
+  const int64_t least = nlohmann::json::parse(read("least/shapes.json"))["arena_bytes"];
+  const int64_t kibibytes = least / 1024 + 1;
+  ASSERT_GT(nlohmann::json::parse(read("whole/shapes.json"))["arena_bytes"], kibibytes * 1024);
+  convmill("compile shapes.onnx --target c -o fitted --max-ram " + std::to_string(kibibytes) + "K");
+  EXPECT_LE(nlohmann::json::parse(read("fitted/shapes.json"))["arena_bytes"], kibibytes * 1024);
+  EXPECT_THAT(convmill("compile shapes.onnx --target c --max-ram 64 -o none", 2),
+              HasSubstr("the smallest needs " + std::to_string(least)));
+  for (const std::string size : {"-1", "lots", "5X"})
+    EXPECT_THAT(convmill("compile shapes.onnx -o none --max-flash=" + size, 2), HasSubstr("--max-flash"));
+  EXPECT_FALSE(fs::exists(folder.path() / "none"));
+}
+
+TEST_F(Cli, TunesInStagesAndAppliesTheFileToItsOwnModelAlone) {
+  if (convmill("targets").find("means x86") == std::string::npos) GTEST_SKIP() << "this CPU has no target to tune";
+  for (const size_t tried : {1, 2}) {
+    convmill("tune " + canonical + "--seconds 0 -o tuning.json");
+    EXPECT_EQ(nlohmann::json::parse(read("tuning.json"))["tried"].size(), tried);
+  }
+  EXPECT_THAT(convmill("tune shapes.onnx -o tuning.json", 2), HasSubstr("another model"));
+  EXPECT_THAT(convmill("show " + canonical + "--stage source --target c --tuning tuning.json", 2),
+              HasSubstr("it was made for the target x86"));
+  EXPECT_THAT(convmill("tune " + canonical + "-o conv.relay", 2), HasSubstr("not a tuning file"));
+  EXPECT_THAT(convmill("tune " + canonical + "--target c -o other.json", 2), HasSubstr("one schedule"));
+}
+
+/// A file as the first release to tune wrote it, saved again on Windows. Every later release must read it.
+TEST_F(Cli, ReadsTuningFormatOne) {
+  write("one.json",
+        "\xef\xbb\xbf{\"tuning_format\": 1, \"model\": \"dcee8169faf881c8\", \"target\": \"x86-avx2\", \"tried\": "
+        "[4],\r\n"
+        "\"layers\": {\"Conv (1, 3, 6, 16)\": {\"choice\": 4, \"share\": 0.9}}}\r\n");
+  const std::string show = "show " + canonical + "--target x86-avx2 --stage scheduled";
+  const std::string tuned = convmill(show + " --tuning one.json");
+  EXPECT_EQ(tuned, convmill(show + " --tile 4"));
+  EXPECT_NE(tuned, convmill(show));
+  write("two.json", R"({"tuning_format": 2})");
+  EXPECT_THAT(convmill(show + " --tuning two.json", 2), HasSubstr("format 2"));
+}
+
 }  // namespace
 }  // namespace convmill

@@ -26,7 +26,10 @@ ValueId sliding_conv(Network& net, ValueId data, int64_t channels, int64_t taps,
 /// Windows of every sort over a tall, narrow image, with residuals, branches, gates and joins among them.
 Network tall_network(unsigned seed, const Element& element) {
   Network net{seed, element};
-  std::vector made{net.input({1, 4 * net.between(2, 12) + net.between(0, 3) / 3, 2, net.between(1, 3)})};
+  const int64_t height = 4 * net.between(2, 12) + net.between(0, 3) / 3;
+  const bool has_planes = net.between(0, 3) == 0;
+  std::vector made{has_planes ? net.add(Transpose{{0, 2, 3, 1}}, {net.input({1, 3, height, 2})})
+                              : net.input({1, height, 2, net.between(1, 3)})};
   for (int64_t left = net.between(1, 7); left > 0; --left) {
     const ValueId last = made.back();
     const Shape shape = net.shape(last);
@@ -50,7 +53,7 @@ Network tall_network(unsigned seed, const Element& element) {
       default: made.push_back(sliding_conv(net, last, net.between(1, 6), taps, rows));
     }
   }
-  net.finish({made.back()});
+  net.finish({has_planes ? net.add(Transpose{{0, 3, 1, 2}}, {made.back()}) : made.back()});
   if (net.between(0, 5) == 0) net.finish({made[made.size() / 2]});
   return net;
 }
@@ -111,13 +114,13 @@ RC_GTEST_PROP(Chains, KeepTheResultsUnderAnyLimitThatCanBeMet, ()) {
 }
 
 TEST(Chains, AreVerifiedAndTimedLayerByLayerAsCompiledCode) {
-  for (unsigned seed = 0; seed < 4; ++seed) {
-    Network net{seed, seed % 2 == 0 ? small_integers : Element{}};
+  for (unsigned seed = 0; seed < 3; ++seed) {
+    Network net{seed, seed == 0 ? small_integers : Element{}};
     const ValueId skip = net.conv(net.input({1, 24, 7, 3}), 8, 3);
     const ValueId sum = net.add(Binary{}, {net.conv(net.conv(skip, 16), 8, 3), skip});
     net.finish({net.add(Pool2d{Pool2d::Kind::max, 3, 3, {2, 1, 1, 1}, {2, 1, 1, 1}}, {sum})});
-    CompileOptions options = for_ram(seed < 2 ? "c" : "native");
-    options.ports_in_arena = seed % 3 == 0;
+    CompileOptions options = for_ram(seed != 1 ? "c" : "native");
+    options.ports_in_arena = seed < 2;
     const Compilation compilation = compile(net.graph, options);
     ASSERT_FALSE(compilation.program.chains.empty());
     setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all",

@@ -89,11 +89,14 @@ Array random_operand(const Operand& operand, const Buffer& buffer, std::mt19937_
   return array;
 }
 
-class Instructions : public testing::TestWithParam<std::tuple<const char*, const char*>> {};
+class Instructions : public testing::TestWithParam<std::tuple<const char*, const char*, Precision>> {};
 
 TEST_P(Instructions, TextAgreesWithMeaning) {
-  const auto [target_name, compiler] = GetParam();
-  const Target& target = target_named(target_name);
+  const auto [target_name, compiler, precision] = GetParam();
+  Target target = target_with(target_name, {.precision = precision});
+  if (precision != Precision::float32)  // the rest are tested already
+    target.instructions =
+        target.instructions.first(target.instructions.size() - target_named(target_name).instructions.size());
   Prelude prelude;
   std::vector<Trial> trials;
   std::string functions, helpers;
@@ -146,7 +149,11 @@ TEST_P(Instructions, TextAgreesWithMeaning) {
 }
 
 INSTANTIATE_TEST_SUITE_P(X86, Instructions,
-                         testing::Combine(testing::Values("x86-avx2", "x86-avx512"), testing::Values("gcc", "clang")));
+                         testing::Combine(testing::Values("x86-avx2", "x86-avx512"), testing::Values("gcc", "clang"),
+                                          testing::Values(Precision::float32)));
+INSTANTIATE_TEST_SUITE_P(Bfloat16, Instructions,
+                         testing::Combine(testing::Values("x86-avx512"), testing::Values("gcc", "clang"),
+                                          testing::Values(Precision::bfloat16)));
 
 }  // namespace
 }  // namespace convmill

@@ -38,6 +38,13 @@ static inline void copy_masked(void *to, const void *from, unsigned mask, size_t
 typedef int32_t lanes16 __attribute__((vector_size(64)));
 #define _mm512_srav_epi32(a, b) ((__m512i)((lanes16)(a) >> (lanes16)(b)))
 
+typedef uint32_t words16 __attribute__((vector_size(64)));
+#define __m512bh words16
+#define _mm512_cvtneps_pbh(a) ({ \
+  const words16 w_ = (words16)(a); _mm512_cvtepi32_epi16((w_ + 0x7fff + (w_ >> 16 & 1)) >> 16); })
+#define _mm512_dpbf16_ps(sum, a, b) \
+  ((sum) + (__m512)((a) >> 16 << 16) * (__m512)((b) >> 16 << 16) + (__m512)((a) << 16) * (__m512)((b) << 16))
+
 /* SIMDe's version reads the lanes that are masked off. */
 #undef _mm256_maskload_ps
 #define _mm256_maskload_ps(from, mask) MASKED_LOAD(__m256, 4, _mm256_movemask_ps(_mm256_castsi256_ps(mask)), from)

@@ -49,7 +49,8 @@ void add_conv(Network& net, Conv2d op, const Sizes& sizes, DType dtype, bool con
     for (int64_t k = 1; k < channels; ++k)
       filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
   }
-  Array bias{is_real ? dtype : DType::int32, {channels}};
+  const bool is_wide = dtype == DType::int16 && constant_filter && channels % 2 == 1;
+  Array bias{is_real ? dtype : is_wide ? DType::int64 : DType::int32, {channels}};
   for (int64_t k = 0; k < channels; ++k)
     bias.set_real(k, static_cast<double>(net.between(-3, 3) * (is_real ? 1 : 1000)));
 
@@ -210,6 +211,69 @@ TEST(Winograd, AgreesWithTheDirectSumAtUnevenSizes) {
     expect_generated_code_agrees(net.graph, {.target = "x86-avx2"});
     if (is_float(dtype)) expect_generated_code_agrees(net.graph, {.target = "x86-avx512"});
   }
+}
+
+TEST(Winograd, InterleavesTheTilesOfADilatedLayer) {
+  Network net;
+  for (const DType dtype : {DType::float32, DType::int8})
+    add_conv(net, {{1, 2, 2, 1}, {1, 3, 0, 3}}, {16, 26, 32, 16, 3, 3}, dtype);
+  const Compilation compilation = compile(net.graph, {.target = "x86-avx2"});
+  for (const Step& step : compilation.program.steps) EXPECT_THAT(step.kernel.name, testing::StartsWith("winograd"));
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  EXPECT_EQ(first_difference(compilation, inputs, HostBuild{compilation}.trace(inputs)), std::nullopt);
+}
+
+RC_GTEST_PROP(X86, EveryOtherChoiceKeepsTheMeaning, (unsigned seed)) {
+  Network net{seed};
+  add_random_conv(net);
+  const std::vector<Array> inputs = random_inputs(net.graph, seed);
+  const auto choice = static_cast<int>(net.between(1, target_named("x86-avx2").choices - 1));
+  const Compilation compilation = compile(net.graph, {.target = "x86-avx2", .for_target = {.tile = choice}});
+  RC_ASSERT(!needs_instructions(compilation, 0) || !compilation.program.steps[0].fallback);
+  RC_ASSERT(difference(interpreted(compilation, inputs), evaluate(net.graph, inputs).at(0)).value_or("") == "");
+}
+
+TEST(X86, QuantizesInVectorsWithTiesAwayFromZero) {
+  Graph graph;
+  const Shape shape{1, 2, 2, 3};
+  graph.add_output("y",
+                   graph.add("q", Convert{}, {graph.add_input("x", {{}, shape})}, quantized(DType::int8, 0.5F, 1)));
+  const Compilation compilation = compile(graph, {.target = "x86-avx2"});
+  EXPECT_THAT(to_string(compilation.program.steps.at(0).kernel), testing::HasSubstr("count_steps"));
+  const Array real =
+      Array::of(DType::float32, shape,
+                {0.25, -0.25, 0.75, -1.25, 0.24999999, -0.24999999, NAN, INFINITY, -INFINITY, 1e30, -0.0, 63});
+  EXPECT_THAT(values_of(HostBuild{compilation}.run({real}).at(0)),
+              testing::ElementsAre(2, 0, 3, -2, 1, 1, 1, 127, -128, 127, 1, 127));
+}
+
+TEST(X86, ComputesInBfloat16OnRequest) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1};
+  add_conv(net, {same, same}, {6, 5, 10, 19, 3, 3}, DType::float32);
+  add_conv(net, {}, {4, 4, 3, 8}, DType::float32);
+  add_conv(net, {same, same, 20}, {5, 5, 1, 1, 3, 3}, DType::float32);
+  const CompileOptions options{.target = "x86-avx512", .for_target = {.precision = Precision::bfloat16}};
+  std::vector<std::string> multiplying;
+  const Program program = compile(net.graph, options).program;
+  for (const Step& step : program.steps)
+    if (step.macs > 0) multiplying.push_back(mnemonics(step.kernel).at(0));
+  EXPECT_THAT(multiplying, testing::ElementsAre("vdpbf16ps", "vfmadd231ps", "vfmadd231ps"));
+  expect_generated_code_agrees(net.graph, options);
+}
+
+TEST(X86, FusesTheRowsOfLayersWhoseTensorsOutgrowTheCache) {
+  Network net;
+  net.finish({net.conv_nchw(net.conv_nchw(net.input({1, 8, 48, 96}), 96), 80)});
+  const Compilation compilation = compile(net.graph, {.target = "x86-avx2"});
+  ASSERT_EQ(compilation.program.chains.size(), 1);
+  EXPECT_TRUE(compilation.program.steps.back().planes);
+  EXPECT_LT(compilation.program.arena_bytes, 48 * 96 * 96);
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  const HostBuild build{compilation};
+  EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)), std::nullopt);
+  EXPECT_EQ(build.run(inputs),
+            HostBuild{compile(net.graph, {.target = "x86-avx2", .for_target = {.threads = 2}})}.run(inputs));
 }
 
 TEST(Winograd, TakesTheLargeIntegerTileOnlyWhereItIsExact) {

@@ -1,5 +1,7 @@
 #include "targets/c/portable.h"
 
+#include <algorithm>
+
 #include "ir/walk.h"
 #include "lower/conv.h"
 #include "schedule/schedule.h"
@@ -11,15 +13,23 @@ using namespace ir;
 
 /// Sums up to 16 channels side by side: each pixel is then read once for all of them, the test for padding is made
 /// once for each tap, and the innermost loop is one that C compilers vectorise.
-Kernel schedule_conv(Kernel kernel, const ConvShape& shape) {
+Kernel schedule_conv(Kernel kernel, const ConvShape& shape, DType weights) {
   constexpr int64_t most_channels = 16;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var g{"g"}, ko{"ko"}, ki{"ki"};
   const int64_t side_by_side = shape.is_depthwise() ? shape.op.groups : shape.out_channels;
   Schedule schedule{std::move(kernel)};
   schedule.split(k, g, k, side_by_side).split(k, ko, ki, std::min(side_by_side, most_channels));
-  if (schedule.buffer("kernel")->data) schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights"});
+  if (schedule.buffer("kernel")->data)
+    schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights", arena_memory, weights});
   return schedule.reorder({ko, ry, rx, c, ki}).partition(ko).guard(ry).guard(rx).kernel();
+}
+
+/// The narrowest that holds a weight less its zero point.
+DType weight_type(const graph::Element& filter) {
+  if (!filter.quantization) return DType::float32;
+  const auto is_centred = [&](int32_t zero_point) { return zero_point == lowest(filter.dtype) + 128; };
+  return std::ranges::all_of(filter.quantization->zero_points, is_centred) ? DType::int8 : DType::int16;
 }
 
 }  // namespace
@@ -30,7 +40,8 @@ Lowered schedule_portable(const graph::Graph& graph, const graph::Layer& layer) 
   Lowered lowered = lower(graph, layer);
   // Where every tap falls on padding, no sum is left to schedule.
   if (is_conv(graph, layer) && touches(lowered.kernel.body, "kernel"))
-    lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()));
+    lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()),
+                                   weight_type(graph.type(layer.head().inputs[1])));
   return lowered;
 }
 

@@ -27,6 +27,18 @@ void share_outer_loop(Schedule& schedule, const Machine& machine, int64_t work) 
   }
 }
 
+/// For one loop over whole tensors. With a single index it is plain that its iterations are independent.
+Kernel with_flat_parameters(Kernel kernel, const Var& element) {
+  for (Buffer& parameter : kernel.parameters) {
+    const int64_t count = element_count(parameter->shape);
+    parameter = parameter->data ? make_constant(parameter->name, parameter->data->reshaped({count}))
+                                : make_buffer(parameter->name, parameter->dtype, {count});
+    kernel.body = map_refs(std::move(kernel.body), parameter->name,
+                           [&](const Ref&) { return Ref{parameter, {count > 1 ? Expr{element} : 0}}; });
+  }
+  return kernel;
+}
+
 }  // namespace
 
 /// Reads the input where it lies, and skips the taps on padding. A tile is up to 7 pixels of one row by one vector:
@@ -39,7 +51,8 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var xi{"xi"}, lane{"lane"};
   const bool unrolls_taps = shape.taps_across <= most_unrolled_taps;
-  Lowered lowered = lower(graph, layer);
+  const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
+  Lowered lowered = lower(graph, layer, {.only_products = is_wide});
   Schedule s{std::move(lowered.kernel)};
   const DType weights = is_float(s.buffer("data")->dtype) ? DType::float32 : DType::int16;
   s.split(k, k, lane, isa.lanes).pack("kernel", {k, ry, rx, lane}, {"weights", arena_memory, weights});
@@ -48,7 +61,11 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   share_outer_loop(s, machine, shape.macs());
   s.partition(x).partition(k).guard(ry);
   s.unroll(unrolls_taps ? std::vector{xi, rx} : std::vector{xi});
-  lowered.kernel = s.place("sum", isa.memory).vectorize(lane, isa.instructions).kernel();
+  if (is_wide)
+    vectorize_taps(s, isa, c, false);
+  else
+    s.place("sum", isa.memory).vectorize(lane, isa.instructions);
+  lowered.kernel = s.kernel();
   return lowered;
 }
 
@@ -82,12 +99,14 @@ Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, 
   if (shape.empty()) throw ScheduleError{"elementwise", "it is a scalar"};
   const std::vector<Var> axes = numbered("i", shape.size());
   const Var &run = axes.back(), lane{"lane"};
-  Schedule s{std::move(lowered.kernel)};
   const auto is_whole = [&](const Buffer& buffer) {
     return buffer->shape == shape || element_count(buffer->shape) == 1;
   };
-  if (std::ranges::all_of(s.kernel().parameters, is_whole))
-    for (size_t axis = axes.size() - 1; axis-- > 0;) s.fuse(axes[axis], run, run);
+  const bool is_one_run =
+      !graph::is_any<graph::Lookup>(layer.head().op) && std::ranges::all_of(lowered.kernel.parameters, is_whole);
+  Schedule s{std::move(lowered.kernel)};
+  for (size_t axis = axes.size() - 1; is_one_run && axis-- > 0;) s.fuse(axes[axis], run, run);
+  if (is_one_run) s = Schedule{with_flat_parameters(s.kernel(), run)};
   share_outer_loop(s.split(run, run, lane, isa.lanes), machine, element_count(shape));
   lowered.kernel = s.partition(run).vectorize(lane, isa.instructions).kernel();
   return lowered;

@@ -19,10 +19,13 @@ struct Arithmetic {
 
 bool has_contiguous_taps(const ConvShape& shape) { return shape.op.groups == 1 && shape.op.columns.dilation == 1; }
 
-/// VNNI takes unsigned data and signed weights. Everything else is widened to int16, with the zero points removed.
+/// VNNI takes unsigned data and signed weights. Other integers are widened to int16, with the zero points removed, and
+/// bfloat16 to float32 unless it comes in pairs.
 Arithmetic arithmetic_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv) {
   const graph::Element &data = graph.type(conv.inputs[0]), &filter = graph.type(conv.inputs[1]);
   const ConvShape shape = ConvShape::of(graph, conv);
+  const int64_t run = has_contiguous_taps(shape) ? shape.taps_across * shape.in_channels : shape.in_channels;
+  if (data.dtype == DType::bfloat16 && run % 2 == 0) return {DType::bfloat16, DType::bfloat16, 2};
   if (is_float(data.dtype)) return {DType::float32, DType::float32, 1};
   if (shape.in_channels == 1 && (shape.taps_across == 1 || !has_contiguous_taps(shape)))
     return {DType::int16, DType::int16, 1};
@@ -46,10 +49,10 @@ void schedule_copy(Schedule& schedule, const Isa& isa, const ConvShape& shape) {
   schedule.partition(column).partition(run);
   if (window->shape[3] == shape.in_channels && window->shape[3] == schedule.buffer("data")->shape[3])
     schedule.fuse(column, run, run);
-  // C compilers do well with the integer copies as they are.
-  if (is_float(window->dtype)) schedule.split(run, run, lane, isa.lanes).partition(run);
+  // C compilers do well with the other copies as they are.
+  if (window->dtype == DType::float32) schedule.split(run, run, lane, isa.lanes).partition(run);
   schedule.guard(row);
-  if (is_float(window->dtype)) schedule.vectorize(lane, isa.instructions);
+  if (window->dtype == DType::float32) schedule.vectorize(lane, isa.instructions);
 }
 
 }  // namespace
@@ -57,9 +60,12 @@ void schedule_copy(Schedule& schedule, const Isa& isa, const ConvShape& shape) {
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
   const ConvShape shape = ConvShape::of(graph, layer.head());
-  const Arithmetic arithmetic = arithmetic_for(isa, graph, layer.head());
+  Arithmetic arithmetic = arithmetic_for(isa, graph, layer.head());
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
-  const ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);
+  const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
+  ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);
+  arithmetic.form.only_products = is_wide;
+  if (is_wide) plan.chunk = shape.in_channels;
   const bool in_chunks = plan.chunk < shape.in_channels;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const auto [po, pi, ko, kv, lane, _, j] = TileLoops{};
@@ -86,7 +92,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
-  if (shape.is_padded() || !is_float(arithmetic.data)) {
+  if (shape.is_padded() || !is_float(arithmetic.data) || arithmetic.data != s.buffer("data")->dtype) {
     s.stage("data", passes.back(), {"window", arena_memory, arithmetic.data});
     schedule_copy(s, isa, shape);
   }
@@ -96,6 +102,11 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, joined({passes, {ko}}), taps);
   unroll_tiles(s.partition(slice), plan.tile, steps);
 
+  if (is_wide) {
+    vectorize_taps(s, isa, ry, arithmetic.depth > 1);
+    lowered.kernel = s.kernel();
+    return lowered;
+  }
   s.place("sum", in_chunks ? arena_memory : isa.memory);
   if (in_chunks) {
     const std::vector<Var> tile = numbered("tile", 4);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "targets/x86/bfloat16.h"
 #include "targets/x86/scaling.h"
 #include "targets/x86/spelling.h"
 #include "targets/x86/transpose.h"
@@ -57,12 +58,7 @@ Instruction dot(const Spelling& s, DType pixel_type, DType weight_type) {
                    {sum, pixel, weights},
                    For{j, depth, {Reduce{Op::add, sum.at(lane), wide(pixel(j)) * wide(weights(lane, j))}}},
                    fmt::format("$sum = @{}($sum, @broadcast_word($pixel), {});", name, s.load_words(int32, "$weights")),
-                   {depth == 2 ? pairs_helper(s.isa) : vnni_helper(name, "dpbusd"),
-                    R"(static inline __mVi @broadcast_word(const void *from) {
-  int32_t word;
-  memcpy(&word, from, sizeof word);
-  return _mm_V_set1_epi32(word);
-})"});
+                   {depth == 2 ? pairs_helper(s.isa) : vnni_helper(name, "dpbusd"), broadcast_word_helper});
 }
 
 /// With zeros in the weights' upper halves, a dot product of pairs is one product: quicker than vpmulld.
@@ -179,7 +175,7 @@ Isa with_instructions(Isa isa) {
   for (int64_t rows = transpose_side; rows > 0; --rows)
     for (int64_t columns = transpose_side; columns > 0; --columns)
       isa.instructions.push_back(transpose_block(rows, columns));
-  for (const DType dtype : {float32, int16, int8}) {
+  for (const DType dtype : {float32, bfloat16, int16, int8}) {
     isa.instructions.push_back(
         {.name = fmt::format("x86.prefetch_{}", name_of(dtype)),
          .operands = {operand(in, "start", dtype, {1}), operand(in, "bytes", int32, {})},
@@ -201,6 +197,17 @@ const Isa& avx2() {
 
 const Isa& avx512() {
   static const Isa isa = with_instructions({"avx512", 16, 32, {"zmm", "__m512", "__m512i"}, true});
+  return isa;
+}
+
+const Isa& avx512_bf16() {
+  static const Isa isa = [] {
+    Isa wider = avx512();
+    std::vector<Instruction> more;
+    for (int64_t count = wider.lanes; count > 0; --count) add_bfloat16({wider, count}, more);
+    wider.instructions.insert(wider.instructions.begin(), more.begin(), more.end());
+    return wider;
+  }();
   return isa;
 }
 

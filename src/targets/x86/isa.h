@@ -24,5 +24,7 @@ struct Isa {
 
 const Isa& avx2();
 const Isa& avx512();
+/// The same with AVX-512 BF16, whose instructions come first.
+const Isa& avx512_bf16();
 
 }  // namespace convmill::x86

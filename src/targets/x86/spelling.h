@@ -25,6 +25,13 @@ struct Spelling {
   std::string store(DType dtype, const std::string& pointer, const std::string& value) const;
 };
 
+/// Gives every lane the 32 bits at an address.
+constexpr const char* broadcast_word_helper = R"(static inline __mVi @broadcast_word(const void *from) {
+  int32_t word;
+  memcpy(&word, from, sizeof word);
+  return _mm_V_set1_epi32(word);
+})";
+
 /// The variable of the loop over lanes, in every meaning.
 inline const ir::Var lane{"lane"};
 

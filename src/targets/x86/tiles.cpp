@@ -25,6 +25,7 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 
 Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank) {
   constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
+  constexpr double ragged = 1.02;  // a short last panel takes more code, and the room of a whole one
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
   const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
   std::vector<Tile> tiles;
@@ -35,7 +36,7 @@ Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channe
         return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(rows, width); });
       };
       const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); });
-      if (free >= 0) tiles.push_back({height, vectors, free == 0, cycles});
+      if (free >= 0) tiles.push_back({height, vectors, free == 0, cycles * (all_vectors % vectors == 0 ? 1 : ragged)});
     }
   }
   std::ranges::stable_sort(tiles, {}, &Tile::cycles);
@@ -58,6 +59,20 @@ void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, cons
   const auto bytes_in = [&](size_t axes) { return strides_of(shape)[axes - 1] * size_of(start.buffer->dtype); };
   const Expr ahead = bytes_in(panel.size()) + step * ceil_div(bytes_in(panel.size() + steps.size()), tiles);
   schedule.hint(steps.back(), {&isa.prefetch(start.buffer->dtype), {View{start, {1}}, ahead}});
+}
+
+void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, bool in_pairs) {
+  const Var lane = TileLoops{}.lane;
+  if (schedule.buffer("sum")->dtype == DType::int64) throw ScheduleError{"tiles", "its sums may not fit in 32 bits"};
+  schedule.stage("sum", taps, {"tile", isa.memory});
+  std::vector<Var> axes = numbered("tile", schedule.buffer("tile")->shape.size());
+  const Var last = axes.back();
+  axes.pop_back();
+  schedule.unroll(axes).vectorize(last, isa.instructions);
+  if (in_pairs)
+    schedule.tensorize({lane, taps}, isa.instructions);
+  else
+    schedule.vectorize({lane, taps}, isa.instructions);
 }
 
 void unroll_tiles(Schedule& schedule, const Tile& tile, int64_t steps) {

@@ -34,6 +34,10 @@ std::vector<ir::Var> joined(std::initializer_list<std::vector<ir::Var>> parts);
 void prefetch_next_panel(ir::Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<ir::Var>& panel,
                          const std::vector<ir::Var>& steps);
 
+/// For sums that are finished in 64 bits, a lane at a time: keeps them in registers only inside the loop `taps`, and
+/// vectorizes that.
+void vectorize_taps(ir::Schedule& schedule, const Isa& isa, const ir::Var& taps, bool in_pairs);
+
 /// Gives the short tiles code of their own, and writes each tile out. The innermost reduction has `steps` steps.
 void unroll_tiles(ir::Schedule& schedule, const Tile& tile, int64_t steps);
 

@@ -84,11 +84,18 @@ Target avx2_target(const TargetOptions& options) {
 }
 
 Target avx512_target(const TargetOptions& options) {
-  return make_target(
-      avx512(), options, "x86-64 with AVX-512 F, BW, DQ, VL and VNNI",
+  const bool in_bfloat16 = options.precision == Precision::bfloat16;
+  Target target = make_target(
+      in_bfloat16 ? avx512_bf16() : avx512(), options, "x86-64 with AVX-512 F, BW, DQ, VL and VNNI",
       {"-O2", "-ftree-vectorize", "-mfma", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mavx512vnni"},
       CONVMILL_CPU_HAS("avx512bw") && CONVMILL_CPU_HAS("avx512dq") && CONVMILL_CPU_HAS("avx512vl") &&
-          CONVMILL_CPU_HAS("avx512vnni"));
+          CONVMILL_CPU_HAS("avx512vnni") && (!in_bfloat16 || CONVMILL_CPU_HAS("avx512bf16")));
+  // Not every such processor has bfloat16, so a model of that type gets it only on request.
+  if (in_bfloat16) {
+    target.precisions.push_back(Precision::bfloat16);
+    target.dialect.cflags.emplace_back("-mavx512bf16");
+  }
+  return target;
 }
 
 }  // namespace convmill::x86
