@@ -170,7 +170,7 @@ class MicroKernels : public testing::TestWithParam<std::pair<const char*, Isa>> 
 TEST_P(MicroKernels, TextAgreesWithMeaningAndStaysInItsOperands) {
   const Target& target = target_named(GetParam().first);
   const std::vector<MicroKernel> kernels = kernels_of(GetParam().second);
-  std::mt19937_64 random{1};
+  std::mt19937_64 random{kernels.size()};
   Prelude prelude;
   std::string functions, table, input;
   std::vector<std::pair<std::string, Array>> meant;

@@ -12,7 +12,7 @@ namespace {
 
 Scaling scaling_of(const std::vector<double>& ratios, int32_t zero_point, ir::Interval limits, ir::Interval sums) {
   Scaling scaling{{}, DType::int8, zero_point, limits};
-  for (const double ratio : ratios) scaling.channels.push_back({0, Multiplier::of(ratio), sums});
+  for (const double ratio : ratios) scaling.channels.push_back({0, convmill::Multiplier::of(ratio), sums});
   return scaling;
 }
 
@@ -20,7 +20,7 @@ RC_GTEST_PROP(Lines, EqualTheReferenceAtEverySumInRange, (unsigned seed)) {
   std::mt19937 random{seed};
   const auto between = [&](int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); };
   const double ratio = std::ldexp(between(1 << 20, 1 << 21), -21 - between(1, 8));
-  const int zero = between(-128, 20), shift = between(0, -Multiplier::of(ratio).exponent),
+  const int zero = between(-128, 20), shift = between(0, -convmill::Multiplier::of(ratio).exponent),
             gain = seed % 2 == 0 ? 1 : 256;
   const ir::Interval limits{seed % 3 == 0 ? -128 : zero, between(zero, 127)};
   const int low = between(-20000, 500);

@@ -106,7 +106,7 @@ class ConvScheduler {
     const auto write = [&](const Expr& rx, int64_t first, int64_t) -> Block {
       const Strip& strip = all[first];
       const Ref target{windows, {rx * column_ + ry * shape_.in_channels}};
-      const Block padding{call(spread({strip.columns(), 0, 0}).kernel(), {pixel(0, 0), target})};
+      Block padding{call(spread({strip.columns(), 0, 0}).kernel(), {pixel(0, 0), target})};
       if (strip.count == 0) return padding;
       const Ref source = pixel(row, position(shape_.op.columns, x, rx) + strip.before * column_step());
       return {If{both(less_equal(0, row), less(row, shape_.in_rows)),

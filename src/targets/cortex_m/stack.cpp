@@ -17,12 +17,13 @@ constexpr int64_t caller_bytes = 96;
 /// The deepest callee: a micro-kernel or an integer routine of the C library, or else one that works on floats.
 constexpr int64_t callee_bytes = 144, float_callee_bytes = 320;
 
-/// Room to spill a counter and a limit for each loop, and an address and a value for each access. Loops that follow one
-/// another share theirs.
+/// Room to spill a counter and a limit for each loop, and an address and a vector for each access. Loops that follow
+/// one another share theirs.
 int64_t spill_bytes(const Block& block) {
   int64_t own = 0, deepest = 0;
   for (const Stmt& stmt : block) {
-    for (const Access& access : own_accesses(stmt)) own += access.ref.buffer->memory == stack_memory ? 0 : 8;
+    for (const Access& access : own_accesses(stmt))
+      own += access.is_view ? 8 : access.ref.buffer->memory == stack_memory ? 0 : 20;
     for (const Block* inner : blocks_of(stmt)) deepest = std::max(deepest, 8 + spill_bytes(*inner));
   }
   return own + deepest;

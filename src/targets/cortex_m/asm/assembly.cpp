@@ -121,14 +121,20 @@ void Assembly::loop(int64_t times, const Steps& steps, const std::function<void(
 void Assembly::branch_unless_equal(int label) {
   // Armv6-M's conditional branches reach back only 256 bytes.
   const auto start = std::ranges::find(lines_, fmt::format("{}:", label));
-  if (isa_ != Isa::thumb || lines_.end() - start < 120) return line("bne {}b", label);
+  if (isa_ != Isa::thumb || lines_.end() - start < 120) {
+    line("bne {}b", label);
+    return;
+  }
   line("beq 0f");
   line("{} {}b", lines_.end() - start < 1000 ? "b" : "bl", label);
   line("0:");
 }
 
 void Assembly::count_down(const std::string& counter, int label) {
-  if (isa_ == Isa::helium && counter == "lr") return line("le lr, {}b", label);
+  if (isa_ == Isa::helium && counter == "lr") {
+    line("le lr, {}b", label);
+    return;
+  }
   const bool is_slot = counter[0] == '[';
   if (is_slot) line("ldr {}, {}", spare_, counter);
   line("subs {}, #1", is_slot ? spare_ : counter);

@@ -15,14 +15,14 @@ void Pipes::compute(std::string mnemonic, std::vector<std::string> operands) {
                     }});
 }
 
-void Pipes::load(std::string mnemonic, std::string vector, Address address) {
+void Pipes::load(const std::string& mnemonic, const std::string& vector, const Address& address) {
   // Naming the pointer as a result keeps its transfers in order.
   steps_.push_back({Pipe::memory, 2, 1, {address.pointer}, {vector, address.pointer}, [=, this] {
                       assembly_.transfer(mnemonic, vector, address);
                     }});
 }
 
-void Pipes::store(std::string mnemonic, std::vector<std::string> values, Address address) {
+void Pipes::store(const std::string& mnemonic, std::vector<std::string> values, const Address& address) {
   const std::string data = fmt::format("{}", fmt::join(values, ", "));
   values.push_back(address.pointer);
   steps_.push_back({Pipe::memory, mnemonic[0] == 'v' ? 2 : 1, 1, values, {address.pointer}, [=, this] {
@@ -33,7 +33,7 @@ void Pipes::store(std::string mnemonic, std::vector<std::string> values, Address
                     }});
 }
 
-void Pipes::shuffle(std::string mnemonic, std::vector<std::string> vectors, Address address) {
+void Pipes::shuffle(const std::string& mnemonic, std::vector<std::string> vectors, const Address& address) {
   const std::string list = fmt::format("{{{}}}", fmt::join(vectors, ", "));
   const int64_t count = std::ssize(vectors);
   vectors.push_back(address.pointer);

@@ -12,11 +12,11 @@ class Pipes {
 
   /// The first operand is the result, and may be read too.
   void compute(std::string mnemonic, std::vector<std::string> operands);
-  void load(std::string mnemonic, std::string vector, Address address);
+  void load(const std::string& mnemonic, const std::string& vector, const Address& address);
   /// `values` is a vector, or the two registers of an STRD.
-  void store(std::string mnemonic, std::vector<std::string> values, Address address);
+  void store(const std::string& mnemonic, std::vector<std::string> values, const Address& address);
   /// VLD2 and the like: an instruction for each vector, the last of which steps the pointer.
-  void shuffle(std::string mnemonic, std::vector<std::string> vectors, Address address);
+  void shuffle(const std::string& mnemonic, std::vector<std::string> vectors, const Address& address);
 
   /// Hands all that to the assembly.
   void flush();

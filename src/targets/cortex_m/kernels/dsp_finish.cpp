@@ -80,7 +80,7 @@ Expr DspFinish::meaning(const Expr& sum, const Expr& is_raised, const std::funct
     const Expr product = cast(DType::int64, value) * cast(DType::int64, constant(0));
     return cast(DType::int32, down(product + integer(DType::int64, rounding), 32));
   };
-  const Expr lowered = down(sum, is_raised * raised_bits);
+  Expr lowered = down(sum, is_raised * raised_bits);
   if (form == Form::sums) return lowered;
   Expr value = high_word(sum, 0);
   if (form == Form::general) {

@@ -75,8 +75,8 @@ class FoldWriter {
     });
 
     const Address out{"r1", out_size_ * channel};
-    if (unit == Unit::vector) return a_.transfer("vstrb.8", "q0", out);
-    for (int64_t k = 0; k < std::ssize(results); ++k)
+    if (unit == Unit::vector) a_.transfer("vstrb.8", "q0", out);
+    for (int64_t k = 0; k < std::ssize(results) && unit != Unit::vector; ++k)
       a_.transfer(unit == Unit::word ? "str" : store_of(f_.result_type()), results[k], {"r1", out.offset + 4 * k});
   }
 
@@ -84,7 +84,8 @@ class FoldWriter {
     const char width = size_ == 1 ? 'b' : 'h';
     if (unit == Unit::vector) {
       a_.transfer(vector_load_of(f_.dtype, 16 / out_size_), "q1", tap);
-      return a_.line("{} q0, q0, q1", f_.is_max ? fmt::format("vmax.{}{}", sign_, 8 * size_) : "vadd.i32");
+      a_.line("{} q0, q0, q1", f_.is_max ? fmt::format("vmax.{}{}", sign_, 8 * size_) : "vadd.i32");
+      return;
     }
     const std::string value = code.load(unit == Unit::word ? "ldr" : load_of(f_.dtype), tap);
     if (f_.is_max) {
