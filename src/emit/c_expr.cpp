@@ -61,6 +61,21 @@ std::string narrowing_body(DType to, bool is_cuda) {
   return (uint16_t)(sign | (size < 0x477ff000 ? (size - 0x37fff001 + (size >> 13 & 1)) >> 13 : 0x7c00));)";
 }
 
+/// nvcc would branch round the load, and so keep later loads from starting early. \100 is the sign of a predicate.
+constexpr const char* predicated_read = R"(template <class Element>
+static __device__ inline Element @read_if(bool is_there, const Element *address, Element fill) {
+  uint32_t bits = 0;
+  memcpy(&bits, &fill, sizeof fill);
+#define @READ(type) asm volatile("{ .reg .pred p; setp.ne.s32 p, %2, 0; \100p " @LD_GLOBAL "." type " %0, [%1]; }" \
+                                 : "+r"(bits) : "l"(__cvta_generic_to_global(address)), "r"((int)is_there))
+  if (sizeof fill == 1) @READ("u8");
+  if (sizeof fill == 2) @READ("u16");
+  if (sizeof fill == 4) @READ("u32");
+#undef @READ
+  memcpy(&fill, &bits, sizeof fill);
+  return fill;
+})";
+
 class ExprPrinter {
  public:
   ExprPrinter(const Scope& scope, Prelude& prelude) : scope_{scope}, prelude_{prelude} {}
@@ -91,7 +106,16 @@ class ExprPrinter {
     if (!node.fill) return element(node.ref);
     Expr inside = integer(DType::boolean, 1);
     for (const int axis : node.checked) inside = both(inside, is_inside(node.ref, axis));
-    return fmt::format("({} ? {} : {})", print(simplify(inside, scope_)), element(node.ref), print(*node.fill));
+    return choice(simplify(inside, scope_), load(node.ref), *node.fill);
+  }
+
+  std::string choice(const Expr& condition, const Expr& a, const Expr& b) {
+    const auto* read = a.as<Load>();
+    if (!prelude_.is_cuda || read == nullptr || read->fill || read->ref.buffer->memory != main_memory ||
+        size_of(a.dtype()) > 4 || std::ranges::any_of(read->ref.indices, has_load) || has_load(b))
+      return fmt::format("({} ? {} : {})", print(condition), print(a), print(b));
+    prelude_.add(predicated_read);
+    return fmt::format("@read_if<{}>({}, &{}, {})", c_type(a.dtype()), print(condition), print(a), print(b));
   }
 
   std::string operation(DType dtype, const Apply& node, int least) {
@@ -99,7 +123,7 @@ class ExprPrinter {
     const OpInfo& info = info_of(node.op);
     switch (node.op) {
       case Op::cast: return conversion(dtype, a);
-      case Op::select: return fmt::format("({} ? {} : {})", print(a), print(node.args[1]), print(b));
+      case Op::select: return choice(a, node.args[1], b);
       case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
       case Op::pow: prelude_.uses_math = true; return fmt::format("powf({}, {})", print(a), print(b));

@@ -8,6 +8,9 @@
 namespace convmill {
 
 CudaKernel::CudaKernel(const Launch& launch, Prelude& prelude, const std::string& more_parameters) {
+  // Reads that the cache need not keep coherent may pass earlier stores, but also the wait for the kernel before.
+  if (prelude.helpers.empty())
+    prelude.add(fmt::format("#define @LD_GLOBAL \"ld.global{}\"", launch.starts_early ? "" : ".nc"));
   const std::set<std::string> written = ir::written_buffers(launch.kernel.body);
   std::vector<std::string> parameters;
   for (const ir::Buffer& buffer : launch.kernel.parameters) {

@@ -105,6 +105,8 @@ class CudaWriter {
 
 {driver}#include <math.h>
 #include <string.h>
+
+#pragma nv_diag_suppress 550 /* nvcc takes an array that is passed as &array[0] for unused */
 {prologue}
 /* Define this to time the layers or to look at their results. It runs on the host, after a layer has been launched. */
 #ifndef @AFTER_LAYER
@@ -123,6 +125,7 @@ int @load(void) {{
 {start}{calls}  return 0;
 }}
 
+#undef @LD_GLOBAL
 #undef @TRY
 #undef @AFTER_LAYER
 )",
@@ -226,6 +229,7 @@ std::string cuda_epilogue_header(const Program& program) {
 namespace @epilogue {{{helpers}
 template <class Epilogue>
 {head}visit{rest}}}
+#undef @LD_GLOBAL
 
 /* Runs the model, and then calls epilogue(pixel, channel, values) on the GPU for each run of neighbouring channels in
    {output}. `values` is an array, of float if the output is of any floating-point type. The output is complete by then, and

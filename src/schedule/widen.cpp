@@ -89,6 +89,12 @@ class Widener {
     return !is_local(ref) && std::ranges::none_of(ref.indices, has_load) && runs_before(flat_offset(ref, scope_));
   }
 
+  bool is_always_inside(const Ref& ref) const {
+    for (int axis = 0; axis < std::ssize(ref.indices); ++axis)
+      if (!is_constant(simplify(is_inside(ref, axis), scope_), 1)) return false;
+    return true;
+  }
+
   std::optional<Copied> as_run(const Expr& expr) const {
     std::optional<Copied> copied = Copied::of(expr, scope_);
     return copied && is_run(copied->source) && share(copied->conditions) ? copied : std::nullopt;
@@ -96,6 +102,7 @@ class Widener {
 
   Expr with_local_reads(const Expr& expr, const std::set<std::string>& written) {
     std::optional<Copied> run = as_run(expr);
+    if (const auto single = run ? std::nullopt : Copied::of(expr, scope_)) return single->to_expr();
     if (!run) {  // the side of a select that is not chosen may lie outside its buffer
       const auto* choice = as_op(expr, Op::select);
       if (choice != nullptr && !has_load(choice->args[0])) return expr;
@@ -106,7 +113,7 @@ class Widener {
       const auto is_in_index = [&](const Expr& node) {
         return node.as<Var>() != nullptr && uses(load(run->source), *node.as<Var>());
       };
-      if (any_node(guard, is_in_index)) add_condition(run->conditions, guard, scope_);
+      if (!is_always_inside(run->source) && any_node(guard, is_in_index)) add_condition(run->conditions, guard, scope_);
     }
     const Expr value = run->to_expr();
     const auto found = std::ranges::find(reads_, value, &Store::value);

@@ -143,11 +143,13 @@ void Gemm::share_copy(const std::vector<Var>& loops) {
   s.widen(element);
 }
 
-/// A swizzle keeps no more than one move together, and a quantised layer reads four tables for each element.
+/// A swizzle keeps no more than one move together, and narrower stores to shared memory would conflict. Where
+/// registers are scarcer it counts for more that a quantised layer reads four tables for each element.
 void Gemm::store_run(const Var& run, int64_t length) {
   const Var element{"v"};
+  const int64_t most = tile.tap_by_tap ? 16 : 8;
   s.split(run, run, element,
-          std::gcd(std::min({length, int64_t{8}, widest_move / size_of(result_type())}), product.columns()))
+          std::gcd(std::min({length, most, widest_move / size_of(result_type())}), product.columns()))
       .unroll({run})
       .widen(element);
 }

@@ -22,26 +22,55 @@ template <> struct @words<4> { uint32_t word; };
 template <> struct @words<2> { uint16_t word; };
 
 template <int count, class Element>
-static __device__ inline void @read(Element *local, const Element *memory, bool is_there = true, Element fill = 0) {
-  Element fills[count];
-  for (int k = 0; k < count; ++k) fills[k] = fill;
-  @words<sizeof fills> words;
-  memcpy(&words, fills, sizeof words);
-  if (is_there) words = *(const @words<sizeof fills> *)memory;
+static __device__ inline void @read(Element *local, const Element *memory) {
+  const auto words = *(const @words<count * sizeof(Element)> *)memory;
   memcpy(local, &words, sizeof words);
 }
 
+/* From global memory, under a predicate (\100): a branch would keep later loads from starting early. */
 template <int count, class Element>
-static __device__ inline void @write(Element *memory, const Element *local) {
-  @words<count * sizeof(Element)> words;
-  memcpy(&words, local, sizeof words);
-  *(decltype(words) *)memory = words;
+static __device__ inline void @read(Element *local, const Element *memory, bool is_there, Element fill) {
+  constexpr int bytes = count * sizeof(Element);
+  uint32_t w[(bytes + 15) / 16 * 4] = {};
+  for (int k = 0; k < count; ++k) memcpy((Element *)w + k, &fill, sizeof fill);
+#define @READ(load) asm volatile("{ .reg .pred p; setp.ne.s32 p, %5, 0; \100p " @LD_GLOBAL "." load ", [%4]; }" \
+    : "+r"(w[k]), "+r"(w[k + 1]), "+r"(w[k + 2]), "+r"(w[k + 3]) : "l"(__cvta_generic_to_global(memory) + 4 * k), "r"((int)is_there))
+  for (int k = 0; 4 * k < bytes; k += 4) {
+    if (bytes == 2) @READ("u16 %0");
+    if (bytes == 4) @READ("u32 %0");
+    if (bytes == 8) @READ("v2.u32 {%0, %1}");
+    if (bytes >= 16) @READ("v4.u32 {%0, %1, %2, %3}");
+  }
+#undef @READ
+  memcpy(local, w, bytes);
 }
 
+/* Left to itself, nvcc splits some wide stores. */
 template <int count, class Element>
-static __device__ inline void @copy(Element *to, const Element *from, bool is_there = true, Element fill = 0) {
+static __device__ inline void @write(Element *memory, const Element *local) {
+  constexpr int bytes = count * sizeof(Element);
+  uint32_t w[(bytes + 15) / 16 * 4] = {};
+  memcpy(w, local, bytes);
+#define @WRITE(type, value)                                                                                        \
+  if (__isShared(memory))                                                                                          \
+    asm volatile("st.shared." type " [%4], " value ";" ::"r"(w[k]), "r"(w[k + 1]), "r"(w[k + 2]), "r"(w[k + 3]), \
+                 "r"((uint32_t)__cvta_generic_to_shared(memory) + 4 * k));                                         \
+  else                                                                                                             \
+    asm volatile("st.global." type " [%4], " value ";" ::"r"(w[k]), "r"(w[k + 1]), "r"(w[k + 2]), "r"(w[k + 3]), \
+                 "l"(__cvta_generic_to_global(memory) + 4 * k))
+  for (int k = 0; 4 * k < bytes; k += 4) {
+    if (bytes == 2) { @WRITE("u16", "%0"); }
+    if (bytes == 4) { @WRITE("u32", "%0"); }
+    if (bytes == 8) { @WRITE("v2.u32", "{%0, %1}"); }
+    if (bytes >= 16) { @WRITE("v4.u32", "{%0, %1, %2, %3}"); }
+  }
+#undef @WRITE
+}
+
+template <int count, class Element, class... Condition>
+static __device__ inline void @copy(Element *to, const Element *from, Condition... condition) {
   Element local[count];
-  @read<count>(local, from, is_there, fill);
+  @read<count, Element>(local, from, condition...);
   @write<count>(to, local);
 })";
 

@@ -26,7 +26,8 @@ double clocks(const Gpu& gpu, const Product& product, const Tile& tile) {
   const double crowding = real(std::min(count, gpu.multiprocessors)) / real(gpu.multiprocessors);
   const double cache =
       real(tile.stage_bytes()) / std::min(lone_cache_bytes_per_clock, cache_bytes_per_clock / crowding);
-  const double latency = load_latency / real(std::max(tile.stages - 1, 1) * together);
+  const int held = gpu.generation == 90 && tile.tap_by_tap ? 2 : 1;  // wgmma frees a stage one step late
+  const double latency = load_latency / real(std::max(tile.stages - held, 1) * together);
   const double summing =
       real(steps) * (std::max({arithmetic, shared, cache, latency}) + step_overhead / real(together));
 

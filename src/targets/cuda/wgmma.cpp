@@ -45,12 +45,13 @@ Instruction wgmma(const Gemm& gemm, const Var& first) {
 }
 
 constexpr const char* pin_helper = R"(/* Keeps the compiler from moving the use of sums across a fence or a wait. */
-static __device__ inline void @pin(float &sum) { asm volatile("" : "+f"(sum)::"memory"); }
-static __device__ inline void @pin(int32_t &sum) { asm volatile("" : "+r"(sum)::"memory"); }
 template <int count, class Sum>
 static __device__ inline void @pin(Sum (&sums)[count]) {
 #pragma unroll
-  for (int k = 0; k < count; ++k) @pin(sums[k]);
+  for (int k = 0; k < count; ++k) {
+    if constexpr (Sum(0.5) > 0) asm volatile("" : "+f"(sums[k])::"memory");
+    else asm volatile("" : "+r"(sums[k])::"memory");
+  }
 })";
 
 /// A lane stores 32 bytes, so that a warp's rows have the 128 that suit TMA.
@@ -61,8 +62,8 @@ int64_t run_of(int64_t columns, DType stored) { return std::min(32 / size_of(sto
 std::vector<Tile> wgmma_tiles(const Gpu& gpu, const Product& product) {
   constexpr int64_t most_stages = 8;
   std::vector<Tile> tiles{{128, 256, 2, 1, 1}, {256, 128, 2, 1, 1}, {128, 128, 1, 1, 2}, {128, 128, 2, 1, 1},
-                          {256, 64, 2, 1, 1},  {128, 64, 1, 1, 2},  {64, 128, 1, 1, 2},  {64, 64, 1, 1, 2},
-                          {128, 32, 1, 1, 2},  {64, 32, 1, 1, 2}};
+                          {192, 128, 3, 1, 1}, {192, 64, 3, 1, 1},  {256, 64, 2, 1, 1},  {128, 64, 1, 1, 2},
+                          {64, 128, 1, 1, 2},  {64, 64, 1, 1, 2},   {128, 32, 1, 1, 2},  {64, 32, 1, 1, 2}};
   for (Tile& tile : tiles) {
     tile.tap_by_tap = true;
     tile.step_bytes = tma_step_bytes(product);
