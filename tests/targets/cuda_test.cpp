@@ -1,0 +1,223 @@
+#include "driver/cuda.h"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "driver/precision.h"
+#include "driver/verify.h"
+#include "emit/c_kernel.h"
+#include "graph/networks.h"
+#include "graph/reference.h"
+#include "ir/interpret.h"
+#include "support/error.h"
+
+namespace convmill::cuda_test {
+namespace {
+
+using namespace graph;
+using testing::HasSubstr;
+
+struct Geometry {
+  /// Of the data; then the filter's rows, columns and output channels.
+  Shape data, filter;
+  Conv2d op;
+};
+
+/// Adds a convolution with a bias, a residual and a clamp, from new inputs to a new output.
+void add_layer(Network& net, const Geometry& geometry, DType dtype) {
+  const bool is_real = is_float(dtype);
+  const auto element = [&](float scale) {
+    return is_real ? Element{dtype}
+                   : quantized(
+                         dtype, scale,
+                         dtype == DType::int16 ? 0 : static_cast<int32_t>(net.between(lowest(dtype), highest(dtype))));
+  };
+  const auto input = [&](const Element& type, const Shape& shape) {
+    return net.graph.add_input(fmt::format("in{}", net.graph.inputs().size()), {type, shape});
+  };
+  const Shape shape{geometry.filter[2], geometry.filter[0], geometry.filter[1], geometry.data[3] / geometry.op.groups};
+  Element filter = is_real                 ? Element{dtype}
+                   : dtype == DType::uint8 ? quantized(dtype, 0.01F, 128)
+                                           : quantized(DType::int8, 0.01F, 0);
+  for (int64_t k = 1; dtype == DType::int8 && k < shape[0]; ++k)
+    filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
+  Array bias{is_real ? dtype : DType::int32, {shape[0]}};
+  for (int64_t k = 0; k < shape[0]; ++k)
+    bias.set_real(k, static_cast<double>(net.between(-3, 3) * (is_real ? 1 : 1000)));
+  const float spread = 0.06F * std::sqrt(static_cast<float>(shape[1] * shape[2] * shape[3]));
+  const ValueId sum = net.graph.add("conv", geometry.op,
+                                    {input(element(0.05F), geometry.data),
+                                     net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization),
+                                     net.graph.add_constant("b", bias)},
+                                    element(spread));
+  const ValueId total =
+      net.graph.add("add", Binary{}, {sum, input(element(spread / 2), net.shape(sum))}, element(spread));
+  net.graph.add_output(fmt::format("out{}", net.graph.outputs().size()),
+                       net.graph.add("clamp", Clamp{.low = -2}, {total}));
+}
+
+Compilation compile_for(const Graph& graph, const std::string& target, int tile = 0) {
+  return compile(graph, {.target = target, .for_target = {.tile = tile}});
+}
+
+void expect_agreement(const Compilation& compilation, const CudaBuild& build) {
+  const std::vector<Array> inputs = random_inputs(compilation.optimized, 1);
+  EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)), std::nullopt);
+}
+
+/// Until the late pass a kernel is sequential, so this needs no CUDA: each instruction stands for its meaning.
+void expect_right_meaning(unsigned seed) {
+  SCOPED_TRACE(seed);
+  Network net{seed};
+  const auto pick = [&](const Shape& choices) { return choices[net.between(0, std::ssize(choices) - 1)]; };
+  const int64_t groups = pick({1, 1, 2, 5}), channels = groups == 5 ? 1 : pick({3, 32, 40});
+  const Geometry geometry{{pick({1, 2}), 4, 5, groups * channels},
+                          {pick({1, 2}), pick({1, 2}), groups * pick({1, 8, 10})},
+                          {{pick({1, 2}), 1, pick({0, 1}), pick({0, 2})}, {1, pick({1, 2}), pick({0, 2}), 0}, groups}};
+  add_layer(net, geometry, seed / 4 % 2 == 0 ? DType::int8 : DType::float16);
+  const Compilation compilation =
+      compile_for(net.graph, std::array{"cuda-sm75", "cuda-sm80", "cuda-sm90a", "cuda-sm100a"}.at(seed % 4));
+  const std::vector<Array> inputs = random_inputs(net.graph, 2);
+  const Array expected = evaluate(net.graph, inputs)[0], got{expected.dtype(), expected.shape()};
+  const Step& step = compilation.program.steps.at(0);
+  ir::interpret(step.kernel.body, {{"data", inputs[0]}, {"in0", inputs[1]}, {"out", got}});
+  EXPECT_EQ(step.fallback, std::nullopt);
+  EXPECT_EQ(difference(got, expected, 0, tolerance_of(Precision::float16).of_layer), std::nullopt);
+}
+
+TEST(CudaSchedules, MeanWhatTheReferenceComputes) {
+  for (unsigned seed = 0; seed < 16; ++seed) expect_right_meaning(seed);
+}
+
+Graph canonical_convolution() {
+  Graph graph;
+  const ValueId data = graph.add_input("data", {{DType::float16}, {16, 9, 8, 64}}),
+                kernel = graph.add_input("kernel", {{DType::float16}, {3, 3, 64, 64}});
+  graph.add_output("Conv", graph.add("Conv", Conv2d{.filter_layout = hwio}, {data, kernel}));
+  return graph;
+}
+
+TEST(CudaSchedules, ShowBlocksOfSixteenAsOneCall) {
+  const std::string text = show(compile_for(canonical_convolution(), "cuda-sm75"), Stage::scheduled);
+  EXPECT_THAT(text, testing::ContainsRegex(R"(alloc sum: float32\[[0-9, ]*16, 16\] in wmma.sum)"));
+  EXPECT_THAT(text, testing::ContainsRegex(R"(wmma::mma_sync\(&sum\[[a-z0-9, ]*\]:\(16, 1\), &a_fragment)"));
+  EXPECT_THAT(text, testing::Not(HasSubstr("* float32(")));
+}
+
+TEST(CudaSchedules, SayWhyTensorCoresDecline) {
+  Network net;
+  add_layer(net, {{1, 4, 4, 16}, {1, 1, 16}}, DType::int16);
+  add_layer(net, {{1, 4, 4, 16}, {1, 1, 16}}, DType::float32);
+  const std::vector<Step> steps =
+      compile(net.graph, {.target = "cuda-sm80", .for_target = {.precision = Precision::float32}}).program.steps;
+  EXPECT_THAT(steps.at(0).fallback.value_or(""), HasSubstr("no 16-bit integers"));
+  EXPECT_THAT(steps.at(1).fallback.value_or(""), HasSubstr("no float32"));
+  EXPECT_THROW(compile(net.graph, {.target = "cuda-sm75", .for_target = {.precision = Precision::bfloat16}}),
+               UsageError);
+}
+
+struct Architecture {
+  std::string target, instruction;
+  int tiles;
+  std::vector<DType> dtypes;
+};
+
+class CudaTiles : public testing::TestWithParam<Architecture> {};
+
+/// Layer k takes the cost model's k-th choice. No image is square, no padding even, and most tiles overhang.
+TEST_P(CudaTiles, AreExactAndAssembleCleanly) {
+  if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+  const auto& [target, instruction, tiles, dtypes] = GetParam();
+  const std::vector<Geometry> geometries{{{3, 21, 19, 64}, {2, 3, 144}, {{1, 2, 1, 0}, {2, 1, 2, 1}}},
+                                         {{2, 9, 31, 96}, {1, 2, 70}, {{1, 1, 0, 1}, {1, 3, 0, 2}}},
+                                         {{1, 23, 13, 128}, {3, 1, 64}, {{1, 1, 2, 0}, {}, 2}},
+                                         {{1, 14, 10, 768}, {3, 3, 32}, {{1, 1, 1, 0}, {1, 1, 0, 1}}},
+                                         {{4, 30, 26, 32}, {1, 1, 64}}};
+  Network net;
+  for (int k = 0; k < tiles; ++k) add_layer(net, geometries[k % geometries.size()], dtypes[k % dtypes.size()]);
+  Compilation compilation = compile_for(net.graph, target);
+  for (int k = 0; k < tiles; ++k) {
+    Step& step = compilation.program.steps.at(k);
+    const Scheduled scheduled =
+        schedule_layer(target_with(target, {.tile = k}), compilation.optimized, compilation.layering.layers[k]);
+    step.kernel = {step.kernel.name, scheduled.kernel.parameters, scheduled.kernel.body};
+    step.launches = scheduled.launches;
+    step.scratch_offset = 0;  // the arena holds nothing else
+    compilation.program.arena_bytes = std::max(compilation.program.arena_bytes, scratch_bytes(step.kernel.body, 256));
+    EXPECT_THAT(mnemonics(step.kernel), testing::ElementsAre(instruction)) << k;
+  }
+  const CudaBuild build{compilation, {.seed = 7}};
+  expect_agreement(compilation, build);
+  for (const cudasim::Counters& layer : build.counters()) {
+    EXPECT_GT(layer.all.mmas, 0);
+    EXPECT_EQ(layer.main_loops.bank_conflicts, 0) << &layer - build.counters().data();
+  }
+  EXPECT_THAT(assemble(make_package(compilation.program)).complaints, testing::IsEmpty());
+}
+
+const std::vector<DType> every_type{DType::float16, DType::int8,  DType::bfloat16,
+                                    DType::float32, DType::uint8, DType::float16};
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaTiles,
+                         testing::Values(Architecture{"cuda-sm75", "wmma::mma_sync", 6, {DType::float16, DType::int8}},
+                                         Architecture{"cuda-sm80", "mma.sync", 13, every_type},
+                                         Architecture{"cuda-sm90a", "wgmma.mma_async", 12, every_type},
+                                         Architecture{"cuda-sm100a", "tcgen05.mma", 8, every_type}),
+                         [](const auto& each) { return each.param.target.substr(5); });
+
+TEST(Cuda, StemsDepthwiseAndPlainLayersAreExact) {
+  if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+  Network net;
+  const Slide same{1, 1, 1, 1}, halving{2, 1, 3, 2};
+  add_layer(net, {{1, 20, 17, 3}, {7, 7, 16}, {halving, halving}}, DType::float16);
+  add_layer(net, {{1, 9, 6, 5}, {3, 3, 1}, {same, same}}, DType::int8);
+  add_layer(net, {{1, 1, 1, 100}, {1, 1, 10}}, DType::float16);
+  add_layer(net, {{2, 56, 62, 128}, {3, 3, 128}, {same, same, 128}}, DType::float16);
+  add_layer(net, {{1, 9, 7, 6}, {5, 4, 18}, {halving, {1, 2, 3, 3}, 6}}, DType::int8);
+  add_layer(net, {{1, 5, 6, 8}, {3, 3, 12}, {same, same}}, DType::int16);
+  net.element = {DType::float16};
+  const ValueId image = net.input({1, 6, 7, 16}),
+                pooled = net.add(Pool2d{.height = 3, .width = 3, .rows = same, .columns = same}, {image});
+  const ValueId joined = net.add(Concat{3}, {pooled, net.add(Unary{Unary::Kind::tanh}, {image})});
+  net.graph.add_output("scores", net.add(Softmax{.axis = 3}, {net.add(Mean{{1, 2}}, {joined})}));
+  const Compilation compilation = compile_for(net.graph, "cuda-sm90a");
+  const CudaBuild build{compilation};
+  expect_agreement(compilation, build);
+  EXPECT_EQ(build.counters().at(0).main_loops.bank_conflicts, 0);
+  EXPECT_THAT(assemble(make_package(compilation.program)).complaints, testing::IsEmpty());
+}
+
+TEST(Cuda, RunWithShowsEachElementOnceAfterItIsStored) {
+  if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+  Graph graph;
+  const ValueId data = graph.add_input("data", {{}, {1, 3, 5, 8}});
+  graph.add_output("sums", graph.add("conv", Conv2d{},
+                                     {data, graph.add_constant("ones", Array::of(DType::float32, {12, 1, 1, 8},
+                                                                                 std::vector<double>(96, 1)))}));
+  const Compilation compilation = compile_for(graph, "cuda-sm80");
+  Package package = make_package(compilation.program);
+  package.files.emplace_back("user.cu", R"(#include "model.cuh"
+extern "C" int user(const float *given, float *result) {
+  float *input, *output;
+  cudaMalloc(&input, MODEL_INPUT0_BYTES);
+  cudaMalloc(&output, MODEL_OUTPUT0_BYTES);
+  cudaMemcpy(input, given, MODEL_INPUT0_BYTES, cudaMemcpyHostToDevice);
+  const int error = model_load() || model_run_with(input, output, nullptr, nullptr, [=] __device__(int pixel, int channel, const float (&values)[4]) {
+    for (int k = 0; k < 4; ++k) output[pixel * 12 + channel + k] += values[k] + 100 * pixel + channel + k;
+  });
+  return error || cudaMemcpy(result, output, MODEL_OUTPUT0_BYTES, cudaMemcpyDeviceToHost);
+})");
+  const TemporaryFolder folder;
+  write_files(folder.path(), package.files);
+  const cudasim::Device device{{}};
+  const EmulatedLibrary library{folder.path(), "80", {"--extended-lambda", "user.cu", "model.cu", "model_weights.c"}};
+  const std::vector<float> halves(120, 0.5);
+  std::vector<float> result(180);
+  ASSERT_EQ((library.function<int(const float*, float*)>("user")(halves.data(), result.data())), 0) << device.report();
+  for (int at = 0; at < 180; ++at) EXPECT_EQ(static_cast<int>(result[at]), 8 + at / 12 * 100 + at % 12);
+}
+
+}  // namespace
+}  // namespace convmill::cuda_test
