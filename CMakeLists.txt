@@ -24,12 +24,25 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
+# A unity build compiles each folder of the target as one file, which is much quicker. So names that are local to
+# a file must differ from those of its neighbours.
+function(convmill_group_by_folder target)
+  get_target_property(sources ${target} SOURCES)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # Makes the library convmill_NAME of the folder src/NAME. Further arguments are what it links.
 function(convmill_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
   add_library(convmill_${name} STATIC ${sources})
   target_include_directories(convmill_${name} PUBLIC src)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
+  convmill_group_by_folder(convmill_${name})
 endfunction()
 
 # The CUDA emulator runs whole networks, so every build optimises it. Of the sanitizers it keeps only ASan: UBSan stops
@@ -37,6 +50,7 @@ endfunction()
 file(GLOB_RECURSE cudasim_sources CONFIGURE_DEPENDS sim/cuda/*.cpp)
 add_library(cudasim STATIC ${cudasim_sources})
 target_include_directories(cudasim PUBLIC sim)
+convmill_group_by_folder(cudasim)
 target_compile_options(cudasim PRIVATE -O2 -ftree-vectorize -fno-sanitize=undefined,float-cast-overflow)
 
 convmill_layer(support fmt::fmt)
@@ -74,6 +88,7 @@ target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(convmill ${cli_sources})
+convmill_group_by_folder(convmill)
 target_compile_definitions(convmill PRIVATE CONVMILL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(convmill PRIVATE convmill_driver CLI11::CLI11)
 

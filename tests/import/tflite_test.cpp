@@ -27,11 +27,11 @@ struct Tensor {
 };
 
 /// Writes a model whose input is its first tensor, and whose output is the result of its last operator.
-class Model {
+class FlatModel {
  public:
   flatbuffers::FlatBufferBuilder file;
 
-  explicit Model(const Tensor& input) { add(input); }
+  explicit FlatModel(const Tensor& input) { add(input); }
 
   int add(const Tensor& tensor, std::string_view data = {}) {
     const std::vector<uint8_t> bytes(data.begin(), data.end());
@@ -82,7 +82,7 @@ class Model {
 Array int8s(const Shape& shape, const std::vector<double>& values) { return Array::of(DType::int8, shape, values); }
 
 TEST(Tflite, PadsSameAtTheEndAndSplitsOffTheActivation) {
-  Model model{{"x", {1, 1, 4, 1}}};
+  FlatModel model{{"x", {1, 1, 4, 1}}};
   model.call(Builtin::CONV_2D, {0, model.add_floats({1, 1, 3, 1}, {1, 1, -1}), model.add_floats({1}, {1})},
              schema::CreateConvOptions(model.file, Padding::SAME, 2, 1, Activation::RELU6));
   const graph::Graph graph = model.load();
@@ -93,19 +93,19 @@ TEST(Tflite, PadsSameAtTheEndAndSplitsOffTheActivation) {
 }
 
 TEST(Tflite, TakesGroupsFromTheFilter) {
-  Model grouped{{"x", {1, 1, 1, 4}}};
+  FlatModel grouped{{"x", {1, 1, 1, 4}}};
   grouped.call(Builtin::CONV_2D, {0, grouped.add_floats({2, 1, 1, 2}, {1, 10, 100, 1000}), -1},
                schema::CreateConvOptions(grouped.file, Padding::VALID, 1, 1));
   expect_output(grouped.load(), {counting({1, 1, 1, 4})}, floats({1, 1, 1, 2}, {21, 4300}));
 
-  Model depthwise{{"x", {1, 1, 1, 2}}};
+  FlatModel depthwise{{"x", {1, 1, 1, 2}}};
   depthwise.call(Builtin::DEPTHWISE_CONV_2D, {0, depthwise.add_floats({1, 1, 1, 4}, {1, 10, 100, 1000})},
                  schema::CreateDepthwiseOptions(depthwise.file, Padding::VALID, 1, 1));
   expect_output(depthwise.load(), {counting({1, 1, 1, 2})}, floats({1, 1, 1, 4}, {1, 10, 200, 2000}));
 }
 
-Model per_channel_dense() {
-  Model model{{"x", {1, 2, 2, 1}, TensorType::INT8, {1}, {0}}};
+FlatModel per_channel_dense() {
+  FlatModel model{{"x", {1, 2, 2, 1}, TensorType::INT8, {1}, {0}}};
   const int weights = model.add({"w", {2, 4}, TensorType::INT8, {0.25, 0.5}, {0, 0}}, std::string(8, '\2'));
   const int bias =
       model.add({"b", {2}, TensorType::INT32, {0.25, 0.5}, {0, 0}, 3}, Array::of(DType::int32, {2}, {4, 4}).bytes());
@@ -118,7 +118,7 @@ TEST(Tflite, FlattensDenseDataAndKeepsAScaleForEachUnit) {
 }
 
 TEST(Tflite, WidensHybridAndHalfWeights) {
-  Model model{{"x", {1, 1, 2}}};
+  FlatModel model{{"x", {1, 1, 2}}};
   const int weights = model.add({"w", {1, 2}, TensorType::INT8, {0.5}, {0}}, "\2\6");
   const int half = model.add({"h", {1}, TensorType::FLOAT16}, Array::of(DType::float16, {1}, {0.25}).bytes());
   const int bias = model.call(Builtin::DEQUANTIZE, {half});
@@ -130,7 +130,7 @@ TEST(Tflite, WidensHybridAndHalfWeights) {
 TEST(Tflite, PoolsWithoutCountingPadding) {
   for (const auto& [code, expected] : {std::pair{Builtin::AVERAGE_POOL_2D, floats({1, 1, 2, 1}, {1.5, 3})},
                                        std::pair{Builtin::MAX_POOL_2D, floats({1, 1, 2, 1}, {2, 3})}}) {
-    Model model{{"x", {1, 1, 3, 1}}};
+    FlatModel model{{"x", {1, 1, 3, 1}}};
     model.call(code, {0}, schema::CreatePoolOptions(model.file, Padding::SAME, 2, 1, 2, 1));
     expect_output(model.load(), {counting({1, 1, 3, 1})}, expected);
   }
@@ -141,14 +141,14 @@ TEST(Tflite, BroadcastsArithmetic) {
       {Builtin::ADD, {3, 6, 5, 8}},       {Builtin::SUB, {-1, -2, 1, 0}},   {Builtin::MUL, {2, 8, 6, 16}},
       {Builtin::DIV, {0.5, 0.5, 1.5, 1}}, {Builtin::MINIMUM, {1, 2, 2, 4}}, {Builtin::MAXIMUM, {2, 4, 3, 4}}};
   for (const auto& [code, expected] : cases) {
-    Model model{{"x", {2, 2}}};
+    FlatModel model{{"x", {2, 2}}};
     model.call(code, {0, model.add_floats({2}, {2, 4})});
     expect_output(model.load(), {counting({2, 2})}, floats({2, 2}, expected));
   }
 }
 
 TEST(Tflite, MovesData) {
-  Model model{{"x", {6}}};
+  FlatModel model{{"x", {6}}};
   int y = model.call(Builtin::RESHAPE, {0},
                      schema::CreateReshapeOptions(model.file, model.file.CreateVector(std::vector{2, -1})));
   y = model.call(Builtin::EXPAND_DIMS, {y, model.add_integers({}, {-1})});
@@ -160,7 +160,7 @@ TEST(Tflite, MovesData) {
 }
 
 TEST(Tflite, RequantisesInALoneRelu) {
-  Model model{{"x", {3}}};
+  FlatModel model{{"x", {3}}};
   int y = model.call(Builtin::QUANTIZE, {0}, {}, {"q", {3}, TensorType::INT8, {1}, {0}});
   y = model.call(Builtin::RELU6, {y}, {}, {"r", {3}, TensorType::INT8, {0.5}, {-128}});
   model.call(Builtin::DEQUANTIZE, {y});
@@ -170,7 +170,7 @@ TEST(Tflite, RequantisesInALoneRelu) {
 // The expected values of the next two tests are those of TFLite 2.19's reference kernels.
 TEST(Tflite, TabulatesFunctionsOfBytes) {
   const auto expect = [](Builtin code, float scale, int64_t zero_point, const std::vector<double>& values) {
-    Model model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
+    FlatModel model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
     model.call(code, {0}, schema::CreateLeakyReluOptions(model.file, 0.1F),
                {"y", {6}, TensorType::INT8, {scale}, {zero_point}});
     expect_output(model.load(), {int8s({6}, {-128, -40, -11, 0, 17, 127})}, int8s({6}, values));
@@ -183,7 +183,7 @@ TEST(Tflite, TabulatesFunctionsOfBytes) {
 
 TEST(Tflite, InterpolatesAroundPixelCentres) {
   const auto resized = [](TensorType type) {
-    Model model{{"x", {1, 1, 3, 1}, type, {1}, {0}}};
+    FlatModel model{{"x", {1, 1, 3, 1}, type, {1}, {0}}};
     model.call(Builtin::RESIZE_BILINEAR, {0, model.add_integers({2}, {1, 7})},
                schema::CreateBilinearOptions(model.file, false, true), {"y", {}, type, {1}, {0}});
     return model.load();
@@ -195,7 +195,7 @@ TEST(Tflite, InterpolatesAroundPixelCentres) {
 }
 
 TEST(Tflite, SlicesLikePython) {
-  Model model{{"x", {2, 2, 3}}};
+  FlatModel model{{"x", {2, 2, 3}}};
   const auto list = [&](const std::vector<double>& values) { return model.add_integers({4}, values); };
   // x[-1, ..., None, ::-2]
   model.call(Builtin::STRIDED_SLICE, {0, list({-1, 0, 0, 0}), list({0, 0, 0, 0}), list({1, 1, 1, -2})},
@@ -204,7 +204,7 @@ TEST(Tflite, SlicesLikePython) {
 }
 
 TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {
-  Model model{{"x", {1, 1, 3, 1}}};
+  FlatModel model{{"x", {1, 1, 3, 1}}};
   model.call(Builtin::TRANSPOSE_CONV,
              {model.add_integers({4}, {1, 1, 6, 1}), model.add_floats({1, 1, 4, 1}, {1, 10, 100, 1000}), 0},
              schema::CreateTransposeConvOptions(model.file, Padding::SAME, 2, 1));
@@ -213,7 +213,7 @@ TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {
 
 TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
   const auto relu = [](const std::vector<int>& signature) {
-    Model model{{.name = "x", .shape = {1, 1}, .signature = signature}};
+    FlatModel model{{.name = "x", .shape = {1, 1}, .signature = signature}};
     model.call(Builtin::RELU, {0});
     return model;
   };
@@ -225,21 +225,22 @@ TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
 }
 
 TEST(Tflite, ListsEveryUnsupportedOperator) {
-  Model model{{"x", {4}}};
+  FlatModel model{{"x", {4}}};
   model.call(Builtin::LSTM, {model.call(Builtin::CUMSUM, {0}, {}, {"first"})}, {}, {"second"});
   EXPECT_THAT(model.error(), AllOf(HasSubstr("CUMSUM (node 'first')"), HasSubstr("LSTM (node 'second')")));
 }
 
 TEST(Tflite, NamesTheNodeAtFault) {
-  const auto error = [](const std::function<int(Model&)>& filter, int stride) {
-    Model model{{"x", {1, 1, 1, 1}}};
+  const auto error = [](const std::function<int(FlatModel&)>& filter, int stride) {
+    FlatModel model{{"x", {1, 1, 1, 1}}};
     model.call(Builtin::CONV_2D, {0, filter(model)}, schema::CreateConvOptions(model.file, Padding::SAME, stride, 1));
     return model.error();
   };
-  EXPECT_THAT(error([](Model&) { return 0; }, 0), HasSubstr("net.tflite: error: CONV_2D 'y': the stride is 0"));
-  EXPECT_THAT(error([](Model&) { return 99; }, 1), HasSubstr("CONV_2D 'y': there is no tensor 99"));
-  EXPECT_THAT(error([](Model& m) { return m.add({"w", {1, 1, 1, 1}}); }, 1), HasSubstr("tensor 'w': it has no data"));
-  EXPECT_THAT(error([](Model& m) { return m.add_floats({1, 1, 1, 2}, {1}); }, 1), HasSubstr("has 4 bytes"));
+  EXPECT_THAT(error([](FlatModel&) { return 0; }, 0), HasSubstr("net.tflite: error: CONV_2D 'y': the stride is 0"));
+  EXPECT_THAT(error([](FlatModel&) { return 99; }, 1), HasSubstr("CONV_2D 'y': there is no tensor 99"));
+  EXPECT_THAT(error([](FlatModel& m) { return m.add({"w", {1, 1, 1, 1}}); }, 1),
+              HasSubstr("tensor 'w': it has no data"));
+  EXPECT_THAT(error([](FlatModel& m) { return m.add_floats({1, 1, 1, 2}, {1}); }, 1), HasSubstr("has 4 bytes"));
 }
 
 TEST(Tflite, SurvivesDamage) {

@@ -48,7 +48,7 @@ void add_conv(Network& net, const Conv& conv) {
   net.graph.add_output(name, conv.relu ? net.add(Clamp{.low = 0}, {sum}) : sum);
 }
 
-void add_random_conv(Network& net) {
+void add_quantized_conv(Network& net) {
   const auto pick = [&](const std::vector<int64_t>& from) { return from[net.between(0, std::ssize(from) - 1)]; };
   const int64_t groups = pick({1, 1, 1, 2, 9, 19}), channels = groups > 2 ? 1 : pick({1, 3, 8, 21});
   const Shape data{pick({1, 1, 3}), pick({1, 4, 7}), pick({1, 6, 11}), groups * channels};
@@ -88,7 +88,7 @@ Array interpreted(const Step& step, const Array& input) {
 
 RC_GTEST_PROP(Gemmini, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed, bool requantizes, bool is_tiny)) {
   Network net{seed};
-  add_random_conv(net);
+  add_quantized_conv(net);
   const Step step = for_gemmini(net.graph, requantizes, is_tiny).program.steps.at(0);
   RC_LOG() << to_string(step.kernel);
   RC_ASSERT(step.fallback.value_or("") == "");
@@ -102,7 +102,7 @@ class Simulated : public testing::TestWithParam<bool> {};
 
 TEST_P(Simulated, CommandsDoWhatTheInstructionsMean) {
   Network net{3};
-  for (int count = 0; count < 20; ++count) add_random_conv(net);
+  for (int count = 0; count < 20; ++count) add_quantized_conv(net);
   add_conv(net, {{1, 6, 8, 12}, {20, 1, 1, 12}, {{.stride = 2}, {.stride = 2}}});
   add_conv(net, {{1, 1, 1, 700}, {9, 1, 1, 700}});
   add_max_pool(net, {2, 41, 9, 11}, 3, {.stride = 2, .pad_before = 1, .pad_after = 1});

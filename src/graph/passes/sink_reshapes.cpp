@@ -34,14 +34,14 @@ std::optional<Shape> rebroadcast(const Shape& operand, const Shape& from, const 
 }
 
 /// A value of the old graph, seen as a Reshape, not yet made, of a value of the new one.
-struct Pending {
+struct PendingReshape {
   ValueId base;
   std::string name;
 };
 
-class Sinker {
+class ReshapeSinker {
  public:
-  explicit Sinker(const Graph& old) : old_{old}, rewriter_{old}, after_window_{after_window(old)} {}
+  explicit ReshapeSinker(const Graph& old) : old_{old}, rewriter_{old}, after_window_{after_window(old)} {}
 
   Graph run() {
     for (const Node& node : old_.nodes()) {
@@ -65,7 +65,7 @@ class Sinker {
                                           pending_.contains(input)};
     });
     if (old_.type(leader).shape != result.shape) return false;
-    Pending lead = view(leader);
+    PendingReshape lead = view(leader);
     const Shape shape = rewriter_.graph().type(lead.base).shape;
     std::vector<ValueId> inputs;
     for (const ValueId input : node.inputs) {
@@ -78,8 +78,8 @@ class Sinker {
     return true;
   }
 
-  Pending view(ValueId id) {
-    return pending_.contains(id) ? pending_.at(id) : Pending{rewriter_.get(id), old_.value(id).name};
+  PendingReshape view(ValueId id) {
+    return pending_.contains(id) ? pending_.at(id) : PendingReshape{rewriter_.get(id), old_.value(id).name};
   }
 
   void settle(ValueId id) {
@@ -87,7 +87,7 @@ class Sinker {
   }
 
   ValueId in_shape(ValueId id, const Shape& shape) {
-    const Pending from = view(id);
+    const PendingReshape from = view(id);
     Graph& graph = rewriter_.graph();
     return graph.type(from.base).shape == shape ? from.base : graph.add(from.name, Reshape{shape}, {from.base});
   }
@@ -95,11 +95,11 @@ class Sinker {
   const Graph& old_;
   Rewriter rewriter_;
   std::vector<bool> after_window_;
-  std::map<ValueId, Pending> pending_;
+  std::map<ValueId, PendingReshape> pending_;
 };
 
 }  // namespace
 
-Graph sink_reshapes(const Graph& graph) { return Sinker{graph}.run(); }
+Graph sink_reshapes(const Graph& graph) { return ReshapeSinker{graph}.run(); }
 
 }  // namespace convmill::graph

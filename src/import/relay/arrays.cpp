@@ -15,7 +15,7 @@ struct ArrayHeader {
   uint16_t lanes;
 };
 
-DType dtype_of(const ArrayHeader& header) {
+DType stored_type(const ArrayHeader& header) {
   constexpr std::array<std::string_view, 5> families{"int", "uint", "float", "handle", "bfloat"};
   const std::string name =
       fmt::format("{}{}", header.code < families.size() ? families.at(header.code) : "unknown", header.bits);
@@ -33,7 +33,7 @@ Array read_array(ByteReader& reader, Budget& budget) {
     throw refusal("the rank is {}, but must be from 0 to {}", header.rank, max_rank);
   Shape shape(header.rank);
   for (int64_t& extent : shape) extent = reader.read<int64_t>();
-  return budget.copy(dtype_of(header), shape, reader.take(reader.read<uint64_t>()));
+  return budget.copy(stored_type(header), shape, reader.take(reader.read<uint64_t>()));
 }
 
 std::map<std::string, Array> parse_params(std::string_view bytes) {

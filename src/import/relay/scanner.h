@@ -19,6 +19,7 @@ struct Position {
 
 /// Such as "net.relay:4:8".
 std::string to_string(const Position& position);
+using convmill::to_string;
 
 /// Takes Relay text apart from front to back. It always rests on a token, past any spaces and comments; a copy looks
 /// ahead without moving the original.
