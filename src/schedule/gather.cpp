@@ -43,6 +43,16 @@ class Tile {
                 }));
   }
 
+  /// Requires that the axes' loops lie round every use of the tile in the block.
+  void check_uses(const Block& block) const {
+    visit_scoped(block, {}, [&](const Stmt& stmt, const Scope& scope) {
+      for (const Access& access : own_accesses(stmt))
+        for (const auto& [var, digit] : digits_)
+          if (access.ref.buffer == element.buffer && scope.depth_of(var) == 0)
+            throw ScheduleError{primitive_, "the access does not lie inside {}", var.name};
+    });
+  }
+
   /// As the block's own loops reach it.
   Ref element;
 
@@ -110,6 +120,7 @@ Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Ax
       return load(tile.element);
     });
     if (!value || touches(rest, buffer)) throw ScheduleError{"gather", "{} is not read by plain loads", buffer};
+    tile.check_uses(rest);
     loop.body = {Alloc{tile.element.buffer, tile.each({Store{tile.element, *value}})}};
     append(loop.body[0].as<Alloc>()->body, std::move(rest));
     return {std::move(loop)};
@@ -125,6 +136,7 @@ Schedule& Schedule::scatter(const std::string& buffer, const Site& site, const A
     redirect(loop.body, buffer, tile.element, scope.inside(loop), back);
     if (back.size() != 1 || touches(loop.body, buffer))
       throw ScheduleError{"scatter", "one store is not all that touches {}", buffer};
+    tile.check_uses(loop.body);
     append(loop.body, tile.each(std::move(back)));
     loop.body = {Alloc{tile.element.buffer, std::move(loop.body)}};
     return {std::move(loop)};

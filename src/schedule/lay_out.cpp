@@ -12,8 +12,10 @@ Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPar
   std::vector<AxisPart> ascending = axes;
   std::ranges::sort(ascending, {}, [](const AxisPart& part) { return std::pair{part.stride, part.extent}; });
   Shape covered(old->shape.size(), 1), shape;
-  for (const AxisPart& part : ascending)
-    covered.at(part.axis) *= covered.at(part.axis) == part.stride ? part.extent : 0;
+  for (const AxisPart& part : ascending) {
+    covered.resize(std::max(covered.size(), part.axis + 1));
+    covered[part.axis] *= covered[part.axis] == part.stride ? part.extent : 0;
+  }
   if (covered != old->shape) throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", buffer};
   for (const AxisPart& part : axes) shape.push_back(part.extent);
 

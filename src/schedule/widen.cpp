@@ -12,11 +12,11 @@ namespace {
 class Widener {
  public:
   Widener(const For& loop, const Scope& scope)
-      : lane_{loop.var}, width_{*as_integer(loop.extent)}, scope_{scope.inside(loop)} {}
+      : body_{loop.body}, lane_{loop.var}, width_{*as_integer(loop.extent)}, scope_{scope.inside(loop)} {}
 
-  std::optional<Block> run(const Block& body) {
+  std::optional<Block> run() {
     std::optional<Guarded> guarded =
-        Guarded::of(map_exprs(body, [&](const Expr& expr) { return with_lane_outside(expr); }), scope_);
+        Guarded::of(map_exprs(body_, [&](const Expr& expr) { return with_lane_outside(expr); }), scope_);
     if (!guarded || !share(guarded->conditions)) return {};
     guards_ = guarded->conditions;
     Stmt step = guarded->step;
@@ -31,7 +31,8 @@ class Widener {
     const bool reads_memory = std::ranges::any_of(
         own_accesses(step), [](const Access& access) { return access.reads && !is_local(access.ref); });
     auto* store = step.as<Store>();
-    if (store == nullptr || !is_run(store->target)) return with_reads(under(guards_, {unrolled(step)}));
+    if (store == nullptr || !is_run(store->target) || touches({If{store->value}}, store->target.buffer->name))
+      return with_reads(under(guards_, {unrolled(step)}));
     const Ref target = store->target;
     const auto* narrowing = as_op(store->value, Op::cast);
     if (narrowing != nullptr && is_float(target.buffer->dtype) && is_float(narrowing->args[0].dtype()))
@@ -123,7 +124,9 @@ class Widener {
   }
 
   Ref local(const std::string& like, DType dtype) const {
-    return {make_buffer(fmt::format("{}_run{}", like, reads_.size()), dtype, {width_}, stack_memory), {lane_}};
+    std::string name = fmt::format("{}_run{}", like, reads_.size());
+    while (touches(body_, name)) name += '_';
+    return {make_buffer(name, dtype, {width_}, stack_memory), {lane_}};
   }
   For unrolled(const Stmt& step) const { return {lane_, width_, {step}, {.unrolled = true}}; }
   For each(const Var& var, const Store& store) const { return {var, width_, substitute({store}, lane_, var)}; }
@@ -136,6 +139,7 @@ class Widener {
     return rest;
   }
 
+  const Block& body_;
   Var lane_;
   int64_t width_;
   Scope scope_;
@@ -148,7 +152,10 @@ class Widener {
 Schedule& Schedule::widen(const Site& site) {
   return rewrite("widen", site, [&](For loop, const Scope& scope) -> Block {
     if (!as_integer(loop.extent)) throw ScheduleError{"widen", "the extent of {} is not constant", loop.var.name};
-    if (auto wide = is_constant(loop.extent, 1) ? std::nullopt : Widener{loop, scope}.run(loop.body)) return *wide;
+    for (const Var& made : {WideLoops{}.read, WideLoops{}.write, WideLoops{}.copy})
+      if (scope.inside(loop).depth_of(made) > 0)
+        throw ScheduleError{"widen", "{} lies in a run already", loop.var.name};
+    if (auto wide = is_constant(loop.extent, 1) ? std::nullopt : Widener{loop, scope}.run()) return *wide;
     loop.marks.unrolled = true;
     return {std::move(loop)};
   });

@@ -40,6 +40,9 @@ const std::string wavefront = R"(kernel wavefront(x: int8[6, 6], y: int32[6, 6])
 const std::string scatter = R"(kernel scatter(x: int8[6], w: int8[4], y: int32[9]) {
   for i < 6 { for j < 4 { y[i + j] += int32(x[i]) * int32(w[j]) } y[i] = y[i] / 2 }
 })";
+const std::string running = R"(kernel running(x: int8[4, 8], y: int32[4, 8]) {
+  for i < 4 { for j < 8 { y[i, j] = (y[i, j - 1?] else 0) + int32(x[i - 1?, j] else 5) } }
+})";
 const std::string matmul = R"(kernel matmul(a: float32[4, 6], b: float32[6, 8], y: float32[4, 8]) {
   for i < 4 { for j < 8 { for k < 6 { y[i, j] += a[i, k] * b[k, j] } } }
 })";
@@ -69,9 +72,9 @@ void try_primitive(Schedule& s, std::mt19937& random, int step) {
   for (const Var& var : loops)
     if (random() % 2 == 0 && std::ranges::count(some, var) == 0)
       some.insert(some.begin() + random() % (some.size() + 1), var);
-  switch (random() % 12) {
+  switch (random() % 19) {
     case 0:
-    case 1: s.split(loop, loop, fresh, 1 + random() % 4, static_cast<Tail>(random() % 3)); break;
+    case 1: s.split(loop, loop, fresh, 1 + random() % 4, static_cast<Tail>(random() % 4)); break;
     case 2: s.fuse(loop, next, fresh); break;
     case 3: s.reorder({next, loop}); break;
     case 4: s.reorder(some); break;
@@ -81,13 +84,49 @@ void try_primitive(Schedule& s, std::mt19937& random, int step) {
     case 8: s.pack(buffer, some, into); break;
     case 9: s.compute_at(buffer, loop); break;
     case 10: s.unroll({loop}); break;
+    case 11: s.gather(buffer, loop, {{next}, {loops[(at + 2) % loops.size()]}}, into); break;
+    case 12: s.scatter(buffer, loop, {{next}}, into); break;
+    case 13: s.split(loop, loop, fresh, 2, Tail::overrun).widen(fresh); break;
+    case 14: s.split_sum(loops[0], loop, into.name); break;
+    case 15: s.prove_parallel({loops.begin(), loops.begin() + static_cast<ptrdiff_t>(at) + 1}); break;
+    case 16: s.rename(loop, fresh); break;
+    case 17: s.lay_out(buffer, {{1, 1, 3}, {0, 1, 7}, {1, 3, 2}}); break;
     default: s.bind(loop, "thread").pipeline(next, 2);
   }
 }
 
+TEST(Primitives, WidenGivesRunsOnlyWhereTheyAreAligned) {
+  Schedule s{parse_kernel(R"(kernel sum(a: int8[3, 8], b: int8[3, 9], y: int8[3, 8]) {
+    for i < 3 { for o < 2 { for j < 4 { y[i, o * 4 + j] = (a[i - 1?, o * 4 + j] else 7) + b[i, o * 4 + j] } } }
+  })")};
+  const std::string text = to_string(s.widen(j).kernel());
+  EXPECT_THAT(text, HasSubstr("a_run0[wide_read] = select(0 <= i - 1, a[i - 1, o * 4 + wide_read], int8(7))"));
+  EXPECT_THAT(text, HasSubstr("y_run1[j] = a_run0[j] + b[i, o * 4 + j]"));
+  EXPECT_THAT(text, HasSubstr("y[i, o * 4 + wide_write] = y_run1[wide_write]"));
+}
+
+TEST(Primitives, ReplaceTakesOnlyTheCallThatCopiesTheSame) {
+  const Kernel plain = parse_kernel(R"(kernel rows(x: int8[5, 4], y: int8[3, 4]) {
+    for i < 3 { for j < 4 { y[i, j] = x[i * 3?, j] else 0 } }
+  })");
+  const Operand to = operand(Role::out, "to", DType::int8, {4}), from = operand(Role::in, "from", DType::int8, {5, 4}),
+                row = operand(Role::in, "row", DType::int32, {});
+  const auto replaced = [&](const Expr& meant, const Expr& given) {
+    const Instruction copy{
+        .name = "copy", .operands = {to, from, row}, .meaning = {For{k, 4, {Store{to.at(k), meant}}}}};
+    const Call call{&copy,
+                    {View{{plain.parameters[1], {i, 0}}, {1}}, View{{plain.parameters[0], {0, 0}}, {4, 1}}, given}};
+    return result_of(Schedule{plain}.replace(j, call).kernel());
+  };
+  EXPECT_EQ(replaced(load(from.at(row(), k), {0}, 0), i * 3), result_of(plain));
+  EXPECT_THROW(replaced(load(from.at(row(), k), {0}, 0), i * 2), ScheduleError);
+  EXPECT_THROW(replaced(load(from.at(row(), k), {0}, 1), i * 3), ScheduleError);
+  EXPECT_THROW(replaced(from(row(), k), i * 3), ScheduleError);
+}
+
 RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)) {
   std::mt19937 random{seed};
-  for (const std::string& text : {conv, blur, wavefront, scatter, matmul}) {
+  for (const std::string& text : {conv, blur, wavefront, scatter, running, matmul}) {
     const Kernel plain = parse_kernel(text);
     Schedule s{plain};
     for (int step = 0, applied = 0; applied < 6 && step < 40; ++step) {
