@@ -48,7 +48,7 @@ Target target_with(const std::string& name, const TargetOptions& options) {
     throw UsageError{"--threads", "the target {} has no threads", target.name};
   if (options.precision && std::ranges::count(target.precisions, *options.precision) == 0)
     throw UsageError{"--precision", "the target {} does not compute in {}", target.name, name_of(*options.precision)};
-  if (options.tile > 0 && target.choices == 1 && target.cuda_architecture.empty())
+  if (options.tile > 0 && target.choices == 1)
     throw UsageError{"--tile", "the target {} has one schedule for each layer", target.name};
   return target;
 }
