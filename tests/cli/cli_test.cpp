@@ -216,5 +216,17 @@ TEST_F(Cli, ReadsTuningFormatOne) {
   EXPECT_THAT(convmill(show + " --tuning two.json", 2), HasSubstr("format 2"));
 }
 
+TEST_F(Cli, BenchModelsTheCyclesOfCortexM) {
+  write("int8.onnx", read_file(shapes + "shapes-int8.onnx"));
+  const auto report = nlohmann::json::parse(convmill("bench int8.onnx --target cortex-m4 --json"));
+  int64_t cycles = 0;
+  for (const nlohmann::json& layer : report["layers"]) cycles += layer["cycles_modelled"].get<int64_t>();
+  EXPECT_NEAR(cycles, report["cycles_modelled"].get<double>(), 500);  // the hook takes a few
+  EXPECT_GT(report["cycles_modelled_slow_flash"], report["cycles_modelled"]);
+  EXPECT_THAT(convmill("bench int8.onnx --target cortex-m0"), AllOf(HasSubstr("QEMU"), HasSubstr("no cycle model")));
+  EXPECT_THAT(run({"env", "PATH=/nowhere", CONVMILL_COMMAND}, "verify int8.onnx --target cortex-m4", 3),
+              HasSubstr("gcc-arm-none-eabi"));
+}
+
 }  // namespace
 }  // namespace convmill

@@ -18,6 +18,7 @@
 #include "targets/cortex_m/kernels/table_add.h"
 #include "targets/cortex_m/kernels/thumb_depthwise.h"
 #include "targets/cortex_m/kernels/thumb_dot.h"
+#include "targets/cortex_m/kernels/wide_add.h"
 #include "targets/target.h"
 
 namespace convmill::cortex_m {
@@ -54,6 +55,10 @@ std::vector<MicroKernel> kernels_of(Isa isa) {
         Planes{isa, int16, {0, 5, 21}, 5, 5, -2}, Planes{isa, int8, {6, 0, 0}, 4, 4, 3});
   }
   if (isa != Isa::thumb) {
+    const DspFinish sixteen = isa == Isa::dsp ? DspFinish{general, int16, ir::Interval::of(int16)} : bare;
+    add(WideAdd{isa, 43, 1, 1, convmill::Multiplier::of(0.0371), sixteen},
+        WideAdd{isa, 21, -1, 1, convmill::Multiplier::of(0.5), bare},
+        WideAdd{isa, 9, 1, -1, convmill::Multiplier::of(0.3), bare}, WideAdd{isa, 6, 1, 1, {}, bare});
     add(Fold{isa, int8, true, {3, 2, 2, 39}, {78, 300, 39, 1}}, Fold{isa, uint8, true, {1, 3, 19, 6}, {0, 5000, 6, 1}},
         Fold{isa, int16, true, {2, 3, 3, 11}, {11, 50, 11, 1}}, Fold{isa, int8, false, {1, 25, 5, 9}, {0, 45, 9, 1}},
         Fold{isa, uint8, false, {2, 1, 40, 5}, {5, 0, 10, 1}}, Fold{isa, int16, false, {2, 2, 1, 7}, {7, 14, 0, 1}});
@@ -78,7 +83,7 @@ std::vector<MicroKernel> kernels_of(Isa isa) {
     add(HeliumDot{int8, 3, 2, 11, 27, 18, 24, 16, 0, 2, 1024}, HeliumDot{int8, 3, 2, 3, 150, 150, 600, 16, 0, 2, 1024},
         HeliumDot{int8, 1, 4, 5, 128, 128, 20, 16, 0, 1, 1024}, HeliumDot{int8, 2, 2, 2, 300, 40, 4, 16, 0, 2, 300},
         HeliumDot{int8, 3, 2, 8, 8, 8, 16, 8, 0, 3, 1024}, HeliumDot{uint8, 3, 2, 2, 45, 45, 4, 8, -20, 2, 1024},
-        HeliumDot{int16, 1, 2, 9, 21, 300, 18, 8, 0, 2, 1024});
+        HeliumDot{uint8, 3, 2, 2, 50, 50, 4, 16, 0, 2, 1024}, HeliumDot{int16, 1, 2, 9, 21, 300, 18, 8, 0, 2, 1024});
     add(HeliumInterleave{int8, int8, {0, 3, 1}, {1, 5, 1}, 8, 300, -128},
         HeliumInterleave{int8, int8, {1, 2, 1}, {20, 2, 0}, 3, 6, 9},
         HeliumInterleave{int8, int8, {0, 4, 0}, {0, 2, 1}, 64, 128, 0},

@@ -30,8 +30,9 @@ class LayerMaker : public Network {
   ValueId convolution(ValueId data, const Conv2d& op, const Shape& filter, bool is_wide = true) {
     const DType dtype = graph.type(data).dtype;
     if (is_float(dtype)) return add(op, {data, graph.add_constant("w", noise(dtype, filter))});
-    Element type = dtype == DType::uint8 ? element_of(dtype, 0.01F) : quantized(DType::int8, 0.01F, 0);
-    for (int64_t k = 1; k < filter[0] && dtype != DType::uint8; ++k)
+    const bool is_unsigned = dtype == DType::uint8 && between(0, 2) > 0;
+    Element type = is_unsigned ? element_of(dtype, 0.01F) : quantized(DType::int8, 0.01F, 0);
+    for (int64_t k = 1; k < filter[0] && !is_unsigned; ++k)
       type.quantization->scales.push_back(0.0001F * static_cast<float>(between(5, 200)));
     Array weights{type.dtype, filter},
         bias{dtype == DType::int16 && is_wide ? DType::int64 : DType::int32, {filter[0]}};

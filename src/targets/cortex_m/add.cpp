@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/simplify.h"
+#include "schedule/schedule.h"
 #include "targets/cortex_m/kernels/scale.h"
 #include "targets/cortex_m/quantized_conv.h"
 #include "targets/cortex_m/schedules.h"
@@ -12,7 +13,7 @@ namespace convmill::cortex_m {
 using namespace ir;
 using Kind = graph::Binary::Kind;
 
-bool Addition::suits(const graph::Graph& graph, std::span<const graph::Node> nodes) {
+bool Addition::suits(Isa isa, const graph::Graph& graph, std::span<const graph::Node> nodes) {
   const auto* op = nodes.empty() ? nullptr : std::get_if<graph::Binary>(&nodes[0].op);
   if (op == nullptr || (op->kind != Kind::add && op->kind != Kind::subtract)) return false;
   const graph::TensorType& result = graph.type(nodes[0].output);
@@ -20,7 +21,9 @@ bool Addition::suits(const graph::Graph& graph, std::span<const graph::Node> nod
     return graph.type(id).dtype == result.dtype && graph.type(id).shape == result.shape;
   };
   std::span<const graph::Node> after = nodes.subspan(1);
-  if (size_of(result.dtype) > 1 || !std::ranges::all_of(nodes[0].inputs, is_alike)) return false;
+  if (size_of(result.dtype) > (isa == Isa::thumb ? 1 : 2) || is_float(result.dtype) ||
+      !std::ranges::all_of(nodes[0].inputs, is_alike))
+    return false;
   take_limits(graph, nodes[0], after);
   return after.empty();
 }
@@ -32,14 +35,15 @@ Addition::Addition(KernelBuilder& builder, const Machine& machine, std::span<con
   const std::array<graph::Element, 2> types{graph.type(node.inputs[0]), graph.type(node.inputs[1])};
   const bool subtracts = std::get<graph::Binary>(node.op).kind == Kind::subtract;
   shifted_ = types[0].scale() >= types[1].scale() ? 0 : 1;
-  add_ = {machine.isa, result.dtype, 0, subtracts && shifted_ == 1};
+  const auto sign = [&](size_t input) { return subtracts && input == 1 ? -1 : 1; };
+  const bool is_wide = result.dtype == DType::int16;
 
-  constexpr int64_t headroom = 2 << TableAdd::shift;
+  const int64_t headroom = 2 << (is_wide ? WideAdd::shift : TableAdd::shift);
   const double common = 2.0 * types.at(shifted_).scale();
   const auto term = [&](size_t input, int64_t stored) {
     const graph::Element& type = types.at(input);
     const Expr value = rescale((stored - type.zero_point()) * headroom, Multiplier::of(type.scale() / common));
-    return as_integer(simplify(value)).value() * (subtracts && input == 1 ? -1 : 1);
+    return as_integer(simplify(value)).value() * sign(input);
   };
   Scaling::Channel channel{
       term(shifted_, 0), Multiplier::of(common / (static_cast<double>(headroom) * result.scale())), {0, 0}};
@@ -57,9 +61,15 @@ Addition::Addition(KernelBuilder& builder, const Machine& machine, std::span<con
     scaling.channels.resize(Scale::group, channel);
     scaler_.emplace(builder, machine, scaling, Scale::group, 1, "add_");
   }
-  add_.finish = plan->finish;
+  if (is_wide)
+    add_ = WideAdd{
+        machine.isa, 0, sign(shifted_), sign(1 - shifted_), Multiplier::of(types.at(1 - shifted_).scale() / common),
+        plan->finish};
+  else
+    add_ = TableAdd{machine.isa, result.dtype, 0, sign(shifted_) < 0, plan->finish};
   const std::vector<int64_t>& numbers = plan->channels[0];
   table_ = constant_rows(builder, "add_table", DType::int32, 1, [&](int64_t) {
+    if (is_wide) return numbers;
     std::vector<int64_t> words;
     for (int64_t byte = 0; byte < 256; ++byte)
       words.push_back(numbers[0] + term(1 - shifted_, wrap_to(result.dtype, byte)));
@@ -70,10 +80,12 @@ Addition::Addition(KernelBuilder& builder, const Machine& machine, std::span<con
 
 Block Addition::operator()(const std::array<Ref, 2>& inputs, const Rows& out, int64_t count) const {
   const auto add = [&](int64_t first, int64_t some, const Ref& target) -> Block {
-    TableAdd piece = add_;
-    piece.count = some;
-    return {call(piece.kernel(), {advanced(inputs.at(shifted_), first), advanced(inputs.at(1 - shifted_), first),
-                                  table_.at(0, 0), target})};
+    const auto kernel_of = [&](auto piece) {
+      piece.count = some;
+      return piece.kernel();
+    };
+    return {call(std::visit(kernel_of, add_), {advanced(inputs.at(shifted_), first),
+                                               advanced(inputs.at(1 - shifted_), first), table_.at(0, 0), target})};
   };
   if (!scaler_) return add(0, count, out.at(0, 0));
   // The scaler sees rows of one group of channels, and then one shorter row.
@@ -87,9 +99,13 @@ Block Addition::operator()(const std::array<Ref, 2>& inputs, const Rows& out, in
   return body;
 }
 
-bool is_addition(const graph::Graph& graph, const graph::Layer& layer) { return Addition::suits(graph, layer.nodes); }
+bool is_addition(const graph::Graph& graph, const graph::Layer& layer) {
+  return Addition::suits(Isa::dsp, graph, layer.nodes);
+}
 
 Lowered schedule_addition(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  if (!Addition::suits(machine.isa, graph, layer.nodes))
+    throw ScheduleError{"add", "the core has no micro-kernel for int16"};
   KernelBuilder builder{graph, layer};
   const int64_t count = element_count(builder.result_type().shape);
   const Shape flat{count, 1};

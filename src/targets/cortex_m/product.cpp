@@ -94,21 +94,26 @@ Calls dsp_calls(KernelBuilder& builder, const std::string& name, const ConvShape
       });
 }
 
-/// The tile's pixels, and the calls that leave bare sums.
-std::pair<int64_t, Calls> sum_calls(KernelBuilder& builder, const std::string& name, const Machine& machine,
-                                    const Engine& engine, const QuantizedConv& conv, const Windows& windows) {
+/// Calls that leave bare sums, with their tile's pixels and what they add to each value of a window.
+struct SumCalls {
+  Calls calls;
+  int64_t tile, lift = 0;
+};
+
+SumCalls sum_calls(KernelBuilder& builder, const std::string& name, const Machine& machine, const Engine& engine,
+                   const QuantizedConv& conv, const Windows& windows) {
   const ConvShape& shape = conv.shape;
   const auto table_of = [&](const auto& kind, int64_t first) {
     return kind.table(weights_from(windows, shape, first));
   };
   if (engine.isa == Isa::dsp) {
     const DspDot dot = dsp_tile(machine, engine, windows, false, {});
-    return {dot.pixels, dsp_calls(builder, name, shape, windows, dot, FinishPlan::bare(conv.filters()))};
+    return {dsp_calls(builder, name, shape, windows, dot, FinishPlan::bare(conv.filters())), dot.pixels};
   }
   if (engine.isa == Isa::thumb) {
     const ThumbDot dot{engine.dtype,      1, 8, 0, windows.depth, windows.pitch, 0, engine.offset.value() - 128, 0,
                        machine.loop_bytes};
-    return {1, in_tiles<ThumbDot>(builder, name, DType::uint8, shape, shape.out_channels, dot, table_of)};
+    return {in_tiles<ThumbDot>(builder, name, DType::uint8, shape, shape.out_channels, dot, table_of), 1};
   }
   // 3 pixels by 2 channels need 5 loads for 6 multiplications, so the loads hide behind those.
   const HeliumDot dot{engine.dtype,
@@ -122,8 +127,8 @@ std::pair<int64_t, Calls> sum_calls(KernelBuilder& builder, const std::string& n
                       engine.offset.value(),
                       0,
                       machine.loop_bytes};
-  return {dot.pixels,
-          in_tiles<HeliumDot>(builder, name, DType::int8, shape, round_up(shape.out_channels, 2), dot, table_of)};
+  return {in_tiles<HeliumDot>(builder, name, DType::int8, shape, round_up(shape.out_channels, 2), dot, table_of),
+          dot.pixels, dot.lift()};
 }
 
 /// Where to cut the windows so that no part's sum can overflow 32 bits, if the whole is to have 64.
@@ -176,17 +181,17 @@ Product Product::of(KernelBuilder& builder, const Machine& machine, const Engine
   }
 
   const std::vector<int64_t> cuts = safe_cuts(conv, windows);
-  std::vector<std::pair<int64_t, Calls>> parts;
+  std::vector<SumCalls> parts;
   for (size_t part = 0; part + 1 < cuts.size(); ++part) {
     const Windows cut{cuts[part + 1] - cuts[part], windows.pitch, windows.is_single,
                       [&](int64_t k, int64_t at) { return windows.weight(k, cuts[part] + at); }};
     parts.push_back(sum_calls(builder, fmt::format("weights{}", part), machine, engine, conv, cut));
   }
-  const Scaler scaler{builder, machine, conv.scaling, filters, std::ssize(parts), ""};
-  return {parts[0].first, scaler.bytes(), [=](const Ref& x, int64_t pixels, const Expr& group, const Rows& out) {
+  const Scaler scaler{builder, machine, conv.scaling_with(parts[0].lift), filters, std::ssize(parts), ""};
+  return {parts[0].tile, scaler.bytes(), [=](const Ref& x, int64_t pixels, const Expr& group, const Rows& out) {
             return scaler(
                 pixels, group, filters, out.at(0, group * filters), out.pitch(), [&](const Rows& sums, int64_t part) {
-                  return parts[part].second(advanced(x, cuts[part]), pixels, group, sums.at(0, 0), sums.pitch());
+                  return parts[part].calls(advanced(x, cuts[part]), pixels, group, sums.at(0, 0), sums.pitch());
                 });
           }};
 }

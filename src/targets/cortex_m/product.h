@@ -18,7 +18,7 @@ struct Engine {
   /// The length that a row of so many values must have, and what its start must be a multiple of.
   int64_t padded(int64_t depth) const;
   int64_t alignment() const { return isa == Isa::dsp ? 2 : 1; }
-  int64_t lanes(int64_t depth) const { return dtype == DType::int8 && offset == 0 && depth > 8 ? 16 : 8; }
+  int64_t lanes(int64_t depth) const { return size_of(dtype) == 1 && offset == 0 && depth > 8 ? 16 : 8; }
 };
 
 /// Each output pixel's window as a row of values.

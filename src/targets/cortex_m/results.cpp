@@ -15,7 +15,7 @@ const Var kept_pixel{"kept_pixel"}, kept_channel{"kept_channel"}, first_pixel{"f
 Results::Results(KernelBuilder& builder, const Machine& machine, const QuantizedConv& conv) : conv_{conv} {
   const ConvShape& shape = conv.shape;
   const Shape flat{shape.batch * shape.rows * shape.columns, conv.filters()};
-  if (Addition::suits(builder.graph, conv.rest)) {
+  if (Addition::suits(machine.isa, builder.graph, conv.rest)) {
     addition_.emplace(builder, machine, conv.rest);
     other_input_ = conv.rest[0].inputs[0] == (conv.rest.data() - 1)->output ? 1 : 0;
     other_ = builder.parameter(conv.rest[0].inputs[other_input_], "in0", flat);

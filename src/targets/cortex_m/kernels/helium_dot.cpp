@@ -17,7 +17,7 @@ Instruction helium_dot_meaning(const HeliumDot& dot) {
   const Operand count = operand(Role::in, "count", DType::int32, {}).within({1, dot.most});
   const Var p{"p"}, tile{"tile"}, k{"k"}, v{"v"}, lane{"lane"};
   const Ref sum = scalar("sum", DType::int32);
-  const Expr product = cast(DType::int32, x(p, min(v * dot.lanes, dot.depth - dot.lanes) + lane)) *
+  const Expr product = (cast(DType::int32, x(p, min(v * dot.lanes, dot.depth - dot.lanes) + lane)) + dot.lift()) *
                        (cast(DType::int32, table(tile, v, k, lane)) + dot.offset);
   const Block one = with_sum(sum, 0, nest({{v, lane}}, {dot.vectors(), dot.lanes}, {Reduce{Op::add, sum, product}}),
                              Store{out.at(p, tile * dot.channels + k), load(sum)});
@@ -35,7 +35,8 @@ class HeliumDotWriter {
         size_{size_of(dot.dtype)},
         tile_bytes_{dot.vectors() * dot.channels * dot.lanes},
         most_vectors_{std::max<int64_t>(
-            dot.loop_bytes / (4 * (dot.pixels * dot.channels + dot.pixels + dot.channels * (dot.offset != 0 ? 2 : 1))),
+            dot.loop_bytes / (4 * (dot.pixels * dot.channels + dot.pixels * (dot.lift() != 0 ? 2 : 1) +
+                                   dot.channels * (dot.offset != 0 ? 2 : 1))),
             4)},
         resident_{is_looped()                       ? 0
                   : dot.pixels * dot.vectors() <= 6 ? dot.vectors()
@@ -47,7 +48,7 @@ class HeliumDotWriter {
     a_.line("mov r9, r2");
     a_.line("mov r7, r1");
     a_.trail("r7");
-    if (dot_.offset != 0) a_.set("r12", dot_.offset);
+    if (dot_.offset + dot_.lift() != 0) a_.set("r12", dot_.offset + dot_.lift());
     Assembly::Steps down{{"r9", 4 * dot_.out_pitch * dot_.pixels}};
     for (int64_t p = 0; p < dot_.pixels; ++p) {
       a_.line("mov {}, r0", row_pointer(p));
@@ -81,6 +82,7 @@ class HeliumDotWriter {
     const int64_t start = std::min(vector * dot_.lanes, dot_.depth - dot_.lanes);
     code.load(vector_load_of(dot_.dtype, dot_.lanes), target,
               {row_pointer(pixel), size_ * (pixel * dot_.pitch + start)});
+    if (dot_.lift() != 0) code.compute("vadd.i8", {target, target, "r12"});
   }
 
   void write_tile(Pipes& code, int64_t tile) {
