@@ -8,6 +8,9 @@ namespace {
 
 bool is_real(const Element& element) { return is_float(element.dtype) && element.dtype != DType::float64; }
 bool is_quantized(const Element& element) { return element.quantization && size_of(element.dtype) <= 2; }
+bool is_countable(DType dtype) { return !is_float(dtype) && dtype != DType::boolean && size_of(dtype) <= 4; }
+/// An integer without a scale, of a type that has arithmetic.
+bool is_whole(const Element& element) { return is_countable(element.dtype) && !element.quantization; }
 
 /// Requires a type on which there is arithmetic.
 void check_number(const Candidate& node, std::string_view what, const TensorType& type) {
@@ -97,8 +100,9 @@ void check(const Candidate& node, const Conv2d& conv, const TensorType& result) 
 }
 
 void check(const Candidate& node, const Pool2d& pool, const TensorType& result) {
-  check_ordered(node);
   check_unchanged(node, result);
+  if (is_whole(result)) return;
+  check_ordered(node);
   if (pool.kind == Pool2d::Kind::max) return;
   check_number(node, "data", node.type(0));
   check_sum(node, pool.height * pool.width);
@@ -106,6 +110,15 @@ void check(const Candidate& node, const Pool2d& pool, const TensorType& result) 
 
 void check(const Candidate& node, const Binary& binary, const TensorType& result) {
   const TensorType &a = node.type(0), &b = node.type(1);
+  if (is_whole(result)) {
+    check_dtype(node, "second input", b, a.dtype);
+    check_dtype(node, "result", result, a.dtype);
+    node.require(binary.kind != Binary::Kind::power && binary.kind != Binary::Kind::prelu,
+                 "integers without a scale are not supported");
+    return;
+  }
+  node.require(binary.kind != Binary::Kind::shift_right, "the data is {}, but must be an integer of up to 32 bits",
+               to_string(a));
   check_like_data(node, "first input", a);
   check_like_data(node, "second input", b);
   check_like_data(node, "result", result);
@@ -136,6 +149,30 @@ void check(const Candidate& node, const Lookup& lookup, const TensorType& result
   const auto fits = [&](int64_t entry) { return wrap_to(result.dtype, entry) == entry; };
   node.require(lookup.table.size() == 256 && std::ranges::all_of(lookup.table, fits),
                "the table must have 256 values of {}", name_of(result.dtype));
+}
+
+void check(const Candidate& node, const Curve& curve, const TensorType& result) {
+  check_dtype(node, "result", result, DType::int16);
+  node.require(node.type(0).dtype == DType::int16, "the data is {}, but must be int16", to_string(node.type(0)));
+  const auto within = [](int64_t value, int64_t most) { return 0 <= value && value <= most; };
+  node.require(within(curve.multiplier, INT16_MAX) && within(curve.offset, 1 << 30) && within(curve.shift, 31) &&
+                   within(curve.bits, 15) && within(curve.result_shift, 15) && !curve.above.empty() &&
+                   (curve.below.empty() || curve.below.size() == curve.above.size()),
+               "the curve's numbers are out of range");
+  const auto fits = [&](const Curve::Piece& piece) {
+    const int64_t first = piece.start, last = first + int64_t{piece.slope} * ((1 << curve.bits) - 1);
+    return within((first >> curve.result_shift) + 32768, 65535) && within((last >> curve.result_shift) + 32768, 65535);
+  };
+  node.require(std::ranges::all_of(curve.above, fits) && std::ranges::all_of(curve.below, fits),
+               "the curve leaves the range of int16");
+}
+
+void check(const Candidate& node, const Rescale& /*rescale*/, const TensorType& result) {
+  node.require(is_countable(node.type(0).dtype) && is_countable(result.dtype),
+               "it takes {} to {}, but both must be integers of up to 32 bits", name_of(node.type(0).dtype),
+               name_of(result.dtype));
+  check_dtype(node, "multiplier", node.type(1), DType::int32);
+  check_dtype(node, "shift", node.type(2), DType::int32);
 }
 
 void check(const Candidate& node, const Cast& /*cast*/, const TensorType& result) {
@@ -177,6 +214,10 @@ void check(const Candidate& node, const Softmax& softmax, const TensorType& resu
 
 void check(const Candidate& node, const Mean& /*mean*/, const TensorType& result) {
   const TensorType& data = node.type(0);
+  if (is_whole(data)) {
+    check_unchanged(node, result);
+    return;
+  }
   check_like_data(node, "data", data);
   check_like_data(node, "result", result);
   check_sum(node, element_count(data.shape) / element_count(result.shape));

@@ -108,8 +108,7 @@ Shape result_shape(const Candidate& node, const Pool2d& pool) {
   return shape;
 }
 
-Shape result_shape(const Candidate& node, const Binary& /*binary*/) {
-  const Shape &a = node.type(0).shape, &b = node.type(1).shape;
+Shape common_shape(const Candidate& node, const Shape& a, const Shape& b) {
   node.require(a.size() == b.size(), "the inputs have ranks {} and {}", a.size(), b.size());
   Shape shape;
   for (size_t axis = 0; axis < a.size(); ++axis) {
@@ -120,12 +119,20 @@ Shape result_shape(const Candidate& node, const Binary& /*binary*/) {
   return shape;
 }
 
+Shape result_shape(const Candidate& node, const Binary& /*binary*/) {
+  return common_shape(node, node.type(0).shape, node.type(1).shape);
+}
+
+Shape result_shape(const Candidate& node, const Rescale& /*rescale*/) {
+  return common_shape(node, common_shape(node, node.type(0).shape, node.type(1).shape), node.type(2).shape);
+}
+
 Shape result_shape(const Candidate& node, const Clamp& clamp) {
   node.require(clamp.low <= clamp.high, "the range from {} to {} is empty", clamp.low, clamp.high);
   return node.type(0).shape;
 }
 
-/// Unary, Lookup, Convert and Cast.
+/// Unary, Lookup, Curve, Convert and Cast.
 template <class Elementwise>
 Shape result_shape(const Candidate& node, const Elementwise& /*op*/) {
   return node.type(0).shape;

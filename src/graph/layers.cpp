@@ -21,7 +21,7 @@ bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.h
 bool can_follow(const Op& op) {
   if (const auto* unary = std::get_if<Unary>(&op)) return unary->kind == Unary::Kind::hard_swish;
   if (const auto* binary = std::get_if<Binary>(&op)) return binary->kind != Binary::Kind::power;
-  return is_any<Clamp, Convert>(op);
+  return is_any<Clamp, Convert, Rescale>(op);
 }
 
 /// Whether a node's result has the very bytes of its input.

@@ -52,9 +52,11 @@ struct Pool2d {
 };
 
 /// (a, b), of equal rank, where an axis of extent 1 is repeated. `prelu` is a where that is positive, and otherwise
-/// a * b. Quantised tensors have no `divide` or `power`.
+/// a * b. Quantised tensors have no `divide` or `power`. An integer result without a scale comes from the stored
+/// integers, and wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31]. Its
+/// `divide` takes a b below 1 for 1, and rounds towards zero, as do averages and means of such integers.
 struct Binary {
-  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum, power, prelu };
+  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum, power, prelu, shift_right };
   Kind kind = Kind::add;
 };
 
@@ -67,6 +69,27 @@ struct Unary {
 /// (data): any function of 8-bit data. The table has the stored result for each stored value, from the least.
 struct Lookup {
   std::vector<int64_t> table;
+};
+
+/// (data): a function of int16 data, in straight pieces. With u = (x * multiplier + offset) >> shift, the stored result
+/// is (start + slope * (|u| mod 2^bits)) >> result_shift, of piece number |u| >> bits or else the last.
+struct Curve {
+  struct Piece {
+    int32_t start, slope;
+  };
+  int16_t multiplier = 1;
+  int32_t offset = 0;
+  int shift = 0, bits = 0, result_shift = 0;
+  /// For u from zero up, and for u below zero: as many, or none if the first serve both.
+  std::vector<Piece> above, below;
+};
+
+/// (data, multiplier, shift), integers that repeat as in Binary: (x - data_zero) * multiplier / 2^shift, rounded once,
+/// plus `result_zero` and saturated. It works on stored values. The shift is limited to [1, 63].
+struct Rescale {
+  enum class Ties : uint8_t { up, away_from_zero };
+  Ties ties = Ties::up;
+  int32_t data_zero = 0, result_zero = 0;
 };
 
 /// (data): limits values to a range of real numbers. The result has the data's own type.
@@ -132,7 +155,7 @@ struct Concat {
 };
 
 using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
-                        Reshape, Transpose, Pad, Gather, Concat>;
+                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale>;
 
 /// Whether the operator is one of these.
 template <class... Kinds>
@@ -141,6 +164,8 @@ bool is_any(const Op& op) {
 }
 
 /// Whether each output element depends only on the inputs' elements at the same position.
-inline bool is_elementwise(const Op& op) { return is_any<Binary, Unary, Lookup, Clamp, Convert, Cast>(op); }
+inline bool is_elementwise(const Op& op) {
+  return is_any<Binary, Unary, Lookup, Clamp, Convert, Cast, Curve, Rescale>(op);
+}
 
 }  // namespace convmill::graph

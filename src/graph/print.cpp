@@ -53,24 +53,29 @@ std::string attributes(const Gather& gather) {
 /// The attributes that the result's type does not show, each after a comma.
 std::string attributes_of(const Op& op) {
   return std::visit(
-      Overloaded{[](const Conv2d& conv) { return attributes(conv); },
-                 [](const Pool2d& pool) { return attributes(pool); },
-                 [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
-                 [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
-                 [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
-                 [](const Reduction& reduction) { return fmt::format(", axes=({})", fmt::join(reduction.axes, ", ")); },
-                 [](const Lookup& lookup) { return ", table=" + abridged(lookup.table); },
-                 [](const Bilinear& bilinear) {
-                   return ", rows=" + abridged(bilinear.rows) + ", columns=" + abridged(bilinear.columns);
-                 },
-                 [](const Gather& gather) { return attributes(gather); },
-                 [](const Concat& concat) { return fmt::format(", axis={}", concat.axis); },
-                 [](const Transpose& transpose) { return fmt::format(", axes=({})", fmt::join(transpose.axes, ", ")); },
-                 [](const Pad& pad) {
-                   return fmt::format(", before=({}), after=({}), value={}", fmt::join(pad.before, ", "),
-                                      fmt::join(pad.after, ", "), pad.value);
-                 },
-                 [](const auto& /*plain*/) { return std::string{}; }},
+      Overloaded{
+          [](const Conv2d& conv) { return attributes(conv); }, [](const Pool2d& pool) { return attributes(pool); },
+          [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
+          [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
+          [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
+          [](const Reduction& reduction) { return fmt::format(", axes=({})", fmt::join(reduction.axes, ", ")); },
+          [](const Lookup& lookup) { return ", table=" + abridged(lookup.table); },
+          [](const Curve& curve) { return fmt::format(", pieces={}", curve.above.size() + curve.below.size()); },
+          [](const Rescale& rescale) {
+            return fmt::format(", ties={}, zero_points=({}, {})", rescale.ties == Rescale::Ties::up ? "up" : "away",
+                               rescale.data_zero, rescale.result_zero);
+          },
+          [](const Bilinear& bilinear) {
+            return ", rows=" + abridged(bilinear.rows) + ", columns=" + abridged(bilinear.columns);
+          },
+          [](const Gather& gather) { return attributes(gather); },
+          [](const Concat& concat) { return fmt::format(", axis={}", concat.axis); },
+          [](const Transpose& transpose) { return fmt::format(", axes=({})", fmt::join(transpose.axes, ", ")); },
+          [](const Pad& pad) {
+            return fmt::format(", before=({}), after=({}), value={}", fmt::join(pad.before, ", "),
+                               fmt::join(pad.after, ", "), pad.value);
+          },
+          [](const auto& /*plain*/) { return std::string{}; }},
       op);
 }
 
@@ -82,7 +87,8 @@ std::string definition(const Graph& graph, ValueId id, std::string_view meaning)
 }  // namespace
 
 std::string_view name_of(const Op& op) {
-  static constexpr std::array binaries{"add", "subtract", "multiply", "divide", "minimum", "maximum", "power", "prelu"};
+  static constexpr std::array binaries{"add",     "subtract", "multiply", "divide",     "minimum",
+                                       "maximum", "power",    "prelu",    "shift_right"};
   static constexpr std::array unaries{"exp", "log", "sqrt", "tanh", "erf", "logistic", "hard_swish"};
   static constexpr std::array reductions{"sum", "reduce_max", "arg_max"};
   return std::visit(
@@ -91,6 +97,7 @@ std::string_view name_of(const Op& op) {
                  [](const Binary& binary) { return binaries.at(static_cast<size_t>(binary.kind)); },
                  [](const Unary& unary) { return unaries.at(static_cast<size_t>(unary.kind)); },
                  [](const Reduction& reduction) { return reductions.at(static_cast<size_t>(reduction.kind)); },
+                 [](const Curve&) { return "curve"; }, [](const Rescale&) { return "rescale"; },
                  [](const Lookup&) { return "lookup"; }, [](const Cast&) { return "cast"; },
                  [](const Bilinear&) { return "bilinear"; }, [](const Gather&) { return "gather"; },
                  [](const Concat&) { return "concat"; }, [](const Clamp&) { return "clamp"; },

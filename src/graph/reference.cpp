@@ -45,6 +45,8 @@ Array tabulate(const TensorType& type, Function element) {
   return result;
 }
 
+bool is_unscaled_integer(const Element& element) { return !is_float(element.dtype) && !element.quantization; }
+
 /// Maps a flat index to the channel whose scale applies to it.
 auto channel_finder(const TensorType& type) {
   const bool varies = type.quantization && type.per_channel();
@@ -149,6 +151,7 @@ Array compute(const Pool2d& pool, const Inputs& inputs, const TensorType& result
       }
     }
     if (pool.kind == Pool2d::Kind::max) return largest;
+    if (is_unscaled_integer(result)) return std::trunc(sum / count);
     return result.quantization ? std::round(sum / count) : sum / count;
   });
 }
@@ -166,6 +169,18 @@ double combine(Binary::Kind kind, double a, double b) {
   }
 }
 
+int64_t combine_integers(Binary::Kind kind, int64_t a, int64_t b) {
+  switch (kind) {
+    case Binary::Kind::add: return a + b;
+    case Binary::Kind::subtract: return a - b;
+    case Binary::Kind::multiply: return a * b;
+    case Binary::Kind::divide: return a / std::max<int64_t>(b, 1);
+    case Binary::Kind::minimum: return std::min(a, b);
+    case Binary::Kind::maximum: return std::max(a, b);
+    default: return a >> std::clamp<int64_t>(b, 0, 31);
+  }
+}
+
 /// Brings both inputs to one fine scale, adds or subtracts there, and scales to the result's.
 Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const TensorType& result) {
   const int bits = result.dtype == DType::int16 ? 15 : 20;
@@ -180,6 +195,11 @@ Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const Tensor
 
 Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result) {
   const Array first = broadcast(inputs[0].array, result.shape), second = broadcast(inputs[1].array, result.shape);
+  if (is_unscaled_integer(result)) {
+    return tabulate(result, [&](int64_t at) {
+      return wrap_to(result.dtype, combine_integers(binary.kind, first.integer(at), second.integer(at)));
+    });
+  }
   if (!result.quantization || binary.kind == Binary::Kind::minimum || binary.kind == Binary::Kind::maximum)
     return tabulate(result, [&](int64_t at) { return combine(binary.kind, first.real(at), second.real(at)); });
   const Tensor a{first, inputs[0].type}, b{second, inputs[1].type};
@@ -211,6 +231,28 @@ Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result
 Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result) {
   const Array& data = inputs[0].array;
   return tabulate(result, [&](int64_t at) { return lookup.table[data.integer(at) - lowest(data.dtype())]; });
+}
+
+Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result) {
+  return tabulate(result, [&](int64_t at) {
+    const int64_t u = (inputs[0].array.integer(at) * curve.multiplier + curve.offset) >> curve.shift;
+    const std::vector<Curve::Piece>& pieces = u < 0 && !curve.below.empty() ? curve.below : curve.above;
+    const Curve::Piece& piece = pieces[std::min(std::abs(u) >> curve.bits, std::ssize(pieces) - 1)];
+    return (piece.start + piece.slope * (std::abs(u) % (1 << curve.bits))) >> curve.result_shift;
+  });
+}
+
+Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& result) {
+  const auto whole = [&](size_t k) { return broadcast(inputs[k].array, result.shape); };
+  const Array data = whole(0), multipliers = whole(1), shifts = whole(2);
+  return tabulate(result, [&](int64_t at) {
+    const int64_t product = (data.integer(at) - rescale.data_zero) * multipliers.integer(at);
+    const int64_t shift = std::clamp<int64_t>(shifts.integer(at), 1, 63);
+    const uint64_t half = uint64_t{1} << (shift - 1), rest = static_cast<uint64_t>(product) % (2 * half);
+    const bool rounds_up = rest > half || (rest == half && (rescale.ties == Rescale::Ties::up || product > 0));
+    return std::clamp((product >> shift) + (rounds_up ? 1 : 0) + rescale.result_zero, lowest(result.dtype),
+                      highest(result.dtype));
+  });
 }
 
 Array compute(const Cast& /*cast*/, const Inputs& inputs, const TensorType& result) {
@@ -279,6 +321,8 @@ Array divided_sums(const Tensor& data, int64_t count, const TensorType& result) 
   std::vector<double> sums(element_count(result.shape));
   for_each_offset(data.type.shape, broadcast_strides(result.shape),
                   [&](int64_t at, int64_t offset) { sums[offset] += data.centred(at); });
+  if (is_unscaled_integer(result))
+    return tabulate(result, [&](int64_t at) { return wrap_to(result.dtype, std::llround(sums[at]) / count); });
   if (!result.quantization) return tabulate(result, [&](int64_t at) { return sums[at] / static_cast<double>(count); });
   const Multiplier multiplier = Multiplier{double{data.type.scale()} / result.scale()}.divided_by(count);
   return tabulate(result, [&](int64_t at) { return saturated(result, multiplier.rescale(std::llround(sums[at]))); });

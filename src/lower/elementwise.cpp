@@ -39,6 +39,26 @@ Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const El
                  Multiplier::of(common / (static_cast<double>(headroom) * result.scale())));
 }
 
+/// On the stored values, and wide enough that nothing overflows before the result wraps.
+Expr integer_binary(Binary::Kind kind, const Expr& first, const Expr& second) {
+  const bool stays_in_range =
+      kind == Binary::Kind::minimum || kind == Binary::Kind::maximum || kind == Binary::Kind::shift_right;
+  const DType working = stays_in_range ? DType::int32 : DType::int64;
+  const Expr a = cast(working, first), b = cast(working, second);
+  if (kind == Binary::Kind::divide) return truncated_quotient(a, max(b, 1));
+  if (kind == Binary::Kind::shift_right) return apply(Op::shift_right, {a, min(max(b, 0), 31)});
+  return apply(op_of(kind), {a, b});
+}
+
+/// The half is added after all of the shift but its last bit, where it cannot overflow.
+Expr rescale_once(const graph::Rescale& op, const std::vector<Expr>& inputs, DType dtype) {
+  Expr product = (cast(DType::int64, inputs[0]) - op.data_zero) * cast(DType::int64, inputs[1]);
+  if (op.ties == graph::Rescale::Ties::away_from_zero) product = product + apply(Op::shift_right, {product, 63});
+  const Expr doubled = apply(Op::shift_right, {product, cast(DType::int64, min(max(inputs[2], 1), 63) - 1)});
+  const Expr rounded = apply(Op::shift_right, {doubled + 1, 1}) + op.result_zero;
+  return cast(dtype, min(max(rounded, lowest(dtype)), highest(dtype)));
+}
+
 /// One of the two terms is always zero. Unlike a choice between them, their sum suits any vector unit.
 Expr prelu(const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
   const Expr above = max(0, a), below = binary(Op::multiply, min(0, a), a_type, b, b_type, result);
@@ -81,6 +101,9 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   const Element& result = graph.type(node.output);
   if (const auto* range = std::get_if<graph::Clamp>(&node.op)) return clamp(*range, inputs[0], result);
   if (std::holds_alternative<graph::Cast>(node.op)) return cast(result.dtype, inputs[0]);
+  if (const auto* op = std::get_if<graph::Rescale>(&node.op)) return rescale_once(*op, inputs, result.dtype);
+  if (const auto* op = std::get_if<Binary>(&node.op); op != nullptr && !is_float(result.dtype) && !result.quantization)
+    return cast(result.dtype, integer_binary(op->kind, inputs[0], inputs[1]));
   const Expr a = unpack(inputs.front(), first), b = unpack(inputs.back(), last);
   if (const auto* op = std::get_if<Unary>(&node.op)) return repack(unary(op->kind, a), result);
   if (const auto* op = std::get_if<Binary>(&node.op))

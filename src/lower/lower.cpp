@@ -20,6 +20,24 @@ Block lower_lookup(KernelBuilder& builder, const graph::Lookup& op) {
   });
 }
 
+Block lower_curve(KernelBuilder& builder, const graph::Curve& op) {
+  std::vector<int64_t> starts, slopes;
+  for (const auto* pieces : {&op.above, &op.below}) {
+    for (const auto& [start, slope] : *pieces) {
+      starts.push_back(start);
+      slopes.push_back(slope);
+    }
+  }
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    const Expr x = cast(DType::int32, load({builder.data(), at}));
+    const Expr u = apply(Op::shift_right, {x * op.multiplier + op.offset, op.shift}), size = max(u, 0 - u);
+    const Expr piece = min(size / (1 << op.bits), op.above.size() - 1) + select(less(u, 0), op.below.size(), 0);
+    const Expr start = builder.look_up("starts", DType::int32, starts, piece);
+    const Expr line = start + builder.look_up("slopes", DType::int32, slopes, piece) * (size % (1 << op.bits));
+    return builder.store(at, cast(DType::int16, apply(Op::shift_right, {line, op.result_shift})));
+  });
+}
+
 Block lower_chain(KernelBuilder& builder) {
   return builder.each_element([&](const std::vector<Expr>& at) { return builder.store_elementwise(at); });
 }
@@ -40,6 +58,8 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Bilinear& op) { return lower_bilinear(builder, op); },
                               [&](const graph::Reduction& op) { return lower_reduction(builder, op); },
                               [&](const graph::Lookup& op) { return lower_lookup(builder, op); },
+                              [&](const graph::Curve& op) { return lower_curve(builder, op); },
+                              [&](const graph::Rescale&) { return lower_chain(builder); },
                               [&](const graph::Unary&) { return lower_chain(builder); },
                               [&](const graph::Cast&) { return lower_chain(builder); },
                               [&](const graph::Binary&) { return lower_chain(builder); },

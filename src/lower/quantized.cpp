@@ -39,6 +39,10 @@ Expr rescale_sum(const Expr& sum,
   return cast(DType::int32, apply(Op::shift_right, {doubled + 1, 1}));
 }
 
+Expr truncated_quotient(const Expr& value, const Expr& divisor) {
+  return select(less(value, 0), 0 - (0 - value) / divisor, value / divisor);
+}
+
 Expr unpack(const Expr& stored, const graph::Element& element) {
   if (is_float(element.dtype)) return cast(DType::float32, stored);
   return cast(DType::int32, stored) - element.zero_point();

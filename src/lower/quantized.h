@@ -25,6 +25,9 @@ ir::Expr rescale(const ir::Expr& value, const Multiplier& multiplier);
 ir::Expr rescale_sum(const ir::Expr& sum,
                      const std::function<ir::Expr(const std::string&, DType, int64_t (*)(const Multiplier&))>& part_of);
 
+/// An integer over a positive one, rounded towards zero.
+ir::Expr truncated_quotient(const ir::Expr& value, const ir::Expr& divisor);
+
 /// What arithmetic works on: a float32, or an int32 with the zero point removed.
 ir::Expr unpack(const ir::Expr& stored, const graph::Element& element);
 /// The reverse, which saturates an integer.

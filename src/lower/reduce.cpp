@@ -50,7 +50,9 @@ struct Sweep {
 };
 
 Block divided_sum(KernelBuilder& builder, const Sweep& sweep, int64_t count) {
-  const Expr term = unpack(load(sweep.element), builder.input_type(0));
+  const graph::TensorType& type = builder.input_type(0);
+  const Expr stored = load(sweep.element);
+  const Expr term = is_float(type.dtype) || type.quantization ? unpack(stored, type) : cast(DType::int64, stored);
   const Ref sum = scalar("sum", term.dtype());
   return sweep.around(builder, sum, 0, Reduce{Op::add, sum, term}, mean_of_sum(builder, load(sum), count));
 }
@@ -60,6 +62,7 @@ Block divided_sum(KernelBuilder& builder, const Sweep& sweep, int64_t count) {
 Expr mean_of_sum(const KernelBuilder& builder, const Expr& sum, int64_t count) {
   const graph::TensorType &type = builder.input_type(0), &result_type = builder.result_type();
   if (is_float(type.dtype)) return repack(count == 1 ? sum : sum / count, result_type);
+  if (!type.quantization) return cast(type.dtype, truncated_quotient(sum, count));
   const Multiplier ratio = Multiplier::of(static_cast<double>(type.scale()) / result_type.scale());
   const int bits = std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) - 1, 31 + ratio.exponent);
   return repack(rescale(sum, {(ratio.fraction << bits) / count, ratio.exponent - bits}), result_type);
@@ -74,6 +77,7 @@ Expr pool_average(const KernelBuilder& builder, const graph::Pool2d& op, const E
   };
   const Expr divisor = max(count(op.count_padding), 1);
   if (is_float(type.dtype)) return cast(type.dtype, sum / cast(sum.dtype(), divisor));
+  if (!type.quantization) return cast(type.dtype, truncated_quotient(sum, cast(sum.dtype(), divisor)));
   return cast(type.dtype,
               rounded_quotient(sum + (count(op.count_padding) - count(false)) * type.zero_point(), divisor));
 }
@@ -82,9 +86,11 @@ Block lower_pool(KernelBuilder& builder, const graph::Pool2d& op) {
   const graph::TensorType& type = builder.input_type(0);
   const std::vector<Var> i = numbered("i", 4), r = numbered("r", 2);
   const Ref element{builder.data(), {i[0], position(op.rows, i[1], r[0]), position(op.columns, i[2], r[1]), i[3]}};
-  const DType sum_type = is_float(type.dtype) ? DType::float32 : DType::int32;
-  const Ref sum = scalar("sum", sum_type);
   const bool is_max = op.kind == graph::Pool2d::Kind::max;
+  const DType sum_type = is_float(type.dtype)          ? DType::float32
+                         : is_max || type.quantization ? DType::int32
+                                                       : DType::int64;
+  const Ref sum = scalar("sum", sum_type);
   const Expr neutral = is_max ? least_of(type.dtype) : constant(type.dtype, 0);
 
   const Expr result = is_max ? cast(type.dtype, load(sum)) : pool_average(builder, op, load(sum), i[1], i[2]);

@@ -21,7 +21,7 @@ bool Addition::suits(Isa isa, const graph::Graph& graph, std::span<const graph::
     return graph.type(id).dtype == result.dtype && graph.type(id).shape == result.shape;
   };
   std::span<const graph::Node> after = nodes.subspan(1);
-  if (size_of(result.dtype) > (isa == Isa::thumb ? 1 : 2) || is_float(result.dtype) ||
+  if (size_of(result.dtype) > (isa == Isa::thumb ? 1 : 2) || !result.quantization ||
       !std::ranges::all_of(nodes[0].inputs, is_alike))
     return false;
   take_limits(graph, nodes[0], after);
