@@ -23,6 +23,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
 
 # A unity build compiles each folder of the target as one file, which is much quicker. So names that are local to
 # a file must differ from those of its neighbours.
@@ -98,7 +99,7 @@ add_custom_command(OUTPUT ${tflite_generated}/schema_generated.h DEPENDS ${tflit
   COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${tflite_generated} ${tflite_schema})
 target_sources(convmill_import PRIVATE ${tflite_generated}/schema_generated.h)
 target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${PROTOZERO_INCLUDE_DIR}
-  $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+  ${STB_INCLUDE_DIR} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_subdirectory(bench/gpu)
 

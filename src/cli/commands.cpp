@@ -5,6 +5,7 @@
 
 #include "cli/accelerator.h"
 #include "cli/cuda_counters.h"
+#include "cli/labels.h"
 #include "cli/load.h"
 #include "cli/metering.h"
 #include "cli/table.h"
@@ -12,6 +13,7 @@
 #include "driver/verify.h"
 #include "emit/package.h"
 #include "import/npy.h"
+#include "import/operators.h"
 #include "support/text.h"
 
 namespace convmill {
@@ -115,13 +117,19 @@ int compile_command(const Request& request) {
 
 int run_command(const Request& request) {
   const Loaded loaded = load(request);
+  const graph::Graph& model = loaded.compilation.imported;
+  const auto labels = request.labels.empty() ? std::vector<std::string>{} : read_labels(request.labels, model);
   const auto built = build(loaded.compilation);
   const std::vector<Array> outputs = built->run(loaded.inputs);
   std::vector<OutputFile> files;
   for (const Array& output : outputs) files.emplace_back(fmt::format("output{}.npy", files.size()), to_npy(output));
   write_files(request.folder, files);
   fmt::print("ran {}\n", built->description());
-  for (size_t k = 0; k < outputs.size(); ++k) fmt::print("{}  {}\n", files[k].name, summary_of(outputs[k]));
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    fmt::print("{}  {}\n", files[k].name, summary_of(outputs[k]));
+    if (outputs[k].size() == std::ssize(labels))
+      fmt::print("{}", top_classes(outputs[k], model.type(model.outputs()[k].value), labels));
+  }
   return 0;
 }
 
@@ -175,6 +183,11 @@ int bench_command(const Request& request) {
 
 int show_command(const Request& request) {
   fmt::print("{}", show(load(request).compilation, request.stage));
+  return 0;
+}
+
+int operators_command(const Request&) {
+  fmt::print("{}", list_operators());
   return 0;
 }
 

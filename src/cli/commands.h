@@ -4,15 +4,17 @@
 #include <vector>
 
 #include "driver/compile.h"
+#include "import/image.h"
 
 namespace convmill {
 
 /// What the command line says.
 struct Request {
-  std::string model, params, folder, tuning;
+  std::string model, params, labels, folder, tuning;
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
   std::vector<std::string> input_shapes, inputs;
+  ImageOptions image;
   Stage stage = Stage::graph;
   uint64_t seed = 0;
   double seconds = 1, budget = 300;
@@ -27,5 +29,6 @@ int bench_command(const Request& request);
 int show_command(const Request& request);
 int tune_command(const Request& request);
 int targets_command(const Request& request);
+int operators_command(const Request& request);
 
 }  // namespace convmill

@@ -1,6 +1,7 @@
 #include "cli/load.h"
 
 #include <charconv>
+#include <variant>
 
 #include "import/import.h"
 #include "import/npy.h"
@@ -46,14 +47,29 @@ Job read_job(const Request& request) {
       throw UsageError{"--input-shape", "'{}' names an input for the second time", printable(text)};
   }
   if (!request.params.empty()) import.params = read_params(request.params);
-  std::vector<Array> inputs;
+  std::vector<std::variant<Array, std::string>> given;  // An image stays encoded until the input's type is known.
   for (const std::string& file : request.inputs) {
-    const Array& input = inputs.emplace_back(parse_npy(file, read_file(file)));
-    import.positional_types.push_back({input.shape(), input.dtype()});
+    std::string bytes = read_file(file);
+    if (is_image(bytes)) {
+      given.emplace_back(std::move(bytes));
+      import.positional_types.push_back({.as_declared = true});
+    } else {
+      const Array& array = std::get<Array>(given.emplace_back(parse_npy(file, bytes)));
+      import.positional_types.push_back({array.shape(), array.dtype()});
+    }
+  }
+  graph::Graph model = import_model(request.model, import);
+  std::vector<Array> inputs;
+  for (size_t k = 0; k < given.size(); ++k) {
+    const graph::TensorType& type = model.type(model.inputs().at(k).value);
+    if (const auto* array = std::get_if<Array>(&given[k]))
+      inputs.push_back(array->dtype() == type.dtype ? *array : converted_to(*array, type));
+    else
+      inputs.push_back(image_as_input(request.inputs[k], std::get<std::string>(given[k]), type, request.image));
   }
   CompileOptions options = request.options;
   if (options.name.empty()) options.name = identifier(std::filesystem::path{request.model}.stem().string());
-  return {import_model(request.model, import), options, std::move(inputs)};
+  return {std::move(model), options, std::move(inputs)};
 }
 
 Tuning blank_tuning(const Request& request, const graph::Graph& model) {

@@ -69,6 +69,26 @@ void add_model_options(CLI::App& command, Request& request) {
              "How an accelerator's sums are scaled; by default exact, on the host core");
 }
 
+void add_input_options(CLI::App& command, Request& request) {
+  command.add_option("--input", request.inputs, "A .npy, PNG or JPEG file; repeat it for each input, in order")
+      ->allow_extra_args(false);
+  const auto add_numbers = [&](const std::string& flag, std::vector<double>& numbers, const std::string& help) {
+    command.add_option(flag, numbers, help + "; one number, or R,G,B")->delimiter(',')->allow_extra_args(false);
+  };
+  add_numbers("--mean", request.image.mean, "What to subtract from an image's pixels, which lie from 0 to 255");
+  add_numbers("--scale", request.image.scale, "What to multiply them by after that");
+  command
+      .add_option_function<double>(
+          "--crop", [&request](double share) { request.image.crop = share; },
+          "Keep an image's proportions, and this share of its middle")
+      ->check(CLI::Validator{[](const std::string& text) {
+                               const double share = std::strtod(text.c_str(), nullptr);
+                               return std::string{share >= 0.01 && share <= 1 ? "" : "it must be from 0.01 to 1"};
+                             },
+                             ""});
+  command.add_flag("--bgr", request.image.bgr, "Put an image's blue channel first");
+}
+
 int run(int argc, char** argv) {
   CLI::App app{"Compiles convolutions and CNNs ahead of time, to C that needs no runtime.", "convmill"};
   app.set_version_flag("--version", CONVMILL_VERSION);
@@ -77,16 +97,17 @@ int run(int argc, char** argv) {
   int (*chosen)(const Request&) = nullptr;
   const auto add = [&](const std::string& name, const std::string& help, int (*action)(const Request&)) -> CLI::App& {
     CLI::App& command = *app.add_subcommand(name, help)->callback([&chosen, action] { chosen = action; });
-    if (action != targets_command) add_model_options(command, request);
+    if (action != targets_command && action != operators_command) add_model_options(command, request);
     return command;
   };
   CLI::App& compile = add("compile", "Write the sources, the header and the manifest", compile_command);
-  CLI::App& execute = add("run", "Run the generated code on .npy files", run_command);
+  CLI::App& execute = add("run", "Run the generated code on .npy files or images", run_command);
   CLI::App& verify = add("verify", "Check the generated code against the reference, layer by layer", verify_command);
   CLI::App& bench = add("bench", "Time each layer of the generated code", bench_command);
   CLI::App& show = add("show", "Print one stage of the compilation", show_command);
   CLI::App& tune = add("tune", "Time other schedules, and write a file for --tuning", tune_command);
   add("targets", "List the targets, and what this machine can do with each", targets_command);
+  add("operators", "List the operators that each format may use", operators_command);
 
   for (CLI::App* command : {&compile, &execute})
     command->add_option("-o,--output", request.folder, "The folder to write to")->required();
@@ -96,9 +117,8 @@ int run(int argc, char** argv) {
       ->capture_default_str();
   for (CLI::App* command : {&compile, &execute, &verify, &bench, &show})
     command->add_option("--tuning", request.tuning, "A file that `convmill tune` wrote for this model and target");
-  for (CLI::App* command : {&execute, &verify, &bench, &tune})
-    command->add_option("--input", request.inputs, "A .npy file; repeat it for each input, in order")
-        ->allow_extra_args(false);
+  for (CLI::App* command : {&execute, &verify, &bench, &tune}) add_input_options(*command, request);
+  execute.add_option("--labels", request.labels, "A file with a class's name on each line; prints the top five");
   for (CLI::App* command : {&verify, &bench, &tune})
     command->add_option("--seed", request.seed, "For the random inputs that stand in for --input");
   bench.add_option("--seconds", request.seconds, "How long to keep running")

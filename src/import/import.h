@@ -15,12 +15,15 @@ struct InputType {
   Shape shape;
   /// By default the model's own type, or float32 if it has none.
   std::optional<DType> dtype;
+  /// Leaves the input as the model declares it, for data that will be made to fit.
+  bool as_declared = false;
 };
 
 struct ImportOptions {
   /// Fixes dynamic or untyped inputs, by name.
   std::map<std::string, InputType> input_types;
-  /// The same by position among the inputs that `params` leaves unbound: either empty, or one for each.
+  /// The same by position among the inputs that `params` leaves unbound: either empty, or one for each. Here a
+  /// float type leaves a quantised input as it is.
   std::vector<InputType> positional_types;
   /// Inputs to bind to constants, by name.
   std::map<std::string, Array> params;

@@ -18,7 +18,8 @@ std::vector<ValueId> with_equal_ranks(Builder& builder, ValueId a, ValueId b) {
 int64_t combine(graph::Binary::Kind kind, int64_t a, int64_t b) {
   using enum graph::Binary::Kind;
   int64_t result = kind == minimum ? std::min(a, b) : std::max(a, b);
-  const bool failed = kind == power || kind == prelu || (kind == add && __builtin_add_overflow(a, b, &result)) ||
+  const bool failed = kind == power || kind == prelu || kind == shift_right ||
+                      (kind == add && __builtin_add_overflow(a, b, &result)) ||
                       (kind == subtract && __builtin_sub_overflow(a, b, &result)) ||
                       (kind == multiply && __builtin_mul_overflow(a, b, &result)) ||
                       (kind == divide && (b == 0 || (a == INT64_MIN && b == -1)));
@@ -49,8 +50,25 @@ ValueId deviation(Builder& builder, ValueId variance, double epsilon) {
 
 ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
                const std::optional<graph::Element>& element) {
-  if (!is_float(builder.dtype(a)) && !builder.type(a).quantization) return integer_arithmetic(builder, kind, a, b);
+  if (!is_float(builder.dtype(a)) && !builder.type(a).quantization) return integer_binary(builder, kind, a, b);
   return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), element);
+}
+
+ValueId integer_binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {
+  using enum graph::Binary::Kind;
+  const bool simple = builder.shape(a) == builder.shape(b) || element_count(builder.shape(a)) == 1 ||
+                      element_count(builder.shape(b)) == 1;
+  if (builder.is_constant(a) && builder.is_constant(b) && simple && kind != shift_right)
+    return integer_arithmetic(builder, kind, a, b);
+  if (kind == divide || kind == shift_right) {
+    const std::string_view role = kind == divide ? "an integer divisor" : "the shift";
+    const Array amounts = builder.constant(b, role);
+    builder.budget().spend(amounts.size());
+    for (int64_t at = 0, size = amounts.size(); at < size; ++at)
+      if (const double amount = amounts.real(at); kind == divide ? amount < 1 : amount < 0 || amount > 31)
+        throw refusal("{} is {}, but must be {}", role, amount, kind == divide ? "positive" : "from 0 to 31");
+  }
+  return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), graph::Element{builder.dtype(a)});
 }
 
 ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {

@@ -8,9 +8,11 @@
 /// Operators that several formats have and that take more than one node of the graph.
 namespace convmill::importer {
 
-/// `a` and `b` combined with NumPy's broadcasting. Integers without a scale must be constants.
+/// `a` and `b` combined with NumPy's broadcasting.
 ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
                const std::optional<graph::Element>& element = {});
+/// The same on stored integers, for a result without a scale. A divisor or a shift must be a constant.
+ValueId integer_binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b);
 /// `a` and `b` likewise, as a step beside the operator's main node.
 ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b);
 ValueId scalar_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b);

@@ -76,7 +76,12 @@ void apply_options(std::vector<DeclaredInput>& inputs, const ImportOptions& opti
   if (options.positional_types.empty()) return;
   if (options.positional_types.size() != unbound.size())
     throw refusal("{} inputs were given, but the model takes {}", options.positional_types.size(), unbound.size());
-  for (size_t k = 0; k < unbound.size(); ++k) narrow(*unbound[k], options.positional_types[k]);
+  for (size_t k = 0; k < unbound.size(); ++k) {
+    InputType given = options.positional_types[k];
+    const std::optional<graph::Element>& element = unbound[k]->element;
+    if (element && element->quantization && given.dtype && is_float(*given.dtype)) given.dtype.reset();
+    if (!given.as_declared) narrow(*unbound[k], given);
+  }
 }
 
 ValueId add_input(graph::Graph& graph, const DeclaredInput& input, const ImportOptions& options) {

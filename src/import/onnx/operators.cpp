@@ -173,7 +173,7 @@ ValueId qlinear(Node& node) {
 
 }  // namespace
 
-Translator find_translator(std::string_view op_type) {
+const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
       {"Add", arithmetic<Arithmetic::add>},
       {"ArgMax", arg_max},
@@ -251,8 +251,12 @@ Translator find_translator(std::string_view op_type) {
       {"com.microsoft.QLinearSoftmax", qlinear<softmax>},
       {"com.microsoft.QuantizeLinear", quantize_linear},
   };
-  const auto found = translators.find(op_type);
-  return found == translators.end() ? nullptr : found->second;
+  return translators;
+}
+
+Translator find_translator(std::string_view op_type) {
+  const auto found = operator_table().find(op_type);
+  return found == operator_table().end() ? nullptr : found->second;
 }
 
 }  // namespace convmill::importer::onnx

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string_view>
 
 #include "import/onnx/node.h"
@@ -8,6 +9,9 @@ namespace convmill::importer::onnx {
 
 /// Adds a node to the graph, and returns its first output.
 using Translator = ValueId (*)(Node&);
+
+/// Every supported operator, by name.
+const std::map<std::string_view, Translator>& operator_table();
 
 /// Null for an operator that is not supported.
 Translator find_translator(std::string_view op_type);

@@ -121,21 +121,29 @@ class Inliner {
   Object perform(const Step& step, const CallOperator& invocation) {
     check_operator_count(++operator_count_);
     const Operator& op = *find_operator(invocation.op);
-    const ValueId result = blame(invocation.op, [&] {
+    const std::vector<ValueId> results = blame(invocation.op, [&] {
       if (invocation.arguments.size() > op.arguments)
         throw refusal("there are {} arguments, but it takes {}", invocation.arguments.size(), op.arguments);
       Node node{{Builder{graph_, budget_, name_of(step, invocation.op)}}, Attributes{invocation.attributes}};
       for (const Slot argument : invocation.arguments) {
+        if (node.tuples.size() < op.tuples) {
+          node.tuples.push_back(tensors_in(slots_[argument]));
+          node.inputs.emplace_back();
+          continue;
+        }
         if (const auto* input = std::get_if<Input>(&slots_[argument])) infer_type(inputs_[input->index], op, node);
-        node.inputs.emplace_back(tensor(slots_[argument]));
+        const ValueId value = tensor(slots_[argument]);
+        node.inputs.emplace_back(op.takes_sums ? value : without_scale(value));
       }
-      const ValueId value = op.translate(node);
+      if (node.tuples.size() < op.tuples) throw refusal("argument {} is missing", node.tuples.size());
+      const ValueId first = op.translate(node);
       node.attributes.check_all_read();
-      return value;
+      node.further_results.insert(node.further_results.begin(), first);
+      return node.further_results;
     });
-    if (op.fields == 0) return result;
-    Tuple& tuple = new_tuple(op.fields);
-    tuple.fields[0] = result;
+    if (op.fields == 0) return results[0];
+    Tuple& tuple = new_tuple(std::max(op.fields, results.size()));
+    std::ranges::copy(results, tuple.fields.begin());
     return &tuple;
   }
 
@@ -182,13 +190,31 @@ class Inliner {
                   std::holds_alternative<const Tuple*>(object) ? "tuple" : "function");
   }
 
+  /// The graph wants a scale on some integers, where Relay has none.
+  ValueId without_scale(ValueId value) {
+    if (!graph_.type(value).quantization) return value;
+    const auto [place, added] = unscaled_.try_emplace(value);
+    if (added)
+      place->second = Builder{graph_, budget_, graph_.value(value).name}.reinterpret(value, {graph_.type(value).dtype});
+    return place->second;
+  }
+
+  std::vector<ValueId> tensors_in(const Object& object) {
+    const auto* const* tuple = std::get_if<const Tuple*>(&object);
+    if (tuple == nullptr || (*tuple)->fields.empty()) throw refusal("expected a tuple of tensors");
+    budget_.spend(std::ssize((*tuple)->fields) * static_cast<int64_t>(sizeof(Object)));
+    std::vector<ValueId> values;
+    for (const Object& field : (*tuple)->fields) values.push_back(without_scale(tensor(field)));
+    return values;
+  }
+
   void flatten(const Object& object, std::vector<ValueId>& tensors, int depth) {
     if (depth > max_nesting) throw refusal("the result's tuples nest over the limit of {} levels", max_nesting);
     budget_.spend(static_cast<int64_t>(sizeof(graph::Node) + program_.entry.result_name.size()));
     if (const auto* const* tuple = std::get_if<const Tuple*>(&object))
       for (const Object& field : (*tuple)->fields) flatten(field, tensors, depth + 1);
     else
-      tensors.push_back(tensor(object));
+      tensors.push_back(without_scale(tensor(object)));
   }
 
   const Program& program_;
@@ -202,6 +228,7 @@ class Inliner {
   std::vector<const Function*> callers_;
   std::map<size_t, ValueId> input_values_;
   std::map<int64_t, ValueId> constant_values_;
+  std::map<ValueId, ValueId> unscaled_;
   int64_t operator_count_ = 0;
 };
 

@@ -1,24 +1,37 @@
 #include "import/relay/operators.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <utility>
 
 #include "import/common/composites.h"
+#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
+#include "import/relay/quantized.h"
 #include "import/relay/windows.h"
 
 namespace convmill::importer::relay {
 namespace {
 
 using Arithmetic = graph::Binary::Kind;
+using Curve = graph::Unary::Kind;
+using Reducer = graph::Reduction::Kind;
 using PoolKind = graph::Pool2d::Kind;
 
 /// `function` with its arguments after the node fixed.
 template <auto function, auto... arguments>
 auto with(Node& node) {
   return function(node, arguments...);
+}
+
+/// The `qnn` form of a convolution or dense layer.
+template <auto layer>
+ValueId qnn(Node& node) {
+  check_qnn_layer(node);
+  return layer(node);
 }
 
 int axis_of(Node& node, int64_t fallback) {
@@ -34,11 +47,16 @@ std::optional<Shape> dense_shape(Node& node) {
 }
 
 ValueId fully_connected(Node& node) {
-  const ValueId result = dense(node, node.input(0), {node.input(1)}, {}, node.out_element());
+  const ValueId data = factor(node, 0, node.input(0)), weights = factor(node, 1, node.input(1), 0);
+  const ValueId result = in_out_dtype(node, dense(node, data, {weights}, {}, sum_element(node)));
   const int64_t outputs = node.shape(result).back();
   if (const int64_t units = node.attributes.integer("units", outputs); units != outputs)
     throw refusal("units is {}, but the weights give {}", units, outputs);
   return result;
+}
+
+ValueId combined(Node& node, Arithmetic kind, ValueId a, ValueId b) {
+  return is_float(node.dtype(a)) ? binary(node, kind, a, b) : integer_binary(node, kind, a, b);
 }
 
 ValueId bias_add(Node& node) {
@@ -47,7 +65,7 @@ ValueId bias_add(Node& node) {
   if (node.shape(bias) != per_channel_shape(node))
     throw refusal("the bias has the shape {}, but axis {} of the data has an extent of {}", to_string(node.shape(bias)),
                   axis, node.shape(data)[axis]);
-  return binary(node, Arithmetic::add, data, aligned_at(node, bias, axis, node.rank(data)));
+  return combined(node, Arithmetic::add, data, aligned_at(node, bias, axis, node.rank(data)));
 }
 
 ValueId batch_normalization(Node& node) {
@@ -57,24 +75,106 @@ ValueId batch_normalization(Node& node) {
   return batch_norm(node, node.input(0), axis_of(node, 1), norm);
 }
 
-ValueId arithmetic(Node& node, Arithmetic kind) { return binary(node, kind, node.input(0), node.input(1)); }
+ValueId arithmetic(Node& node, Arithmetic kind) { return combined(node, kind, node.input(0), node.input(1)); }
 
-ValueId relu(Node& node) { return node.add(graph::Clamp{.low = 0}, {node.input(0)}); }
+ValueId function(Node& node, Curve kind) { return node.add(graph::Unary{kind}, {node.input(0)}); }
 
-ValueId clip(Node& node) {
-  const graph::Clamp range{static_cast<float>(node.attributes.real("a_min")),
-                           static_cast<float>(node.attributes.real("a_max"))};
-  return node.add(range, {node.input(0)});
+ValueId negative(Node& node) {
+  const ValueId data = node.input(0);
+  if (is_float(node.dtype(data))) return scalar_step(node, Arithmetic::multiply, data, -1);
+  return integer_binary(node, Arithmetic::subtract, node.add_constant(Array{node.dtype(data), {}}), data);
+}
+
+/// For integer data the bounds lose their fractions. A Clamp's floats cannot hold every int32.
+ValueId limited(Node& node, double low, double high) {
+  ValueId data = node.input(0);
+  const DType dtype = node.dtype(data);
+  if (!(low <= high)) throw refusal("the range from {} to {} is empty", low, high);
+  if (!is_float(dtype)) {
+    const auto least = static_cast<double>(std::max<int64_t>(lowest(dtype), INT32_MIN));
+    const auto most = static_cast<double>(std::min<int64_t>(highest(dtype), INT32_MAX));
+    low = std::clamp(std::trunc(low), least, most);
+    high = std::clamp(std::trunc(high), least, most);
+  }
+  if (dtype != DType::int32) {
+    const graph::Clamp range{static_cast<float>(round_to(DType::float32, low)),
+                             static_cast<float>(round_to(DType::float32, high))};
+    return node.add(range, {data});
+  }
+  data = integer_binary(node, Arithmetic::maximum, data, node.add_constant(Array::of(dtype, {}, {low})));
+  return integer_binary(node, Arithmetic::minimum, data, node.add_constant(Array::of(dtype, {}, {high})));
+}
+
+ValueId relu(Node& node) { return limited(node, 0, INFINITY); }
+
+ValueId clip(Node& node) { return limited(node, node.attributes.real("a_min"), node.attributes.real("a_max")); }
+
+ValueId leaky_relu(Node& node) {
+  const ValueId data = node.input(0);
+  return binary(node, Arithmetic::prelu, data, node.add_scalar(node.dtype(data), node.attributes.real("alpha", 0.25)));
+}
+
+ValueId prelu(Node& node) {
+  const ValueId data = node.input(0), slopes = node.input(1);
+  if (node.shape(slopes) != per_channel_shape(node))
+    throw refusal("the slopes have the shape {}, but the data has {}", to_string(node.shape(slopes)),
+                  to_string(node.shape(data)));
+  return binary(node, Arithmetic::prelu, data, aligned_at(node, slopes, axis_of(node, 1), node.rank(data)));
 }
 
 ValueId cast_to(Node& node) { return cast(node, node.input(0), dtype_of(node.attributes.text("dtype"))); }
 
 ValueId softmax(Node& node) { return node.add(graph::Softmax{axis_of(node, -1)}, {node.input(0)}); }
 
+std::vector<int64_t> reduced_axes(Node& node) {
+  const std::vector<int64_t> axes = node.attributes.integers("axis");
+  return node.attributes.flag("exclude") || axes.empty() ? other_axes(axes, node.rank(node.input(0))) : axes;
+}
+
 ValueId reduce_mean(Node& node) {
-  std::vector<int64_t> axes = node.attributes.integers("axis");
-  if (node.attributes.flag("exclude") || axes.empty()) axes = other_axes(axes, node.rank(node.input(0)));
-  return reduce(node, std::nullopt, node.input(0), axes, node.attributes.flag("keepdims"));
+  return reduce(node, std::nullopt, node.input(0), reduced_axes(node), node.attributes.flag("keepdims"));
+}
+
+ValueId reduced(Node& node, Reducer kind) {
+  if (node.attributes.flag("select_last_index")) throw refusal("select_last_index is not supported");
+  const auto element = kind == Reducer::arg_max ? std::optional{graph::Element{DType::int32}} : std::nullopt;
+  return reduce(node, kind, node.input(0), reduced_axes(node), node.attributes.flag("keepdims"), element);
+}
+
+ValueId concatenate(Node& node) { return concat(node, node.tuples[0], node.attributes.integer("axis", 0)); }
+
+/// One integer is a number of equal parts, and a list has the places at which to cut.
+ValueId split_up(Node& node) {
+  const int axis = axis_of(node, 0);
+  const int64_t extent = node.shape(node.input(0))[axis];
+  if (const auto* count = std::get_if<int64_t>(node.attributes.find("indices_or_sections"))) {
+    if (*count < 1 || extent % *count != 0)
+      throw refusal("an extent of {} does not split into {} parts", extent, *count);
+    node.output_count = *count;
+    return split(node, node.input(0), axis);
+  }
+  Shape sizes = node.attributes.integers("indices_or_sections");
+  sizes.push_back(extent);
+  int64_t start = 0;
+  for (int64_t& size : sizes) {
+    if (size <= start) throw refusal("the indices must rise from above 0 to below {}", extent);
+    size -= std::exchange(start, size);
+  }
+  node.output_count = std::ssize(sizes);
+  return split(node, node.input(0), axis, sizes);
+}
+
+ValueId strided_slice(Node& node) {
+  if (node.attributes.text("slice_mode", "end") != "end") throw refusal("only the slice_mode 'end' is supported");
+  const Shape shape = node.shape(node.input(0)), starts = node.attributes.integers("begin");
+  const Shape ends = node.attributes.integers("end", starts.size()), steps = node.attributes.integers("strides");
+  const Shape axes = node.attributes.has("axes") ? node.attributes.integers("axes", starts.size()) : Shape{};
+  std::map<int, Positions> kept;
+  for (size_t k = 0; k < starts.size(); ++k) {
+    const int axis = normalize_axis(axes.empty() ? static_cast<int64_t>(k) : axes[k], node.rank(node.input(0)));
+    kept[axis] = slice_of(node, shape[axis], starts[k], ends[k], k < steps.size() ? steps[k] : 1);
+  }
+  return take(node, node.input(0), std::move(kept));
 }
 
 ValueId reshaped(Node& node, const Shape& shape) { return node.add(graph::Reshape{shape}, {node.input(0)}); }
@@ -142,9 +242,13 @@ ValueId layout_transform(Node& node) {
 }
 
 /// Early versions of TVM give the value as an attribute.
-ValueId constant_pad(Node& node) {
-  if (const std::string mode = node.attributes.text("pad_mode", "constant"); mode != "constant")
-    throw refusal("the pad_mode {} is not supported", quote(mode));
+ValueId pad_axes(Node& node) {
+  if (const std::string mode = node.attributes.text("pad_mode", "constant"); mode != "constant") {
+    if (mode != "edge" && mode != "reflect") throw refusal("the pad_mode {} is not supported", quote(mode));
+    node.attributes.ignore("pad_value");
+    return pad_from_data(node, node.input(0), node.attributes.integers("pad_width"),
+                         mode == "edge" ? Border::edge : Border::reflect);
+  }
   const std::optional<ValueId> value = node.optional_input(1);
   return pad(node, node.input(0), node.attributes.integers("pad_width"),
              value ? node.scalar(*value, "the padding value") : node.attributes.real("pad_value", 0));
@@ -170,19 +274,28 @@ std::optional<graph::Element> Node::out_element() {
   return name.empty() ? std::nullopt : std::optional{graph::Element{dtype_of(name)}};
 }
 
-const Operator* find_operator(std::string_view name) {
+const std::map<std::string_view, Operator>& operator_table() {
   static const std::map<std::string_view, Operator> operators{
-      {"add", {with<arithmetic, Arithmetic::add>, 2}},
+      {"add", {.translate = with<arithmetic, Arithmetic::add>, .arguments = 2, .takes_sums = true}},
+      {"annotation.stop_fusion", {identity}},
+      {"argmax", {with<reduced, Reducer::arg_max>}},
       {"cast", {cast_to}},
       {"clip", {clip}},
+      {"concatenate", {.translate = concatenate, .tuples = 1}},
       {"copy", {identity}},
       {"divide", {with<arithmetic, Arithmetic::divide>, 2}},
+      {"erf", {with<function, Curve::erf>}},
+      {"exp", {with<function, Curve::exp>}},
       {"expand_dims", {expand_dims}},
+      {"fixed_point_multiply", {.translate = fixed_point_multiply, .takes_sums = true}},
       {"layout_transform", {layout_transform}},
+      {"log", {with<function, Curve::log>}},
+      {"max", {with<reduced, Reducer::max>}},
       {"maximum", {with<arithmetic, Arithmetic::maximum>, 2}},
       {"mean", {reduce_mean}},
       {"minimum", {with<arithmetic, Arithmetic::minimum>, 2}},
       {"multiply", {with<arithmetic, Arithmetic::multiply>, 2}},
+      {"negative", {negative}},
       {"nn.adaptive_avg_pool2d", {with<adaptive_pool, PoolKind::average>}},
       {"nn.adaptive_max_pool2d", {with<adaptive_pool, PoolKind::max>}},
       {"nn.avg_pool1d", {with<pool, PoolKind::average, 1>}},
@@ -190,25 +303,54 @@ const Operator* find_operator(std::string_view name) {
       {"nn.batch_flatten", {batch_flatten}},
       {"nn.batch_norm",
        {.translate = batch_normalization, .arguments = 5, .weight_shape = per_channel_shape, .fields = 3}},
-      {"nn.bias_add", {bias_add, 2, per_channel_shape}},
+      {"nn.bias_add", {.translate = bias_add, .arguments = 2, .weight_shape = per_channel_shape, .takes_sums = true}},
       {"nn.conv1d", {with<conv, 1>, 2, with<kernel_shape, 1>}},
+      {"nn.conv1d_transpose", {with<conv_transpose, 1>, 2, with<transposed_kernel_shape, 1>}},
       {"nn.conv2d", {with<conv, 2>, 2, with<kernel_shape, 2>}},
+      {"nn.conv2d_transpose", {with<conv_transpose, 2>, 2, with<transposed_kernel_shape, 2>}},
       {"nn.dense", {fully_connected, 2, dense_shape}},
+      {"nn.depth_to_space", {to_space}},
       {"nn.dropout", {.translate = dropout, .fields = 2}},
       {"nn.global_avg_pool2d", {with<pool_whole, PoolKind::average>}},
       {"nn.global_max_pool2d", {with<pool_whole, PoolKind::max>}},
+      {"nn.leaky_relu", {leaky_relu}},
       {"nn.max_pool1d", {with<pool, PoolKind::max, 1>}},
       {"nn.max_pool2d", {with<pool, PoolKind::max, 2>}},
-      {"nn.pad", {constant_pad, 2}},
+      {"nn.pad", {pad_axes, 2}},
+      {"nn.prelu", {prelu, 2, per_channel_shape}},
       {"nn.relu", {relu}},
       {"nn.softmax", {softmax}},
+      {"nn.space_to_depth", {to_depth}},
+      {"nn.upsampling", {upsampling}},
+      {"power", {with<arithmetic, Arithmetic::power>, 2}},
+      {"qnn.add", {with<qnn_arithmetic, Arithmetic::add>, 8}},
+      {"qnn.concatenate", {.translate = qnn_concatenate, .arguments = 5, .tuples = 3}},
+      {"qnn.conv2d", {qnn<with<conv, 2>>, 6, with<kernel_shape, 2>}},
+      {"qnn.conv2d_transpose", {qnn<with<conv_transpose, 2>>, 6, with<transposed_kernel_shape, 2>}},
+      {"qnn.dense", {qnn<fully_connected>, 6, dense_shape}},
+      {"qnn.dequantize", {.translate = dequantize, .arguments = 3, .takes_sums = true}},
+      {"qnn.mul", {with<qnn_arithmetic, Arithmetic::multiply>, 8}},
+      {"qnn.quantize", {quantize, 3}},
+      {"qnn.requantize", {.translate = requantize, .arguments = 5, .takes_sums = true}},
+      {"qnn.subtract", {with<qnn_arithmetic, Arithmetic::subtract>, 8}},
       {"reshape", {reshape}},
+      {"right_shift", {.translate = with<arithmetic, Arithmetic::shift_right>, .arguments = 2, .takes_sums = true}},
+      {"sigmoid", {with<function, Curve::logistic>}},
+      {"split", {.translate = split_up, .fields = 1}},
+      {"sqrt", {with<function, Curve::sqrt>}},
       {"squeeze", {squeeze}},
+      {"strided_slice", {strided_slice}},
       {"subtract", {with<arithmetic, Arithmetic::subtract>, 2}},
+      {"sum", {with<reduced, Reducer::sum>}},
+      {"tanh", {with<function, Curve::tanh>}},
       {"transpose", {transpose}},
   };
-  const auto found = operators.find(name);
-  return found == operators.end() ? nullptr : &found->second;
+  return operators;
+}
+
+const Operator* find_operator(std::string_view name) {
+  const auto found = operator_table().find(name);
+  return found == operator_table().end() ? nullptr : &found->second;
 }
 
 }  // namespace convmill::importer::relay

@@ -1,12 +1,15 @@
 #include "import/relay/windows.h"
 
+#include <cmath>
 #include <utility>
 
 #include "graph/strided.h"
 #include "import/common/composites.h"
+#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
+#include "import/relay/quantized.h"
 
 namespace convmill::importer::relay {
 namespace {
@@ -53,8 +56,8 @@ struct Kernel {
   int64_t extent(const Node& node, char axis) const { return node.shape(value)[layout.find(axis)]; }
 };
 
-Kernel kernel_of(Node& node, size_t dimensions) {
-  Kernel kernel{node.input(1), layout_of(node, "kernel_layout", "OIHW", dimensions)};
+Kernel kernel_of(Node& node, size_t dimensions, const std::string& standard = "OIHW") {
+  Kernel kernel{node.input(1), layout_of(node, "kernel_layout", standard, dimensions)};
   const Shape shape = node.shape(kernel.value);
   if (shape.size() != kernel.layout.size())
     throw refusal("the kernel has the shape {}, but must be {}", to_string(shape), kernel.layout);
@@ -93,6 +96,19 @@ void check_kernel(Node& node, const Kernel& kernel, size_t dimensions, int64_t c
     throw misread(refusal("kernel_size is {}, but the kernel has {}", to_string(stated), to_string(taps)));
 }
 
+/// Pools an image along one axis, with a window of its own for each output.
+ValueId pool_unevenly(Node& node, graph::Pool2d::Kind kind, ValueId image, int axis, int64_t outputs) {
+  const int64_t extent = node.shape(image)[axis];
+  std::vector<ValueId> parts;
+  for (int64_t k = 0; k < outputs; ++k) {
+    const int64_t start = k * extent / outputs, end = ceil_div((k + 1) * extent, outputs);
+    const ValueId window = take(node, image, {{axis, slice_of(node, extent, start, end)}});
+    parts.push_back(
+        node.add_step(graph::Pool2d{kind, axis == 1 ? end - start : 1, axis == 2 ? end - start : 1}, {window}));
+  }
+  return concat(node, parts, axis);
+}
+
 }  // namespace
 
 ValueId conv(Node& node, size_t dimensions) {
@@ -108,8 +124,53 @@ ValueId conv(Node& node, size_t dimensions) {
     const auto [rows, columns] = slides_of(node, dimensions);
     const std::vector<int> axes = axes_between(kernel.layout, "OHWI");
     const graph::Conv2d op{rows, columns, groups, {axes[0], axes[1], axes[2], axes[3]}};
-    return node.add(op, {image, kernel.value}, node.out_element());
+    const std::vector<ValueId> factors{factor(node, 0, image), factor(node, 1, kernel.value, axes[0])};
+    return in_out_dtype(node, node.add(op, factors, sum_element(node)));
   });
+}
+
+/// The kernel's default layout changed from OIHW to IOHW in TVM 0.12. The older is taken where only it fits.
+ValueId conv_transpose(Node& node, size_t dimensions) {
+  return on_image(node, "data_layout", dimensions, [&](ValueId image) {
+    const Shape data = node.shape(image);
+    const int64_t groups = groups_of(node, data[3]);
+    Kernel kernel = kernel_of(node, dimensions, "IOHW");
+    if (kernel.extent(node, 'I') != data[3]) kernel = kernel_of(node, dimensions, "OIHW");
+    const ValueId iohw = node.transpose(kernel.value, axes_between(kernel.layout, "IOHW"));
+    const Shape f = node.shape(iohw), taps(f.end() - static_cast<int>(dimensions), f.end());
+    const Shape stated = node.attributes.integers("kernel_size");
+    if (f[0] != data[3] || node.attributes.integer("channels", f[1] * groups) != f[1] * groups ||
+        (!stated.empty() && stated != taps))
+      throw refusal("the kernel {}, read as {}, does not fit the data's {} channels, channels or kernel_size",
+                    to_string(node.shape(node.input(1))), kernel.layout, data[3]);
+
+    const auto [rows, columns] = slides_of(node, dimensions);
+    Shape extras = node.attributes.integers("output_padding");
+    check_shape("", extras, DType::int8, 0);
+    extras.resize(dimensions, extras.empty() ? 0 : extras[0]);
+    const auto outputs = [&](const graph::Slide& slide, int64_t extent, int64_t size, int64_t extra) {
+      check_slide(slide, size);
+      return slide.stride * (extent - 1) + slide.span(size) - slide.pad_before - slide.pad_after + extra;
+    };
+    const ValueId grouped =
+        node.transpose(node.reshape(iohw, {groups, f[0] / groups, f[1], f[2], f[3]}), {0, 2, 3, 4, 1});
+    const ValueId filter = factor(node, 1, grouped, groups == 1 ? std::optional{1} : std::nullopt);
+    return in_out_dtype(node, transposed_conv(node, {rows, columns}, factor(node, 0, image), filter, {},
+                                              outputs(rows, data[1], f[2], dimensions == 2 ? extras[0] : 0),
+                                              outputs(columns, data[2], f[3], extras.back()), sum_element(node)));
+  });
+}
+
+std::optional<Shape> transposed_kernel_shape(Node& node, size_t dimensions) {
+  const std::string layout = layout_of(node, "data_layout", "NCHW", dimensions);
+  const Shape data = node.shape(node.input(0));
+  if (!node.attributes.has("channels") || !node.attributes.has("kernel_size") || data.size() != layout.size())
+    return std::nullopt;
+  const int64_t channels = data[layout.find('C')];
+  Shape shape = node.attributes.integers("kernel_size", dimensions);
+  shape.insert(shape.begin(), {channels, node.attributes.integer("channels") / groups_of(node, channels)});
+  return graph::permuted(
+      shape, axes_between(dimensions == 2 ? "IOHW" : "IOW", layout_of(node, "kernel_layout", "IOHW", dimensions)));
 }
 
 std::optional<Shape> kernel_shape(Node& node, size_t dimensions) {
@@ -141,12 +202,59 @@ ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind) {
   return on_image(node, "layout", 2, [&](ValueId image) {
     const Shape data = node.shape(image), given = node.attributes.integers("output_size");
     const Shape size = given.empty() ? Shape{data[1], data[2]} : Shape{given.front(), given.back()};
-    if (given.size() > 2 || size[0] < 1 || size[1] < 1 || data[1] % size[0] != 0 || data[2] % size[1] != 0)
-      throw refusal("output_size is {}, but must divide the data's {} rows and {} columns", to_string(given), data[1],
-                    data[2]);
+    check_shape("", size, DType::int8);
+    if (given.size() > 2) throw refusal("output_size is {}, but must have one or two extents", to_string(given));
+    if (data[1] % size[0] != 0 || data[2] % size[1] != 0) {
+      if (kind == graph::Pool2d::Kind::average && !is_float(node.dtype(image)))
+        throw refusal("output_size is {}, but must divide the {} rows and {} columns of integer data", to_string(given),
+                      data[1], data[2]);
+      return pool_unevenly(node, kind, pool_unevenly(node, kind, image, 1, size[0]), 2, size[1]);
+    }
     const int64_t height = data[1] / size[0], width = data[2] / size[1];
     return node.add(graph::Pool2d{kind, height, width, {.stride = height}, {.stride = width}}, {image});
   });
+}
+
+ValueId upsampling(Node& node) {
+  const std::string method = node.attributes.text("method", "nearest_neighbor");
+  if (method != "nearest_neighbor" && method != "bilinear")
+    throw refusal("the method {} is not supported", quote(method));
+  const bool aligned = node.attributes.flag("align_corners");
+  return on_image(node, "layout", 2, [&](ValueId image) {
+    const auto places = [&](int axis, std::string_view attribute) {
+      const auto extent = static_cast<double>(node.shape(image)[axis]);
+      const double outputs = std::round(extent * node.attributes.real(attribute, 1));
+      if (!(outputs >= 1 && outputs <= max_tensor_bytes)) throw refusal("{} gives an extent of {}", attribute, outputs);
+      node.budget().spend(static_cast<int64_t>(outputs) * size_of(DType::float32));
+      std::vector<float> list(static_cast<size_t>(outputs));
+      for (size_t k = 0; k < list.size(); ++k) {
+        const auto at = static_cast<double>(k);
+        list[k] = static_cast<float>(aligned ? at * (extent - 1) / std::max(outputs - 1, 1.0) : at * extent / outputs);
+      }
+      return list;
+    };
+    const graph::Bilinear grid{places(1, "scale_h"), places(2, "scale_w")};
+    if (method == "bilinear") return node.add(grid, {image});
+    const auto nearest = [&](const std::vector<float>& list) {
+      return positions_of(node, std::ssize(list),
+                          [&](int64_t k) { return static_cast<int64_t>(aligned ? std::round(list[k]) : list[k]); });
+    };
+    return take(node, image, {{1, nearest(grid.rows)}, {2, nearest(grid.columns)}});
+  });
+}
+
+ValueId to_space(Node& node) {
+  const std::string mode = node.attributes.text("mode", "DCR");
+  if (mode != "DCR" && mode != "CRD") throw refusal("mode is {}, but must be DCR or CRD", quote(mode));
+  return on_image(node, "layout", 2, [&](ValueId image) {
+    return depth_to_space(node, image, node.attributes.integer("block_size", 1), mode == "CRD");
+  });
+}
+
+ValueId to_depth(Node& node) {
+  node.attributes.ignore("mode");
+  return on_image(node, "layout", 2,
+                  [&](ValueId image) { return space_to_depth(node, image, node.attributes.integer("block_size", 1)); });
 }
 
 }  // namespace convmill::importer::relay

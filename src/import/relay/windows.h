@@ -6,11 +6,17 @@
 namespace convmill::importer::relay {
 
 ValueId conv(Node& node, size_t dimensions);
+ValueId conv_transpose(Node& node, size_t dimensions);
 /// The kernel's shape, if the call gives `channels` and `kernel_size`.
 std::optional<Shape> kernel_shape(Node& node, size_t dimensions);
+std::optional<Shape> transposed_kernel_shape(Node& node, size_t dimensions);
 
 ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions);
 ValueId pool_whole(Node& node, graph::Pool2d::Kind kind);
 ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind);
+
+ValueId upsampling(Node& node);
+ValueId to_space(Node& node);
+ValueId to_depth(Node& node);
 
 }  // namespace convmill::importer::relay

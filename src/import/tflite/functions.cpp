@@ -6,6 +6,7 @@
 
 #include "graph/fixed_point.h"
 #include "import/common/composites.h"
+#include "import/tflite/curves.h"
 
 namespace convmill::importer::tflite {
 namespace {
@@ -64,7 +65,14 @@ ValueId hard_swish(Operator& op) {
 }  // namespace
 
 ValueId unary(Operator& op, Function kind) {
-  if (op.type(op.input(0)).quantization) {
+  const graph::Element data = op.type(op.input(0));
+  if (data.quantization && data.dtype == DType::int16) {
+    if (kind == Function::exp || kind == Function::tanh || kind == Function::logistic) return int16_curve(op, kind);
+    // TFLite has no int16 kernel for the others, and its converter leaves them in float.
+    const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
+    return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output));
+  }
+  if (data.quantization) {
     if (kind == Function::hard_swish) return hard_swish(op);
     if (kind == Function::exp) return through_floats(op, [](double x) { return static_cast<float>(std::exp(x)); });
     if (kind == Function::tanh) return through_floats(op, [](double x) { return static_cast<float>(std::tanh(x)); });

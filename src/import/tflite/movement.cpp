@@ -63,6 +63,7 @@ struct Blocks {
   explicit Blocks(Operator& op)
       : size{op.integers(1, "the block")},
         margins{op.integers(2, "the margins")},
+        stated{size, margins},
         image{op.input(0)},
         is_column{size.size() == 1} {
     check_shape("", size, DType::int8);
@@ -83,6 +84,7 @@ struct Blocks {
   Shape size;
   /// A pair for each axis of the image.
   std::vector<int64_t> margins;
+  Blocking stated;
   ValueId image;
   bool is_column;
 };
@@ -230,8 +232,10 @@ ValueId space_to_batch(Operator& op) {
   const Blocks blocks{op};
   const ValueId padded = pad(op, blocks.image, blocks.margins, 0);
   const Shape s = op.shape(padded), &b = blocks.size;
-  return blocks.restored(
+  const ValueId batches = blocks.restored(
       op, shuffle(op, padded, {s[0], s[1] / b[0], b[0], s[2] / b[1], b[1], s[3]}, {2, 4, 0, 1, 3, 5}, {3, 1, 1, 1}));
+  op.dilations.note(batches, op.input(0), blocks.stated);
+  return batches;
 }
 
 ValueId batch_to_space(Operator& op) {
@@ -240,7 +244,8 @@ ValueId batch_to_space(Operator& op) {
   const ValueId whole =
       shuffle(op, blocks.image, {b[0], b[1], s[0] / b[0] / b[1], s[1], s[2], s[3]}, {2, 3, 0, 4, 1, 5}, {1, 2, 2, 1});
   for (int64_t& margin : blocks.margins) margin = -margin;
-  return blocks.restored(op, pad_from_data(op, whole, blocks.margins, Border::edge));
+  const ValueId result = blocks.restored(op, pad_from_data(op, whole, blocks.margins, Border::edge));
+  return op.dilations.fold(op, op.input(0), blocks.stated, op.shape(result)).value_or(result);
 }
 
 }  // namespace convmill::importer::tflite

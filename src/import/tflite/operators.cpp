@@ -193,7 +193,7 @@ Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
   return shape;
 }
 
-Translator find_translator(std::string_view kind) {
+const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
       {"ADD", activated_arithmetic<Arithmetic::add, schema::AddOptions>},
       {"ARG_MAX", arg_max},
@@ -252,8 +252,12 @@ Translator find_translator(std::string_view kind) {
       {"TRANSPOSE_CONV", transpose_conv},
       {"UNPACK", unpack},
   };
-  const auto found = translators.find(kind);
-  return found == translators.end() ? nullptr : found->second;
+  return translators;
+}
+
+Translator find_translator(std::string_view kind) {
+  const auto found = operator_table().find(kind);
+  return found == operator_table().end() ? nullptr : found->second;
 }
 
 }  // namespace convmill::importer::tflite

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
 
 #include "import/common/call.h"
+#include "import/tflite/dilation.h"
 #include "import/tflite/file.h"
 
 namespace convmill::importer::tflite {
@@ -14,6 +16,7 @@ struct Operator : Call {
   const schema::Operator& stored;
   /// What the model declares for the result.
   const schema::Tensor& output;
+  Dilations& dilations;
 };
 
 /// Null if the operator has no options of this kind.
@@ -36,6 +39,9 @@ Shape rank4_shape(const Operator& op, size_t index, std::string_view role);
 
 /// Adds an operator to the graph, and returns its first result.
 using Translator = ValueId (*)(Operator&);
+
+/// Every supported operator, by name.
+const std::map<std::string_view, Translator>& operator_table();
 
 /// Null for a kind of operator that is not supported.
 Translator find_translator(std::string_view kind);

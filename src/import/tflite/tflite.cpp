@@ -86,7 +86,7 @@ class Translation {
     const int32_t output = blame(kind, [&] { return element_at(stored.outputs(), 0, "output"); });
     const std::string name = blame(kind, [&] { return name_of(output); });
     blame(fmt::format("{} {}", kind, quote(name)), [&] {
-      Operator op{{Builder{graph_, budget_, name}}, stored, file_.tensor(output)};
+      Operator op{{Builder{graph_, budget_, name}}, stored, file_.tensor(output), dilations_};
       budget_.spend(length(stored.inputs()) * static_cast<int64_t>(sizeof(ValueId)));
       for (int64_t k = 0; k < length(stored.inputs()); ++k) {
         const int32_t input = stored.inputs()->Get(k);
@@ -131,6 +131,7 @@ class Translation {
   const schema::Subgraph& subgraph_;
   Budget& budget_;
   graph::Graph graph_;
+  Dilations dilations_{graph_};
   std::map<int32_t, ValueId> values_;
 };
 

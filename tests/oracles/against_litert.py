@@ -1,0 +1,164 @@
+"""Compares the rarer TFLite operators with LiteRT's reference kernels, bit for bit."""
+
+import common
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+rng = np.random.default_rng(0)
+
+
+class Model:
+    """One subgraph, in which each case has inputs and an output of its own."""
+
+    def __init__(self):
+        self.graph = schema.SubGraphT()
+        self.graph.tensors, self.graph.operators, self.graph.inputs, self.graph.outputs = [], [], [], []
+        self.file = schema.ModelT()
+        self.file.version, self.file.subgraphs = 3, [self.graph]
+        self.file.buffers, self.file.operatorCodes = [schema.BufferT()], []
+        self.inputs, self.names = [], []
+
+    def tensor(self, dtype, shape=(), scale=None, zero=0):
+        tensor = schema.TensorT()
+        tensor.name, tensor.shape = f"t{len(self.graph.tensors)}", list(shape)
+        tensor.type = getattr(schema.TensorType, np.dtype(dtype).name.upper())
+        if scale is not None and np.dtype(dtype).kind != "f":
+            tensor.quantization = schema.QuantizationParametersT()
+            tensor.quantization.scale, tensor.quantization.zeroPoint = [scale], [zero]
+        self.graph.tensors.append(tensor)
+        return len(self.graph.tensors) - 1
+
+    def constant(self, values, scale=None, zero=0):
+        values = values if isinstance(values, np.ndarray) else np.array(values, np.int32)
+        index = self.tensor(values.dtype, values.shape, scale, zero)
+        self.graph.tensors[index].buffer = len(self.file.buffers)
+        self.file.buffers.append(schema.BufferT())
+        self.file.buffers[-1].data = np.frombuffer(values.tobytes(), np.uint8)
+        return index
+
+    def input(self, values, scale, zero=0):
+        self.graph.inputs.append(self.tensor(values.dtype, values.shape, scale, zero))
+        self.inputs.append(values)
+        return self.graph.inputs[-1]
+
+    def call(self, kind, inputs, result, options=None, **fields):
+        code, op = schema.OperatorCodeT(), schema.OperatorT()
+        code.builtinCode = getattr(schema.BuiltinOperator, kind)
+        code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        op.opcodeIndex, op.inputs, op.outputs = len(self.file.operatorCodes), inputs, [self.tensor(*result)]
+        if options:
+            op.builtinOptionsType = getattr(schema.BuiltinOptions, options)
+            op.builtinOptions = getattr(schema, options + "T")()
+            vars(op.builtinOptions).update(fields)
+        self.file.operatorCodes.append(code)
+        self.graph.operators.append(op)
+        return op.outputs[0]
+
+    def case(self, note, kind, *arguments, **fields):
+        self.graph.outputs.append(self.call(kind, *arguments, **fields))
+        self.names.append(f"{kind} {note}")
+
+    def compare(self):
+        builder = flatbuffers.Builder()
+        builder.Finish(self.file.Pack(builder), b"TFL3")
+        content = bytes(builder.Output())
+        oracle = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        oracle.allocate_tensors()
+        for index, values in zip(self.graph.inputs, self.inputs, strict=True):
+            oracle.set_tensor(index, values)
+        oracle.invoke()
+        got = common.run("cases.tflite", content, self.inputs)
+        cases = zip(self.names, got, self.graph.outputs, strict=True)
+        return [(name, result, oracle.get_tensor(index), 0) for name, result, index in cases]
+
+
+def noise(dtype, *shape):
+    if dtype == np.float32:
+        return rng.normal(size=shape).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min + 1, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def add_curves(m):
+    for scale in (2**-12, 2**-11, 2**-13, 1.7e-5, 3.3e-4, 1e-3, 0.02):
+        x = m.input(np.arange(-32768, 32768).astype(np.int16), scale)
+        for kind in ("LOGISTIC", "TANH"):
+            m.case(scale, kind, [x], (np.int16, (), 2**-15))
+        if scale < 0.002:
+            for share in (1, 0.3):
+                m.case((scale, share), "EXP", [x], (np.int16, (), share * np.exp(scale * 32767) / 32767))
+
+
+def add_others(m, dtype):
+    name, scale = np.dtype(dtype).name, 0.001 if dtype == np.int16 else 0.05
+    zero, other_zero = {np.int16: (0, 0), np.int8: (-7, 11), np.uint8: (121, 139)}[dtype]
+    same, other = (dtype, (), scale, zero), (dtype, (), scale * 1.7, other_zero)
+    x, y = (m.input(noise(dtype, 1, 4, 6, 8), scale, zero) for _ in range(2))
+    row = m.input(noise(dtype, 8), scale * 0.6, other_zero)
+    m.case(name, "SUB", [x, row], other, "SubOptions", potScaleInt16=False)
+    m.case(name, "ADD", [x, row], other, "AddOptions", potScaleInt16=False)
+    m.case(name, "MUL", [x, row], (dtype, (), scale * 9, other_zero), "MulOptions")
+    for kind in ("MAXIMUM", "MINIMUM"):
+        m.case(name, kind, [x, y], same)
+    m.case(name, "RELU", [x], other)
+    m.case(name, "RELU6", [x], same)
+    m.case(name, "LEAKY_RELU", [x], other, "LeakyReluOptions", alpha=0.2)
+    pads = m.constant([[0, 0], [1, 2], [2, 1], [0, 0]])
+    m.case(name, "PADV2", [x, pads, m.constant(noise(dtype, 1), scale, zero)], same)
+    for mode in (0, 1):
+        m.case((name, mode), "MIRROR_PAD", [x, pads], same, "MirrorPadOptions", mode=mode)
+    m.case(name, "MEAN", [x, m.constant([1, 2])], other, "ReducerOptions")
+    m.case(name, "REDUCE_MAX", [x, m.constant([2])], same, "ReducerOptions")
+    if dtype != np.int8:  # docs/numerics.md says why
+        m.case(name, "SUM", [x, m.constant([1])], (dtype, (), scale * 4, other_zero), "ReducerOptions")
+    m.case(name, "SLICE", [x, m.constant([0, 1, 2, 3]), m.constant([1, 2, -1, 4])], same)
+    m.case(name, "GATHER", [x, m.constant([5, 0, 2])], same, "GatherOptions", axis=2)
+    m.case(name, "PACK", [x, y], same, "PackOptions", valuesCount=2, axis=2)
+    for kind, options in (("BILINEAR", "ResizeBilinearOptions"), ("NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions")):
+        for aligned, centred in ((False, False), (True, False), (False, True)):
+            fields = {"alignCorners": aligned, "halfPixelCenters": centred}
+            m.case((name, fields), f"RESIZE_{kind}", [x, m.constant([7, 5])], same, options, **fields)
+    for kind in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+        m.case(name, kind, [x], same, "Pool2DOptions", strideW=2, strideH=1, filterWidth=3, filterHeight=2)
+    weights = m.constant(
+        noise(np.uint8 if dtype == np.uint8 else np.int8, 4, 3, 4, 8), 0.01, zero * (dtype == np.uint8)
+    )
+    result = (dtype, (), scale * 6, other_zero)
+    m.case(
+        name,
+        "TRANSPOSE_CONV",
+        [m.constant([1, 8, 12, 4]), weights, x],
+        result,
+        "TransposeConvOptions",
+        strideW=2,
+        strideH=2,
+    )
+
+
+def add_dilations(m, dtype):
+    same, result = (dtype, (), 0.05, 9), (dtype, (), 0.4, -3)
+    bias = m.constant(np.zeros(5, dtype if dtype == np.float32 else np.int32), 0.05 * 0.01)
+    conv = {"padding": schema.Padding.VALID, "strideW": 1, "strideH": 1, "fusedActivationFunction": 1}
+    x, block = m.input(noise(dtype, 2, 7, 8, 3), 0.05, 9), m.constant([2, 3])
+    for crops in ([[0, 1], [0, 1]], [[3, 0], [1, 5]]):
+        batches = m.call("SPACE_TO_BATCH_ND", [x, block, m.constant([[2, 3], [3, 4]])], same)
+        weights = m.constant(noise(dtype, 5, 3, 3, 3), 0.01)
+        batches = m.call("CONV_2D", [batches, weights, bias], result, "Conv2DOptions", **conv)
+        m.case((dtype, crops), "BATCH_TO_SPACE_ND", [batches, block, m.constant(crops)], result)
+    x, block = m.input(noise(dtype, 1, 10, 3), 0.05, 9), m.constant([4])
+    batches = m.call("SPACE_TO_BATCH_ND", [x, block, m.constant([[8, 2]])], same)
+    batches = m.call("EXPAND_DIMS", [batches, m.constant([1])], same)
+    weights = m.constant(noise(dtype, 5, 1, 3, 3), 0.01)
+    batches = m.call("CONV_2D", [batches, weights, bias], result, "Conv2DOptions", **conv)
+    batches = m.call("RESHAPE", [batches, m.constant([4, 3, 5])], result)
+    m.case((dtype, "1-D"), "BATCH_TO_SPACE_ND", [batches, block, m.constant([[0, 2]])], result)
+
+
+model = Model()
+add_curves(model)
+for each in (np.int16, np.int8, np.uint8):
+    add_others(model, each)
+for each in (np.float32, np.int8):
+    add_dilations(model, each)
+common.report(model.compare())

@@ -1,0 +1,99 @@
+"""Compares the rarer ONNX operators, and those of com.microsoft, with ONNX Runtime."""
+
+import itertools
+
+import common
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+rng = np.random.default_rng(0)
+nodes, constants, inputs, names = [], [], {}, {}
+
+
+def given(values):
+    inputs[f"x{len(inputs)}"] = values
+    return f"x{len(inputs) - 1}"
+
+
+def constant(values):
+    constants.append(numpy_helper.from_array(np.asarray(values), f"c{len(constants)}"))
+    return constants[-1].name
+
+
+def floats(*shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+def case(kind, operands, domain="", **attributes):
+    operands = [each if isinstance(each, str) else constant(each) for each in operands]
+    nodes.append(helper.make_node(kind, operands, [f"y{len(nodes)}"], domain=domain, **attributes))
+    names[nodes[-1].output[0]] = f"{kind} {inputs[operands[0]].dtype if operands[0] in inputs else ''} {attributes}"
+
+
+def add_floats():
+    x = given(2 * floats(2, 4, 5, 7))
+    for approximate in ("none", "tanh"):
+        case("Gelu", [x], approximate=approximate)
+    case("LayerNormalization", [x, floats(7), floats(7)], epsilon=0.01)
+    case("LayerNormalization", [x, floats(4, 5, 7)], axis=1)
+    case("InstanceNormalization", [x, floats(4), floats(4)], epsilon=0.01)
+    case("InstanceNormalization", [given(floats(2, 3, 9)), floats(3), floats(3)])
+    case("ConvTranspose", [x, floats(4, 3, 4, 3), floats(6)], group=2, strides=[2, 3], pads=[1, 0, 2, 1])
+    x = given(floats(1, 2, 5, 8))
+    sizes = (["", np.float32([1, 1, 2, 1.7])], ["", np.float32([1, 1, 0.7, 0.5])], ["", "", np.int64([1, 2, 1, 11])])
+    places = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+    for size, place in itertools.product(sizes, places):
+        case("Resize", [x, *size], mode="linear", coordinate_transformation_mode=place)
+        for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"):
+            case("Resize", [x, *size], nearest_mode=rounding, coordinate_transformation_mode=place)
+
+
+def add_quantized(dtype):
+    low = np.iinfo(dtype).min
+
+    def noise(*shape):
+        return rng.integers(low, low + 256, shape, dtype)
+
+    def scaled(scale, zero):
+        return [np.float32(scale), dtype(low + zero)]
+
+    def microsoft(kind, operands, **attributes):
+        case(kind, operands, "com.microsoft", **attributes)
+
+    a, b = [given(noise(1, 6, 5, 7)), *scaled(0.05, 120)], [given(noise(1, 6, 5, 7)), *scaled(0.03, 140)]
+    result = scaled(0.07, 131)
+    microsoft("QLinearAdd", a + b + result)
+    microsoft("QLinearAdd", [*a, noise(6, 1, 1), *scaled(0.02, 100), *result])
+    microsoft("QLinearMul", a + b + scaled(0.2, 125))
+    microsoft("QLinearConcat", result + a + b, axis=1)
+    microsoft("QLinearSigmoid", a + scaled(1 / 256, 0))
+    microsoft("QLinearLeakyRelu", a + result, alpha=0.1)
+    for axis in (-1, 1):
+        microsoft("QLinearSoftmax", a + scaled(1 / 256, 0), axis=axis, opset=13)
+    microsoft("QLinearSoftmax", a + scaled(1 / 256, 0), axis=2, opset=11)
+    for last in (0, 1):
+        microsoft("QLinearGlobalAveragePool", a + scaled(0.01, 128), channels_last=last)
+        for counts in (0, 1):
+            window = {"kernel_shape": [3, 2], "strides": [2, 1], "pads": [1, 1, 1, 0], "count_include_pad": counts}
+            microsoft("QLinearAveragePool", a + result, channels_last=last, **window)
+    rows, bias = [given(noise(3, 16)), *scaled(0.05, 120)], rng.integers(-999, 999, 5, np.int32)
+    weights, scales = rng.integers(-60, 60, (16, 5), np.int8), np.float32(rng.uniform(0.002, 0.005, 5))
+    microsoft("QGemm", [*rows, weights, scales, np.zeros(5, np.int8), bias, *result])
+    microsoft("QGemm", [*rows, weights.T, scales[0], np.int8(0), bias, *result], transB=1)
+    microsoft("QuantizeLinear", [given(3 * floats(4, 9)), *result])
+    microsoft("DequantizeLinear", a)
+
+
+add_floats()
+add_quantized(np.uint8)
+add_quantized(np.int8)
+ports = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in inputs.items()]
+graph = helper.make_graph(nodes, "cases", ports, [helper.make_empty_tensor_value_info(k) for k in names], constants)
+opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+model = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+options = onnxruntime.SessionOptions()
+options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
+got = common.run("cases.onnx", model, list(inputs.values()))
+common.report([(*each, 1) for each in zip(names.values(), got, expected, strict=True)])
