@@ -13,8 +13,9 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from networks import Image, Network
 from onnx import helper
+
+from networks import Image, Network
 from side_by_side import build, least_times, seconds_for
 
 HERE = Path(__file__).resolve().parent

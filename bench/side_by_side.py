@@ -79,9 +79,12 @@ def least_times(runners: dict[str, Runner], threads: int, seconds: float = 1) ->
                 time.sleep(0.3)  # for the last runner's threads to stop spinning
             run()
             end = time.perf_counter() + seconds / 10
-            while (start := time.perf_counter()) < end:
+            while time.perf_counter() < end:
+                used, start = time.process_time(), time.perf_counter()
                 run()
-                least[name] = min(least[name], time.perf_counter() - start)
+                wall = time.perf_counter() - start
+                # On one thread, processor time leaves out the spells in which another program ran.
+                least[name] = min(least[name], wall, time.process_time() - used if threads == 1 else wall)
     return least
 
 
