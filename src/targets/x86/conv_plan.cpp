@@ -69,10 +69,11 @@ double winograd_cycles(const Isa& isa, const ConvShape& shape, DType operands, c
   return with_weights(products, points * in_bytes * shape.out_channels) + static_cast<double>(transforms);
 }
 
-/// A band ends in a short tile and goes through all the weights. It is too short for Winograd's tiles, and weights
-/// beyond L2 would come from afar each time.
+/// A band ends in a short tile and goes through all the weights. Only a lack of RAM puts a layer in bands if it could
+/// use Winograd or has weights beyond L2: it would be slower, and round otherwise than it does whole, on threads.
 double cycles_lost_in_bands(const graph::Graph& graph, const graph::Layer& layer, int64_t rows) {
   constexpr int64_t per_call = 60, macs_per_cycle = 16, idle_pixels = 1, bytes_per_cycle = 64;
+  constexpr int64_t beyond_any_saving = int64_t{1} << 36;
   const int64_t bands = result_rows(graph, layer) / rows;
   int64_t each = per_call;
   if (graph::is_any<graph::Transpose>(layer.head().op))
@@ -81,9 +82,9 @@ double cycles_lost_in_bands(const graph::Graph& graph, const graph::Layer& layer
     const ConvShape shape = ConvShape::of(graph, layer.head());
     const int64_t weights = shape.macs() / (shape.rows * shape.columns);
     each += weights * idle_pixels / macs_per_cycle + weights * 4 / bytes_per_cycle;
-    const bool likes_winograd = shape.taps_down == 3 && shape.taps_across == 3 && shape.in_channels >= 8 &&
-                                shape.op.rows.stride == 1 && shape.op.groups == 1;
-    if (likes_winograd || weights * 4 > l2_bytes) each += shape.macs() / macs_per_cycle / bands;
+    const bool may_be_winograd = shape.taps_down == 3 && shape.taps_across == 3 && shape.op.rows.stride == 1 &&
+                                 shape.op.columns.stride == 1 && shape.op.groups == 1;
+    if (may_be_winograd || weights * 4 > l2_bytes) each += beyond_any_saving / bands;
   }
   return static_cast<double>(each * bands);
 }
