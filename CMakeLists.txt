@@ -103,6 +103,12 @@ target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/g
 
 add_subdirectory(bench/gpu)
 
+# It has libFuzzer's `main`, so only the preset `fuzz` builds it.
+add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/readers.cpp)
+target_link_libraries(fuzzer PRIVATE convmill_import convmill_ir)
+target_compile_definitions(fuzzer PRIVATE CONVMILL_ROOT="${PROJECT_SOURCE_DIR}")
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+
 if(CONVMILL_TESTS)
   enable_testing()
   add_subdirectory(tests)

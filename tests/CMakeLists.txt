@@ -33,6 +33,9 @@ convmill_tests(cli convmill_import)
 target_compile_definitions(cli_test PRIVATE CONVMILL_COMMAND="$<TARGET_FILE:convmill>")
 add_dependencies(cli_test convmill)
 convmill_tests(cudasim convmill_driver)
+convmill_tests(faults convmill_driver)
+target_sources(faults_test PRIVATE graph/networks.cpp)
+convmill_tests(fuzz convmill_import convmill_ir)
 
 # `./dev test` puts CUTLASS and onnx in the build's venv. A test that lacks what it needs is reported as skipped.
 find_program(CONVMILL_PYTHON python3 HINTS ${PROJECT_BINARY_DIR}/venv/bin NO_CACHE REQUIRED)

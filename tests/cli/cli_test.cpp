@@ -4,6 +4,8 @@
 #include <sstream>
 
 #include "import/npy.h"
+#include "import/pictures.h"
+#include "import/tflite_model.h"
 #include "support/files.h"
 #include "support/process.h"
 
@@ -11,9 +13,7 @@ namespace convmill {
 namespace {
 
 namespace fs = std::filesystem;
-using testing::AllOf;
 using testing::ContainsRegex;
-using testing::HasSubstr;
 
 const std::string shapes = CONVMILL_ROOT "/examples/shapes/";
 const std::string canonical = "conv.relay --input-shape data=1x5x8x16 --input-shape kernel=3x3x16x16 ";
@@ -226,6 +226,38 @@ TEST_F(Cli, BenchModelsTheCyclesOfCortexM) {
   EXPECT_THAT(convmill("bench int8.onnx --target cortex-m0"), AllOf(HasSubstr("QEMU"), HasSubstr("no cycle model")));
   EXPECT_THAT(run({"env", "PATH=/nowhere", CONVMILL_COMMAND}, "verify int8.onnx --target cortex-m4", 3),
               HasSubstr("gcc-arm-none-eabi"));
+}
+
+TEST_F(Cli, ListsTheOperatorsAsTheDocsDo) {
+  EXPECT_EQ(convmill("operators"), read_file(CONVMILL_ROOT "/docs/operators.md"))
+      << "write the page anew: convmill operators > docs/operators.md";
+}
+
+TEST_F(Cli, NamesTheShapeInAPicture) {
+  const Array square = parse_npy("", read_file(shapes + "square.npy"));
+  constexpr int side = 48;
+  std::string pixels;
+  for (int at = 0; at < side * side; ++at)
+    pixels +=
+        static_cast<char>(std::lround(255 * std::clamp(square.real(at / side / 2 * 24 + at % side / 2), 0.0, 1.0)));
+  write("Square.PNG", png_of(pixels, side, 1));
+  write("labels.txt",
+        "\xef\xbb\xbf"
+        "circle\r\nsquare\r\ntriangle\r\ncross\r\n\r\n");
+  const std::string command = "run shapes.onnx --target c --input Square.PNG -o out --labels labels.txt";
+  EXPECT_THAT(convmill(command), ContainsRegex("largest at 1[^\n]*\n[^\n]* 1  square\n.* 0  circle\n"));
+  EXPECT_THAT(convmill(command + " --mean 1,2,3", 2), HasSubstr("3 numbers, but the model takes 1 channels"));
+  write("labels.txt", "circle\n");
+  EXPECT_THAT(convmill(command, 2), HasSubstr("there are 1 labels, but the model gives 4 values"));
+}
+
+TEST_F(Cli, QuantisesFloatInput) {
+  tflite_model::Model model{{"x", {3}, tflite_model::TensorType::INT8, {0.5}, {-3}}};
+  model.call<void>(tflite_model::Builtin::RELU, {0}, {}, {"y", {}, tflite_model::TensorType::INT8, {0.5}, {-3}});
+  write("relu.tflite", model.bytes());
+  write("x.npy", to_npy(Array::of(DType::float64, {3}, {-1, 1.3, 1e9})));
+  convmill("run relu.tflite --target c --input x.npy -o out");
+  EXPECT_EQ(parse_npy("", read("out/output0.npy")), Array::of(DType::int8, {3}, {-3, 0, 127}));
 }
 
 }  // namespace

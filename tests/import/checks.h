@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -16,9 +17,18 @@ namespace convmill {
 using testing::AllOf;
 using testing::HasSubstr;
 
+/// `./dev fuzz` names a folder here, to start its fuzzers from the files that these tests write.
+inline void keep_as_seed(const std::filesystem::path& name, std::string_view content) {
+  const char* seeds = std::getenv("CONVMILL_SEEDS");
+  if (seeds == nullptr || !name.has_extension()) return;
+  write_files(std::filesystem::path{seeds} / name.extension().string().substr(1),
+              {{std::to_string(std::hash<std::string_view>{}(content)), std::string{content}}});
+}
+
 /// Calls `read` on a temporary file of this name and content.
 template <class Read>
 auto with_file(const std::string& name, const std::string& content, const Read& read) {
+  keep_as_seed(name, content);
   const TemporaryFolder folder;
   write_files(folder.path(), {{name, content}});
   return read(folder.path() / name);

@@ -149,6 +149,117 @@ TEST(Relay, ChangesShapes) {
   for (const auto& [body, shape] : cases) EXPECT_EQ(run(body, {2, 3, 4}).shape(), shape) << body;
 }
 
+TEST(Relay, TransposesAConvolution) {
+  // Tap r of input i lands on 2 * i + r - 1.
+  const std::string call = "nn.conv2d_transpose(%x, %w, strides=[1, 2], padding=[0, 1, 0, 0], output_padding=[0, 1])";
+  const Array expected = floats({1, 2, 1, 5}, {10, 102, 20, 200, 0, 0, -2, 0, 0, 0});
+  const std::vector<double> weights{1, 10, 100, -1, 0, 0};
+  expect_array(run(call, {1, 1, 1, 2}, {floats({1, 2, 1, 3}, weights)}), expected);
+  expect_array(run(call, {1, 1, 1, 2}, {floats({2, 1, 1, 3}, weights)}), expected);
+}
+
+TEST(Relay, AppliesActivations) {
+  expect_array(run("nn.leaky_relu(%x - 2f)", {3}), floats({3}, {-0.25, 0, 1}));
+  expect_array(run("nn.prelu(negative(%x), %w)", {1, 2, 2}, {floats({2}, {1, 10})}),
+               floats({1, 2, 2}, {-1, -2, -30, -40}));
+  expect_array(run("sigmoid(%x - 1f)", {2}), floats({2}, {0.5, 0.7310586}));
+}
+
+TEST(Relay, PicksAndJoins) {
+  expect_array(run("%0 = split(%x, indices_or_sections=[1, 3]); concatenate((%0.2, %0.0, %0.1))", {4}),
+               floats({4}, {4, 1, 2, 3}));
+  expect_array(run("split(%x, indices_or_sections=2, axis=1).1", {2, 2}), floats({2, 1}, {2, 4}));
+  expect_array(run("strided_slice(%x, begin=[3], end=[0], strides=[-2], axes=[1])", {1, 4}), floats({1, 2}, {4, 2}));
+  expect_array(run(R"(nn.pad(%x, 0f, pad_width=[[2, 1]], pad_mode="reflect"))", {3}), floats({6}, {3, 2, 1, 2, 3, 2}));
+  expect_array(run(R"(nn.pad(%x, 0f, pad_width=[[2, 1]], pad_mode="edge"))", {2}), floats({5}, {1, 1, 1, 2, 2}));
+  expect_array(run("nn.upsampling(%x, scale_w=2f)", {1, 1, 1, 2}), floats({1, 1, 1, 4}, {1, 1, 2, 2}));
+  expect_array(run(R"(nn.upsampling(%x, scale_w=1.5f, method="bilinear", align_corners=True))", {1, 1, 1, 2}),
+               floats({1, 1, 1, 3}, {1, 1.5, 2}));
+  expect_array(run("nn.adaptive_avg_pool2d(%x, output_size=[1, 2])", {1, 1, 2, 3}), floats({1, 1, 1, 2}, {3, 4}));
+}
+
+/// The value of `body`, in which %q is int8 and holds `values`.
+Array run_quantized(const std::string& body, const Shape& shape, const std::vector<double>& values,
+                    const std::vector<Array>& weights = {}) {
+  ImportOptions options{.input_types = {{"q", {shape, DType::int8}}}};
+  std::string parameters = "%q";
+  for (const Array& each : weights) {
+    parameters += fmt::format(", %w{}", options.params.size());
+    options.params.emplace(fmt::format("w{}", options.params.size()), each);
+  }
+  return graph::evaluate(load("fn (" + parameters + ") {" + body + "}", options),
+                         {Array::of(DType::int8, shape, values)})
+      .at(0);
+}
+
+void expect_integers(const std::string& body, const std::vector<double>& values, const std::vector<double>& expected,
+                     const std::vector<Array>& weights = {}) {
+  const Array result = run_quantized(body, {1, 1, 1, std::ssize(values)}, values, weights);
+  EXPECT_EQ(values_of(result), expected) << body;
+}
+
+TEST(Relay, RequantisesWithOneRounding) {
+  const std::vector<double> quarters{-10, -9, -2, 1, 2, 5, 10};
+  expect_integers(R"(qnn.requantize(%q, 1f, 0, 4f, 0, out_dtype="int8"))", quarters, {-2, -2, 0, 0, 1, 1, 3});
+  expect_integers(R"(qnn.requantize(%q, 1f, 0, 4f, 0, rounding="TONEAREST"))", quarters, {-3, -2, -1, 0, 1, 1, 3});
+  expect_integers(R"(qnn.requantize(%q, %w0, %w1, 1f, 100, axis=3, out_dtype="uint8"))", {11, 12, -90}, {105, 255, 0},
+                  {floats({3}, {0.5, 20, 2}), Array::of(DType::int32, {3}, {1, 2, 3})});
+  expect_integers("fixed_point_multiply(cast(%q, dtype=\"int32\"), multiplier=1073741824, shift=-1)", quarters,
+                  {-2, -2, 0, 0, 1, 1, 3});
+}
+
+TEST(Relay, RunsAQuantisedLayer) {
+  // Less their zero points, the data is 1 2 3 and the kernel 10 1; the padding adds nothing.
+  const std::vector<Array> weights{Array::of(DType::uint8, {1, 1, 1, 2}, {138, 129}),
+                                   Array::of(DType::int32, {1}, {-7})};
+  const std::string sums = R"(qnn.conv2d(%q, %w0, 5, 128, 0.5f, 0.5f, padding=[0, 1], out_dtype="int32"))";
+  expect_integers(sums, {6, 7, 8}, {1, 12, 23, 30}, weights);
+  expect_integers(
+      "clip(qnn.requantize(nn.bias_add(" + sums + ", %w1), 0.25f, 0, 0.5f, -1, axis=1), a_min=-3f, a_max=9.5f)",
+      {6, 7, 8}, {-3, 2, 7, 9}, weights);
+  expect_integers(R"(qnn.conv2d_transpose(%q, %w0, 5, 128, 1f, 1f, out_dtype="int32"))", {6, 7}, {10, 21, 2}, weights);
+  expect_integers(R"(qnn.dense(%q, %w0, 1, %w1, 1f, 1f, units=2, out_dtype="int32"))", {2, 3}, {2, 8},
+                  {Array::of(DType::int8, {2, 2}, {1, 2, 4, 5}), Array::of(DType::int32, {2}, {1, 2})});
+}
+
+TEST(Relay, RoundsEachSideOfASumOnItsOwn) {
+  expect_integers("qnn.add(%q, %q, 1f, 0, 1f, 0, 2f, 3)", {1, -1, 127}, {5, 3, 127});
+  expect_integers("qnn.subtract(%q, %q, 3f, 1, 1f, 0, 1f, 0)", {5, -100}, {7, -128});
+  expect_integers("qnn.mul(%q, %q, 0.5f, 1, 0.5f, 0, 1f, -2)", {3, 5}, {0, 3});
+  expect_integers("qnn.concatenate((%q, %q), (1f, 2f), (0, 1), 1f, 0, axis=-1)", {3, 100}, {3, 100, 4, 127});
+}
+
+TEST(Relay, QuantisesAndDequantises) {
+  const std::vector<Array> scales{floats({2}, {0.5, 4})};
+  expect_integers("qnn.dequantize(%q, 0.5f, 1)", {2, -3}, {0.5, -2});
+  expect_integers("qnn.dequantize(%q, %w0, 1)", {2, -3}, {0.5, -16}, scales);
+  expect_array(run(R"(qnn.quantize(%x - 2f, 2f, 7, out_dtype="uint8"))", {3}), Array::of(DType::uint8, {3}, {6, 7, 8}));
+  expect_array(run(R"(qnn.quantize(%x, %w, 0, out_dtype="int8"))", {2}, scales), Array::of(DType::int8, {2}, {2, 1}));
+  expect_array(run(R"(qnn.quantize(%w, 0.00001f, 0, out_dtype="int32"))", {1}, scales),
+               Array::of(DType::int32, {2}, {50000, 400000}));
+}
+
+TEST(Relay, ComputesOnIntegers) {
+  const std::string wide = R"(%0 = cast(%q, dtype="int32"); )";
+  expect_integers(wide + "nn.avg_pool2d(%0, pool_size=[1, 2])", {-4, 1, 2}, {-1, 1});
+  expect_integers(wide + "mean(%0, axis=[3])", {-4, -1}, {-2});
+  expect_integers(wide + "right_shift(%0, 1) * 100 + %0 / 2", {-3, 3}, {-201, 101});
+  expect_integers(wide + "clip(%0 * 1000000, a_min=0f, a_max=2e7f)", {-1, 17, 21}, {0, 17e6, 2e7});
+  expect_integers("nn.pad(%q + %q, -128f, pad_width=[[0, 0], [0, 0], [0, 0], [1, 0]])", {100}, {-128, -56});
+}
+
+TEST(Relay, RefusesBadScales) {
+  const std::map<std::string, std::string> cases{
+      {"qnn.requantize(%q, 0f, 0, 1f, 0)", "1:10: error: qnn.requantize: the scale 0 is not positive"},
+      {"qnn.requantize(%q, 1e20f, 0, 1f, 0)", "is over 2^30"},
+      {"qnn.dequantize(%q, 0, 1f)", "the scale is int32(), but must be"},
+      {"qnn.dense(%q, %q)", "there are 2 arguments, but it takes 6"},
+      {"qnn.concatenate((%q, %q), (1f,), (0, 0), 1f, 0)", "there are 2 parts, but 1 scales"},
+      {"%q / 0i8", "an integer divisor is 0"}};
+  for (const auto& [body, message] : cases)
+    EXPECT_THAT(error_of([&] { run_quantized(body, {1, 1}, {0}); }), HasSubstr(message));
+}
+
 TEST(Relay, PointsAtTheFault) {
   EXPECT_EQ(run_error("\n  nn.conv2d(%x, %w)", {1, 32, 8, 8}, {counting({3, 3, 32, 1})}),
             "net.relay:2:3: error: nn.conv2d: the data has 32 channels, but the kernel takes 3\n"
@@ -165,7 +276,7 @@ TEST(Relay, PointsAtTheFault) {
       {"fn (%a) { fn () { %a } }(%x)()", "a function as a result"},
       {"meta[relay.Constant][0]", "no #[metadata] section"},
       {"/* %x", "2:1: error: the comment never ends"},
-      {"qnn.add(sigmoid(%x))", "qnn.add (net.relay:2:1)\n  sigmoid (net.relay:2:9)"}};
+      {"argsort(topk(%x))", "argsort (net.relay:2:1)\n  topk (net.relay:2:9)"}};
   for (const auto& [body, message] : cases) EXPECT_THAT(run_error("\n" + body, {1}), HasSubstr(message));
   EXPECT_THAT(error("def @main() { @main() }"), HasSubstr("1:15: error: recursion is not supported"));
 }

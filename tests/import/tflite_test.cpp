@@ -2,87 +2,14 @@
 
 #include <functional>
 
-#include "import/checks.h"
-#include "import/tflite/schema_generated.h"
+#include "graph/optimize.h"
+#include "import/tflite_model.h"
 
-namespace convmill {
+namespace convmill::tflite_model {
 namespace {
 
-namespace schema = importer::tflite::schema;
-using schema::Activation;
-using schema::Builtin;
-using schema::Padding;
-using schema::TensorType;
-template <class T>
-using Offsets = std::vector<flatbuffers::Offset<T>>;
-
-struct Tensor {
-  std::string name;
-  std::vector<int> shape;
-  TensorType type = TensorType::FLOAT32;
-  std::vector<float> scales;
-  std::vector<int64_t> zero_points;
-  int axis = 0;
-  std::vector<int> signature;
-};
-
-/// Writes a model whose input is its first tensor, and whose output is the result of its last operator.
-class FlatModel {
- public:
-  flatbuffers::FlatBufferBuilder file;
-
-  explicit FlatModel(const Tensor& input) { add(input); }
-
-  int add(const Tensor& tensor, std::string_view data = {}) {
-    const std::vector<uint8_t> bytes(data.begin(), data.end());
-    buffers_.push_back(schema::CreateBufferDirect(file, &bytes));
-    const auto quantization =
-        schema::CreateQuantizationDirect(file, &tensor.scales, &tensor.zero_points, 0, tensor.axis);
-    tensors_.push_back(schema::CreateTensorDirect(file, &tensor.shape, tensor.type, buffers_.size() - 1,
-                                                  tensor.name.c_str(), quantization, 0, &tensor.signature));
-    return static_cast<int>(tensors_.size()) - 1;
-  }
-  int add_floats(const std::vector<int>& shape, const std::vector<double>& values) {
-    return add({"weights", shape}, floats({std::ssize(values)}, values).bytes());
-  }
-  int add_integers(const std::vector<int>& shape, const std::vector<double>& values) {
-    return add({"integers", shape, TensorType::INT32}, Array::of(DType::int32, {std::ssize(values)}, values).bytes());
-  }
-
-  template <class Options = void>
-  int call(Builtin code, const std::vector<int>& inputs, flatbuffers::Offset<Options> options = {},
-           const Tensor& result = {"y"}) {
-    outputs_ = {add(result)};
-    codes_.push_back(schema::CreateOperatorCode(file, 0, 0, code));
-    operators_.push_back(schema::CreateOperatorDirect(file, codes_.size() - 1, &inputs, &outputs_,
-                                                      schema::OptionsTraits<Options>::enum_value, options.Union()));
-    return outputs_[0];
-  }
-
-  std::string bytes() {
-    const std::vector<int> inputs{0};
-    const Offsets<schema::Subgraph> subgraphs{
-        schema::CreateSubgraphDirect(file, &tensors_, &inputs, &outputs_, &operators_)};
-    schema::FinishModelBuffer(file, schema::CreateModelDirect(file, 3, &codes_, &subgraphs, &buffers_));
-    return {reinterpret_cast<const char*>(file.GetBufferPointer()), file.GetSize()};
-  }
-  graph::Graph load(const ImportOptions& options = {}) { return import_bytes("net.tflite", bytes(), options); }
-  std::string error(const ImportOptions& options = {}) {
-    return error_of([&] { load(options); });
-  }
-
- private:
-  Offsets<schema::Buffer> buffers_{schema::CreateBuffer(file)};
-  Offsets<schema::Tensor> tensors_;
-  Offsets<schema::OperatorCode> codes_;
-  Offsets<schema::Operator> operators_;
-  std::vector<int> outputs_;
-};
-
-Array int8s(const Shape& shape, const std::vector<double>& values) { return Array::of(DType::int8, shape, values); }
-
 TEST(Tflite, PadsSameAtTheEndAndSplitsOffTheActivation) {
-  FlatModel model{{"x", {1, 1, 4, 1}}};
+  Model model{{"x", {1, 1, 4, 1}}};
   model.call(Builtin::CONV_2D, {0, model.add_floats({1, 1, 3, 1}, {1, 1, -1}), model.add_floats({1}, {1})},
              schema::CreateConvOptions(model.file, Padding::SAME, 2, 1, Activation::RELU6));
   const graph::Graph graph = model.load();
@@ -93,19 +20,52 @@ TEST(Tflite, PadsSameAtTheEndAndSplitsOffTheActivation) {
 }
 
 TEST(Tflite, TakesGroupsFromTheFilter) {
-  FlatModel grouped{{"x", {1, 1, 1, 4}}};
+  Model grouped{{"x", {1, 1, 1, 4}}};
   grouped.call(Builtin::CONV_2D, {0, grouped.add_floats({2, 1, 1, 2}, {1, 10, 100, 1000}), -1},
                schema::CreateConvOptions(grouped.file, Padding::VALID, 1, 1));
   expect_output(grouped.load(), {counting({1, 1, 1, 4})}, floats({1, 1, 1, 2}, {21, 4300}));
 
-  FlatModel depthwise{{"x", {1, 1, 1, 2}}};
+  Model depthwise{{"x", {1, 1, 1, 2}}};
   depthwise.call(Builtin::DEPTHWISE_CONV_2D, {0, depthwise.add_floats({1, 1, 1, 4}, {1, 10, 100, 1000})},
                  schema::CreateDepthwiseOptions(depthwise.file, Padding::VALID, 1, 1));
   expect_output(depthwise.load(), {counting({1, 1, 1, 2})}, floats({1, 1, 1, 4}, {1, 10, 200, 2000}));
 }
 
-FlatModel per_channel_dense() {
-  FlatModel model{{"x", {1, 2, 2, 1}, TensorType::INT8, {1}, {0}}};
+TEST(Tflite, FoldsBatchesIntoADilation) {
+  Model model{{"x", {1, 6, 1}}};
+  const int block = model.add_integers({1}, {2});
+  int value = model.call(Builtin::SPACE_TO_BATCH_ND, {0, block, model.add_integers({1, 2}, {2, 0})});
+  value = model.call(Builtin::EXPAND_DIMS, {value, model.add_integers({}, {1})});
+  value = model.call(Builtin::CONV_2D, {value, model.add_floats({1, 1, 2, 1}, {10, 1})},
+                     schema::CreateConvOptions(model.file, Padding::VALID, 1, 1, Activation::RELU));
+  value = model.call(Builtin::RESHAPE, {value, model.add_integers({3}, {2, 3, 1})});
+  model.call(Builtin::BATCH_TO_SPACE_ND, {value, block, model.add_integers({1, 2}, {0, 1})});
+  const graph::Graph graph = graph::optimize(model.load());
+  expect_output(graph, {counting({1, 6, 1})}, floats({1, 5, 1}, {1, 2, 13, 24, 35}));
+  for (const graph::Node& node : graph.nodes()) {
+    EXPECT_FALSE((graph::is_any<graph::Pad, graph::Transpose>(node.op)));
+    if (const auto* conv = std::get_if<graph::Conv2d>(&node.op)) {
+      EXPECT_EQ(conv->columns.dilation, 2);
+    }
+  }
+}
+
+/// The expected results, but for HARD_SWISH, which they lack, are those of LiteRT's reference kernels.
+TEST(Tflite, InterpolatesFunctionsOfInt16) {
+  const auto int16s = [](const std::vector<double>& values) { return Array::of(DType::int16, {5}, values); };
+  const auto expect = [&](Builtin code, float scale, const std::vector<double>& results) {
+    Model model{{"x", {5}, TensorType::INT16, {0.00033F}, {0}}};
+    model.call<void>(code, {0}, {}, {"y", {}, TensorType::INT16, {scale}, {0}});
+    expect_output(model.load(), {int16s({-32768, -3000, 0, 777, 9000})}, int16s(results));
+  };
+  expect(Builtin::LOGISTIC, 0x1p-15F, {1, 8878, 16384, 18473, 31168});
+  expect(Builtin::TANH, 0x1p-15F, {-32767, -24816, 0, 8223, 32596});
+  expect(Builtin::EXP, 0.001F, {0, 372, 1000, 1292, 19489});
+  expect(Builtin::HARD_SWISH, 0.001F, {0, -332, 0, 139, 2955});
+}
+
+Model per_channel_dense() {
+  Model model{{"x", {1, 2, 2, 1}, TensorType::INT8, {1}, {0}}};
   const int weights = model.add({"w", {2, 4}, TensorType::INT8, {0.25, 0.5}, {0, 0}}, std::string(8, '\2'));
   const int bias =
       model.add({"b", {2}, TensorType::INT32, {0.25, 0.5}, {0, 0}, 3}, Array::of(DType::int32, {2}, {4, 4}).bytes());
@@ -118,7 +78,7 @@ TEST(Tflite, FlattensDenseDataAndKeepsAScaleForEachUnit) {
 }
 
 TEST(Tflite, WidensHybridAndHalfWeights) {
-  FlatModel model{{"x", {1, 1, 2}}};
+  Model model{{"x", {1, 1, 2}}};
   const int weights = model.add({"w", {1, 2}, TensorType::INT8, {0.5}, {0}}, "\2\6");
   const int half = model.add({"h", {1}, TensorType::FLOAT16}, Array::of(DType::float16, {1}, {0.25}).bytes());
   const int bias = model.call(Builtin::DEQUANTIZE, {half});
@@ -130,7 +90,7 @@ TEST(Tflite, WidensHybridAndHalfWeights) {
 TEST(Tflite, PoolsWithoutCountingPadding) {
   for (const auto& [code, expected] : {std::pair{Builtin::AVERAGE_POOL_2D, floats({1, 1, 2, 1}, {1.5, 3})},
                                        std::pair{Builtin::MAX_POOL_2D, floats({1, 1, 2, 1}, {2, 3})}}) {
-    FlatModel model{{"x", {1, 1, 3, 1}}};
+    Model model{{"x", {1, 1, 3, 1}}};
     model.call(code, {0}, schema::CreatePoolOptions(model.file, Padding::SAME, 2, 1, 2, 1));
     expect_output(model.load(), {counting({1, 1, 3, 1})}, expected);
   }
@@ -141,14 +101,14 @@ TEST(Tflite, BroadcastsArithmetic) {
       {Builtin::ADD, {3, 6, 5, 8}},       {Builtin::SUB, {-1, -2, 1, 0}},   {Builtin::MUL, {2, 8, 6, 16}},
       {Builtin::DIV, {0.5, 0.5, 1.5, 1}}, {Builtin::MINIMUM, {1, 2, 2, 4}}, {Builtin::MAXIMUM, {2, 4, 3, 4}}};
   for (const auto& [code, expected] : cases) {
-    FlatModel model{{"x", {2, 2}}};
+    Model model{{"x", {2, 2}}};
     model.call(code, {0, model.add_floats({2}, {2, 4})});
     expect_output(model.load(), {counting({2, 2})}, floats({2, 2}, expected));
   }
 }
 
 TEST(Tflite, MovesData) {
-  FlatModel model{{"x", {6}}};
+  Model model{{"x", {6}}};
   int y = model.call(Builtin::RESHAPE, {0},
                      schema::CreateReshapeOptions(model.file, model.file.CreateVector(std::vector{2, -1})));
   y = model.call(Builtin::EXPAND_DIMS, {y, model.add_integers({}, {-1})});
@@ -160,7 +120,7 @@ TEST(Tflite, MovesData) {
 }
 
 TEST(Tflite, RequantisesInALoneRelu) {
-  FlatModel model{{"x", {3}}};
+  Model model{{"x", {3}}};
   int y = model.call(Builtin::QUANTIZE, {0}, {}, {"q", {3}, TensorType::INT8, {1}, {0}});
   y = model.call(Builtin::RELU6, {y}, {}, {"r", {3}, TensorType::INT8, {0.5}, {-128}});
   model.call(Builtin::DEQUANTIZE, {y});
@@ -170,7 +130,7 @@ TEST(Tflite, RequantisesInALoneRelu) {
 // The expected values of the next two tests are those of TFLite 2.19's reference kernels.
 TEST(Tflite, TabulatesFunctionsOfBytes) {
   const auto expect = [](Builtin code, float scale, int64_t zero_point, const std::vector<double>& values) {
-    FlatModel model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
+    Model model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
     model.call(code, {0}, schema::CreateLeakyReluOptions(model.file, 0.1F),
                {"y", {6}, TensorType::INT8, {scale}, {zero_point}});
     expect_output(model.load(), {int8s({6}, {-128, -40, -11, 0, 17, 127})}, int8s({6}, values));
@@ -183,7 +143,7 @@ TEST(Tflite, TabulatesFunctionsOfBytes) {
 
 TEST(Tflite, InterpolatesAroundPixelCentres) {
   const auto resized = [](TensorType type) {
-    FlatModel model{{"x", {1, 1, 3, 1}, type, {1}, {0}}};
+    Model model{{"x", {1, 1, 3, 1}, type, {1}, {0}}};
     model.call(Builtin::RESIZE_BILINEAR, {0, model.add_integers({2}, {1, 7})},
                schema::CreateBilinearOptions(model.file, false, true), {"y", {}, type, {1}, {0}});
     return model.load();
@@ -195,7 +155,7 @@ TEST(Tflite, InterpolatesAroundPixelCentres) {
 }
 
 TEST(Tflite, SlicesLikePython) {
-  FlatModel model{{"x", {2, 2, 3}}};
+  Model model{{"x", {2, 2, 3}}};
   const auto list = [&](const std::vector<double>& values) { return model.add_integers({4}, values); };
   // x[-1, ..., None, ::-2]
   model.call(Builtin::STRIDED_SLICE, {0, list({-1, 0, 0, 0}), list({0, 0, 0, 0}), list({1, 1, 1, -2})},
@@ -204,7 +164,7 @@ TEST(Tflite, SlicesLikePython) {
 }
 
 TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {
-  FlatModel model{{"x", {1, 1, 3, 1}}};
+  Model model{{"x", {1, 1, 3, 1}}};
   model.call(Builtin::TRANSPOSE_CONV,
              {model.add_integers({4}, {1, 1, 6, 1}), model.add_floats({1, 1, 4, 1}, {1, 10, 100, 1000}), 0},
              schema::CreateTransposeConvOptions(model.file, Padding::SAME, 2, 1));
@@ -213,7 +173,7 @@ TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {
 
 TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
   const auto relu = [](const std::vector<int>& signature) {
-    FlatModel model{{.name = "x", .shape = {1, 1}, .signature = signature}};
+    Model model{{.name = "x", .shape = {1, 1}, .signature = signature}};
     model.call(Builtin::RELU, {0});
     return model;
   };
@@ -225,22 +185,21 @@ TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
 }
 
 TEST(Tflite, ListsEveryUnsupportedOperator) {
-  FlatModel model{{"x", {4}}};
+  Model model{{"x", {4}}};
   model.call(Builtin::LSTM, {model.call(Builtin::CUMSUM, {0}, {}, {"first"})}, {}, {"second"});
   EXPECT_THAT(model.error(), AllOf(HasSubstr("CUMSUM (node 'first')"), HasSubstr("LSTM (node 'second')")));
 }
 
 TEST(Tflite, NamesTheNodeAtFault) {
-  const auto error = [](const std::function<int(FlatModel&)>& filter, int stride) {
-    FlatModel model{{"x", {1, 1, 1, 1}}};
+  const auto error = [](const std::function<int(Model&)>& filter, int stride) {
+    Model model{{"x", {1, 1, 1, 1}}};
     model.call(Builtin::CONV_2D, {0, filter(model)}, schema::CreateConvOptions(model.file, Padding::SAME, stride, 1));
     return model.error();
   };
-  EXPECT_THAT(error([](FlatModel&) { return 0; }, 0), HasSubstr("net.tflite: error: CONV_2D 'y': the stride is 0"));
-  EXPECT_THAT(error([](FlatModel&) { return 99; }, 1), HasSubstr("CONV_2D 'y': there is no tensor 99"));
-  EXPECT_THAT(error([](FlatModel& m) { return m.add({"w", {1, 1, 1, 1}}); }, 1),
-              HasSubstr("tensor 'w': it has no data"));
-  EXPECT_THAT(error([](FlatModel& m) { return m.add_floats({1, 1, 1, 2}, {1}); }, 1), HasSubstr("has 4 bytes"));
+  EXPECT_THAT(error([](Model&) { return 0; }, 0), HasSubstr("net.tflite: error: CONV_2D 'y': the stride is 0"));
+  EXPECT_THAT(error([](Model&) { return 99; }, 1), HasSubstr("CONV_2D 'y': there is no tensor 99"));
+  EXPECT_THAT(error([](Model& m) { return m.add({"w", {1, 1, 1, 1}}); }, 1), HasSubstr("tensor 'w': it has no data"));
+  EXPECT_THAT(error([](Model& m) { return m.add_floats({1, 1, 1, 2}, {1}); }, 1), HasSubstr("has 4 bytes"));
 }
 
 TEST(Tflite, SurvivesDamage) {
@@ -251,4 +210,4 @@ TEST(Tflite, SurvivesDamage) {
 }
 
 }  // namespace
-}  // namespace convmill
+}  // namespace convmill::tflite_model

@@ -1,0 +1,262 @@
+#include <cstdlib>
+#include <numeric>
+
+#include "driver/board.h"
+#include "driver/build.h"
+#include "driver/nvcc.h"
+#include "driver/verify.h"
+#include "graph/networks.h"
+#include "import/tflite_model.h"
+
+/// The kinds of fault that have been reported against other convolution compilers and libraries, and random graphs, on
+/// every target. A build takes seconds, so the cases of a test stand side by side in one graph. Every harness fills the
+/// arena and the outputs with junk.
+namespace convmill {
+namespace {
+
+using graph::Conv2d;
+using graph::Element;
+using graph::Graph;
+using graph::quantized;
+using graph::Slide;
+using graph::ValueId;
+using tflite_model::Builtin;
+using tflite_model::Model;
+using tflite_model::Padding;
+using tflite_model::TensorType;
+namespace schema = tflite_model::schema;
+
+/// Copies `part` into `whole`, with ports of its own.
+void append(Graph& whole, const Graph& part) {
+  std::vector<ValueId> images(part.values().size());
+  for (size_t id = 0; id < images.size(); ++id)
+    if (const graph::Value& value = part.values()[id]; value.constant)
+      images[id] = whole.add_constant(value.name, *value.constant, value.type.quantization);
+  for (const graph::Port& port : part.inputs()) images[port.value] = whole.add_input(port.name, part.type(port.value));
+  for (graph::Node node : part.nodes()) {
+    for (ValueId& input : node.inputs) input = images[input];
+    images[node.output] = whole.add(node.name, node.op, node.inputs, part.type(node.output));
+  }
+  for (const graph::Port& port : part.outputs()) whole.add_output(port.name, images[port.value]);
+}
+
+/// An array that repeats `values` until it is full.
+Array cycling(DType dtype, const Shape& shape, const std::vector<double>& values) {
+  Array array{dtype, shape};
+  for (int64_t at = 0; at < array.size(); ++at) array.set_real(at, values[at % values.size()]);
+  return array;
+}
+
+struct Faults {
+  ValueId input(const Element& element, const Shape& shape, const std::vector<double>& values) {
+    inputs.push_back(cycling(element.dtype, shape, values));
+    return graph.add_input("x", {element, shape});
+  }
+  ValueId constant(const Element& element, const Shape& shape, const std::vector<double>& values) {
+    return graph.add_constant("w", cycling(element.dtype, shape, values), element.quantization);
+  }
+  void expect(const std::string& fault, ValueId value, const std::vector<double>& values) {
+    graph.add_output(fault, value);
+    expected.push_back(cycling(graph.type(value).dtype, graph.type(value).shape, values));
+  }
+  void expect(const std::string& fault, const graph::Op& op, const std::vector<ValueId>& operands,
+              const Element& result, const std::vector<double>& values) {
+    expect(fault, graph.add(fault, op, operands, result), values);
+  }
+  void expect(Model& model, const Array& data, const Array& result) {
+    append(graph, model.load());
+    inputs.push_back(data);
+    expected.push_back(result);
+  }
+
+  Graph graph;
+  std::vector<Array> inputs, expected;
+};
+
+const Element unit = quantized(DType::int8, 1, 0);
+constexpr Slide same{.pad_before = 1, .pad_after = 1};
+
+void add_quantized_convolutions(Faults& f) {
+  const Element shifted = quantized(DType::int8, 1, -17), centred = quantized(DType::int8, 1, 83);
+  f.expect("border", Conv2d{same, same}, {f.input(centred, {1, 3, 3, 1}, {83}), f.constant(unit, {1, 3, 3, 1}, {1})},
+           shifted, {-17});
+
+  const Element two_scales{DType::int8, graph::Quantization{{0.01F, 0.5F}, {0}}};
+  f.expect("scale for each channel", Conv2d{},
+           {f.input(centred, {1, 1, 1, 4}, {88}), f.constant(two_scales, {2, 1, 1, 4}, {10})}, shifted, {-15, 83});
+
+  // TFLite rounds twice: halves up, and then halves away from zero.
+  std::vector<double> sums(21);
+  std::iota(sums.begin(), sums.end(), -10);
+  f.expect("rounding", Conv2d{}, {f.input(unit, {1, 1, 21, 1}, sums), f.constant(unit, {1, 1, 1, 1}, {1})},
+           quantized(DType::int8, 4, 0), {-3, -2, -2, -2, -2, -1, -1, -1, -1, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3});
+
+  std::vector<double> rows(36, 127);
+  std::fill_n(rows.begin() + 12, 12, 1);
+  f.expect("one row", Conv2d{same, same},
+           {f.input(centred, {1, 1, 8, 4}, {84, 85, 86, 87}), f.constant(unit, {1, 3, 3, 4}, rows)}, shifted,
+           {3, 13, 13, 13, 13, 13, 13, 3});
+
+  std::vector<double> pixels(32);
+  std::iota(pixels.begin(), pixels.end(), 200);
+  f.expect("stride of 1x1", Conv2d{{.stride = 2}, {.stride = 2}},
+           {f.input(quantized(DType::uint8, 1, 200), {1, 4, 4, 2}, pixels),
+            f.constant(quantized(DType::uint8, 1, 100), {1, 1, 1, 2}, {101, 102})},
+           quantized(DType::uint8, 1, 9), {11, 23, 59, 71});
+
+  // The bias leaves 7 of the sum in the narrow result.
+  const ValueId full = f.input(quantized(DType::uint8, 1, 0), {1, 1, 1, 4}, {255}),
+                largest = f.constant(unit, {1, 1, 1, 4}, {127});
+  f.expect("saturating pairs", Conv2d{}, {full, largest}, quantized(DType::int32, 1, 0), {129540});
+  f.expect("saturating pairs, scaled", Conv2d{}, {full, largest, f.constant({DType::int32}, {1}, {-129533})},
+           quantized(DType::uint8, 1, 0), {7});
+
+  f.expect("depthwise", Conv2d{.groups = 2},
+           {f.input(centred, {1, 4, 4, 2}, {84, 85}), f.constant(unit, {2, 3, 3, 1}, {1})}, shifted, {-8, 1});
+  for (const int64_t count : {1, 9})
+    f.expect("tail", graph::Binary{}, {f.input(centred, {count}, {127, -20}), f.input(shifted, {count}, {-20, 127})},
+             shifted, {24, 24});
+}
+
+void add_floats(Faults& f) {
+  const graph::Pad zeros{{0, 1, 1, 0}, {0, 1, 1, 0}};
+  for (const bool is_output : {false, true}) {
+    for (const Element& element : {Element{}, quantized(DType::int8, 1, 0)}) {
+      const ValueId padded = f.graph.add("pad", zeros, {f.input(element, {1, 2, 2, 1}, {-1})});
+      f.expect("padded max pool", graph::Pool2d{.height = 3, .width = 3}, {padded}, element, {0});
+      if (is_output) f.expect("its padding", padded, {0, 0, 0, 0, 0, -1, -1, 0, 0, -1, -1, 0, 0, 0, 0, 0});
+    }
+  }
+  append(f.graph, import_bytes("pool.relay", R"(fn (%x: Tensor[(1, 1, 9), float32]) {
+    nn.avg_pool1d(%x, pool_size=[7], strides=[3], padding=[3, 3], ceil_mode=True, count_include_pad=True) })"));
+  f.inputs.push_back(cycling(DType::float32, {1, 1, 9}, {1}));
+  f.expected.push_back(floats({1, 1, 4}, {4.0 / 7, 1, 6.0 / 7, 3.0 / 6}));
+
+  f.expect("float depthwise", Conv2d{.groups = 2},
+           {f.input({}, {1, 4, 4, 2}, {1, 2}), f.constant({}, {2, 3, 3, 1}, {1})}, {}, {9, 18});
+  const Element half{DType::float16};
+  std::vector<double> filters(72);
+  for (size_t at = 0; at < filters.size(); ++at) filters[at] = at % 6 == 2 * (at / 24) + 1 ? 1 : 0;
+  f.expect("six channels", Conv2d{{.stride = 2}, {.stride = 2}},
+           {f.input(half, {1, 4, 4, 6}, {1, 2, 3, 4, 5, 6}), f.constant(half, {3, 2, 2, 6}, filters)}, half,
+           {8, 16, 24});
+}
+
+void add_batched_dilation(Faults& f, const Element& element) {
+  const auto tensor = [&](const std::vector<int>& shape) {
+    return element.quantization
+               ? tflite_model::Tensor{"batched dilation", shape, TensorType::INT8, {1}, {element.zero_point()}}
+               : tflite_model::Tensor{"batched dilation", shape};
+  };
+  Model model{tensor({1, 8, 1})};
+  const int block = model.add_integers({1}, {2});
+  const int ones = element.quantization ? model.add({"w", {1, 1, 3, 1}, TensorType::INT8, {1}, {0}}, "\1\1\1")
+                                        : model.add_floats({1, 1, 3, 1}, {1, 1, 1});
+  int value =
+      model.call<void>(Builtin::SPACE_TO_BATCH_ND, {0, block, model.add_integers({1, 2}, {2, 2})}, {}, tensor({}));
+  value = model.call<void>(Builtin::EXPAND_DIMS, {value, model.add_integers({}, {1})}, {}, tensor({}));
+  value = model.call(Builtin::CONV_2D, {value, ones}, schema::CreateConvOptions(model.file, Padding::VALID, 1, 1),
+                     tensor({}));
+  value = model.call<void>(Builtin::RESHAPE, {value, model.add_integers({3}, {2, 4, 1})}, {}, tensor({}));
+  model.call<void>(Builtin::BATCH_TO_SPACE_ND, {value, block, model.add_integers({1, 2}, {0, 0})}, {}, tensor({}));
+  std::vector<double> counts{2, 2, 3, 3, 3, 3, 2, 2};
+  for (double& count : counts) count += element.zero_point();
+  f.expect(model, cycling(element.dtype, {1, 8, 1}, {1.0 + element.zero_point()}),
+           cycling(element.dtype, {1, 8, 1}, counts));
+}
+
+/// Four filters of 4x4, with a stride of 2 and a padding of 1. The expected result scatters each input through them.
+void add_transposed_convolution(Faults& f) {
+  const Array data = cycling(DType::int8, {1, 4, 4, 8}, {7, 5, 4, 6, 3, 5, 8}),
+              filter = cycling(DType::int8, {4, 4, 4, 8}, {1, -2, 0, 3, -1});
+  Model model{{"x", {1, 4, 4, 8}, TensorType::INT8, {1}, {5}}};
+  model.call(Builtin::TRANSPOSE_CONV,
+             {model.add_integers({4}, {1, 8, 8, 4}),
+              model.add({"w", {4, 4, 4, 8}, TensorType::INT8, {1}, {0}}, filter.bytes()), 0},
+             schema::CreateTransposeConvOptions(model.file, Padding::SAME, 2, 2),
+             {"transposed", {}, TensorType::INT8, {1}, {-3}});
+  std::vector<double> sums(256, -3);
+  for (int64_t at = 0; at < data.size(); ++at) {
+    for (int64_t tap = 0; tap < 64; ++tap) {
+      const int64_t y = at / 32 * 2 + tap / 4 % 4 - 1, x = at / 8 % 4 * 2 + tap % 4 - 1;
+      if (y >= 0 && y < 8 && x >= 0 && x < 8)
+        sums[(y * 8 + x) * 4 + tap / 16] += (data.real(at) - 5) * filter.real(tap * 8 + at % 8);
+    }
+  }
+  f.expect(model, data, Array::of(DType::int8, {1, 8, 8, 4}, sums));
+}
+
+/// The operators that random graphs lack: those of quantised Relay, and a function of int16.
+Graph rarer_operators() {
+  Graph graph = import_bytes("qnn.relay", read_file(CONVMILL_ROOT "/tests/fuzz/inputs/relay/seed-quantized"),
+                             {.params = {{"w", cycling(DType::int8, {3, 3, 2, 4}, {127, -128, 5, 90, -44})},
+                                         {"b", cycling(DType::int32, {4}, {900, -7000, 13})}}});
+  Model model{{"x", {99}, TensorType::INT16, {0.0002F}, {0}}};
+  model.call<void>(Builtin::TANH, {0}, {}, {"y", {}, TensorType::INT16, {0x1p-15F}, {0}});
+  append(graph, model.load());
+  return graph;
+}
+
+class EveryTarget : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam().starts_with("cuda") && !has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+    if (GetParam().starts_with("cortex") && !has_board_tools()) GTEST_SKIP() << "there is no QEMU or no cross compiler";
+  }
+
+  /// On the host each port is an allocation of exactly its size, so ASan sees any access past one.
+  static std::unique_ptr<Build> sanitized(const Compilation& compilation) {
+    const char* chosen = std::getenv("CC");
+    const std::string compiler = chosen == nullptr ? "cc" : chosen;
+    setenv("CC", (compiler + " -fsanitize=address").c_str(), 1);
+    setenv("ASAN_OPTIONS", "detect_leaks=0", 1);
+    std::unique_ptr<Build> built = build(compilation);
+    setenv("CC", compiler.c_str(), 1);
+    return built;
+  }
+};
+
+TEST_P(EveryTarget, HasNoKnownFault) {
+  Faults faults;
+  add_quantized_convolutions(faults);
+  add_floats(faults);
+  add_batched_dilation(faults, {});
+  add_batched_dilation(faults, quantized(DType::int8, 1, 83));
+  add_transposed_convolution(faults);
+  const std::vector<Array> outputs = sanitized(compile(faults.graph, {.target = GetParam()}))->run(faults.inputs);
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    SCOPED_TRACE(faults.graph.outputs()[k].name);
+    expect_array(outputs[k], faults.expected.at(k));
+  }
+}
+
+/// CONVMILL_GRAPHS=N runs N graphs for each target in place of one.
+TEST_P(EveryTarget, AgreesWithTheReferenceOnRandomGraphs) {
+  const char* count = std::getenv("CONVMILL_GRAPHS");
+  const std::string name = GetParam();
+  const unsigned first =
+      std::accumulate(name.begin(), name.end(), 0U, [](unsigned sum, char c) { return sum * 31 + c; });
+  for (unsigned k = 0; k < (count == nullptr ? 1 : std::stoul(count)); ++k) {
+    Graph graph = k == 0 ? rarer_operators() : Graph{};
+    for (const Element& element : {Element{}, quantized(DType::int8, 0.05F, -9)})
+      append(graph, graph::random_network(first + k, element).graph);
+    const Compilation compilation = compile(graph, {.target = name, .ports_in_arena = k % 2 == 1});
+    const std::vector<Array> inputs = random_inputs(graph, k);
+    EXPECT_EQ(first_difference(compilation, inputs, build(compilation)->trace(inputs)), std::nullopt) << "graph " << k;
+  }
+}
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (const Target& target : all_targets()) names.push_back(target.name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, EveryTarget, testing::ValuesIn(target_names()), [](const auto& target) {
+  std::string name = target.param;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
+
+}  // namespace
+}  // namespace convmill

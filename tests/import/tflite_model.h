@@ -1,0 +1,84 @@
+#pragma once
+
+#include "import/checks.h"
+#include "import/tflite/schema_generated.h"
+
+/// Writes small .tflite files.
+namespace convmill::tflite_model {
+
+namespace schema = importer::tflite::schema;
+using schema::Activation;
+using schema::Builtin;
+using schema::Padding;
+using schema::TensorType;
+template <class T>
+using Offsets = std::vector<flatbuffers::Offset<T>>;
+
+struct Tensor {
+  std::string name;
+  std::vector<int> shape;
+  TensorType type = TensorType::FLOAT32;
+  std::vector<float> scales;
+  std::vector<int64_t> zero_points;
+  int axis = 0;
+  std::vector<int> signature;
+};
+
+/// Writes a model whose input is its first tensor, and whose output is the result of its last operator.
+class Model {
+ public:
+  flatbuffers::FlatBufferBuilder file;
+
+  explicit Model(const Tensor& input) { add(input); }
+
+  int add(const Tensor& tensor, std::string_view data = {}) {
+    const std::vector<uint8_t> bytes(data.begin(), data.end());
+    buffers_.push_back(schema::CreateBufferDirect(file, &bytes));
+    const auto quantization =
+        schema::CreateQuantizationDirect(file, &tensor.scales, &tensor.zero_points, 0, tensor.axis);
+    tensors_.push_back(schema::CreateTensorDirect(file, &tensor.shape, tensor.type, buffers_.size() - 1,
+                                                  tensor.name.c_str(), quantization, 0, &tensor.signature));
+    return static_cast<int>(tensors_.size()) - 1;
+  }
+  int add_floats(const std::vector<int>& shape, const std::vector<double>& values) {
+    return add({"weights", shape}, floats({std::ssize(values)}, values).bytes());
+  }
+  int add_integers(const std::vector<int>& shape, const std::vector<double>& values) {
+    return add({"integers", shape, TensorType::INT32}, Array::of(DType::int32, {std::ssize(values)}, values).bytes());
+  }
+
+  template <class Options = void>
+  int call(Builtin code, const std::vector<int>& inputs, flatbuffers::Offset<Options> options = {},
+           const Tensor& result = {"y"}) {
+    outputs_ = {add(result)};
+    codes_.push_back(schema::CreateOperatorCode(file, 0, 0, code));
+    operators_.push_back(schema::CreateOperatorDirect(file, codes_.size() - 1, &inputs, &outputs_,
+                                                      schema::OptionsTraits<Options>::enum_value, options.Union()));
+    return outputs_[0];
+  }
+
+  std::string bytes() {
+    const std::vector<int> inputs{0};
+    const Offsets<schema::Subgraph> subgraphs{
+        schema::CreateSubgraphDirect(file, &tensors_, &inputs, &outputs_, &operators_)};
+    schema::FinishModelBuffer(file, schema::CreateModelDirect(file, 3, &codes_, &subgraphs, &buffers_));
+    return {reinterpret_cast<const char*>(file.GetBufferPointer()), file.GetSize()};
+  }
+  graph::Graph load(const ImportOptions& options = {}) { return import_bytes("net.tflite", bytes(), options); }
+  std::string error(const ImportOptions& options = {}) {
+    return error_of([&] { load(options); });
+  }
+
+ private:
+  Offsets<schema::Buffer> buffers_{schema::CreateBuffer(file)};
+  Offsets<schema::Tensor> tensors_;
+  Offsets<schema::OperatorCode> codes_;
+  Offsets<schema::Operator> operators_;
+  std::vector<int> outputs_;
+};
+
+inline Array int8s(const Shape& shape, const std::vector<double>& values) {
+  return Array::of(DType::int8, shape, values);
+}
+
+}  // namespace convmill::tflite_model
