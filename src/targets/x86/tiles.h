@@ -19,7 +19,9 @@ struct Tile {
 };
 
 /// The quickest tile for `pixels`, which come `at_a_time`, by `channels`; or the one `rank` places after it.
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0);
+/// Pixels lie `pixel_bytes` apart.
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0,
+               int64_t pixel_bytes = 1);
 
 /// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
 /// of the reduction, and the products that a lane adds in one.
