@@ -125,8 +125,7 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
     if (choice.change == Choice::Change::longer) plan.rows = std::min(2 * plan.rows, shape.rows);
     if (choice.change == Choice::Change::shorter) plan.rows = ceil_div(plan.rows, 2);
   }
-  plan.tile = best_tile(isa, pixels, plan.rows * shape.columns, shape.out_channels, operands, choice.rank,
-                        plan.chunk * shape.op.columns.stride * bytes);
+  plan.tile = best_tile(isa, pixels, plan.rows * shape.columns, shape.out_channels, operands, choice.rank);
   if (plan.panel_by_panel && shape.op.groups == 1)
     plan.slice = share_of(shape.out_channels, plan.tile.vectors * isa.lanes, threads);
   return plan;

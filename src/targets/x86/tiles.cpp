@@ -23,11 +23,8 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 
 }  // namespace
 
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank,
-               int64_t pixel_bytes) {
-  constexpr int64_t most_vectors = 8, l1_way_bytes = 4096;
-  // Each pixel takes a general register for its address. Those that share a set of L1 must leave room for the weights.
-  const int64_t most_pixels = pixel_bytes % l1_way_bytes == 0 ? 4 : 10;
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank) {
+  constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
   constexpr double ragged = 1.02;  // a short last panel takes more code, and the room of a whole one
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
   const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
@@ -39,7 +36,9 @@ Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channe
         return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(rows, width); });
       };
       const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); });
-      if (free >= 0) tiles.push_back({height, vectors, free == 0, cycles * (all_vectors % vectors == 0 ? 1 : ragged)});
+      if (free >= 0)
+        tiles.push_back({height, vectors, free <= (is_float(operands) ? 1 : 0),
+                         cycles * (all_vectors % vectors == 0 ? 1 : ragged)});
     }
   }
   std::ranges::stable_sort(tiles, {}, &Tile::cycles);

@@ -12,16 +12,15 @@ constexpr int64_t l1_bytes = 20 << 10, l2_bytes = 160 << 10;
 /// So many pixels by so many vectors of output channels.
 struct Tile {
   int64_t pixels, vectors;
-  /// Whether that leaves no register free. C compilers then spill at the least excuse, such as an unrolled loop.
+  /// Whether that leaves no register free, or for floats just one. C compilers then spill at the least excuse, such as
+  /// an unrolled loop.
   bool fills_registers;
   /// Modelled, for one step of the reduction in all the tiles.
   double cycles;
 };
 
 /// The quickest tile for `pixels`, which come `at_a_time`, by `channels`; or the one `rank` places after it.
-/// Pixels lie `pixel_bytes` apart.
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0,
-               int64_t pixel_bytes = 1);
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0);
 
 /// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
 /// of the reduction, and the products that a lane adds in one.
