@@ -102,6 +102,7 @@ target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/g
   ${STB_INCLUDE_DIR} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_subdirectory(bench/gpu)
+add_subdirectory(cmake)
 
 # It has libFuzzer's `main`, so only the preset `fuzz` builds it.
 add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/readers.cpp)

@@ -55,6 +55,8 @@ else()
   set_tests_properties(cute PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endif()
 
+add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh ${PROJECT_BINARY_DIR})
+
 add_executable(conv2d_example ../examples/conv2d/main.cpp)
 target_link_libraries(conv2d_example PRIVATE convmill_api)
 convmill_tests(api convmill_api)

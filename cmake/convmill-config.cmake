@@ -1,0 +1,68 @@
+# find_package(convmill) gives the command, convmill::convmill, and convmill_add_model. The component `gpu` adds the
+# library convmill::gpu, for the host.
+cmake_policy(VERSION 3.21...3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/convmill-command.cmake)
+if(gpu IN_LIST convmill_FIND_COMPONENTS)
+  include(CMakeFindDependencyMacro)
+  find_dependency(fmt)
+  include(${CMAKE_CURRENT_LIST_DIR}/convmill-gpu.cmake)
+endif()
+
+function(_convmill_manifest_list result manifest key)
+  set(items "")
+  string(JSON count LENGTH "${manifest}" ${key})
+  foreach(index RANGE ${count})
+    if(index LESS count)
+      string(JSON item GET "${manifest}" ${key} ${index})
+      list(APPEND items "${item}")
+    endif()
+  endforeach()
+  set(${result} "${items}" PARENT_SCOPE)
+endfunction()
+
+# convmill_add_model(NAME MODEL file [TARGET target] [OPTIONS option...] [DEPENDS file...])
+#
+# Makes the static library NAME, with the header NAME.h. Only the manifest knows its sources and flags, so the model is
+# compiled while CMake configures, which it does again when the model, the command or a file in DEPENDS changes.
+function(convmill_add_model name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "MODEL;TARGET" "OPTIONS;DEPENDS")
+  if(NOT given_MODEL OR given_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "usage: convmill_add_model(NAME MODEL file [TARGET target] [OPTIONS ...] [DEPENDS ...])")
+  endif()
+  if(NOT given_TARGET)
+    set(given_TARGET native)
+  endif()
+  get_target_property(command convmill::convmill LOCATION)
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/convmill/${name}")
+  file(REMOVE_RECURSE "${folder}/new")
+  execute_process(
+    COMMAND "${command}" compile "${given_MODEL}" --name ${name} --target ${given_TARGET} ${given_OPTIONS} -o "${folder}/new"
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}" OUTPUT_QUIET ERROR_VARIABLE complaint RESULT_VARIABLE status)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${command}" "${given_MODEL}" ${given_DEPENDS})
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "convmill could not compile ${given_MODEL} (${status}):\n${complaint}")
+  endif()
+
+  file(READ "${folder}/new/${name}.json" manifest)
+  foreach(key sources cflags ldflags)
+    _convmill_manifest_list(${key} "${manifest}" ${key})
+  endforeach()
+  # Files that have not changed keep their dates, and are not built again.
+  foreach(file IN LISTS sources ITEMS ${name}.h ${name}.cuh ${name}.json)
+    if(EXISTS "${folder}/new/${file}")
+      file(COPY_FILE "${folder}/new/${file}" "${folder}/${file}" ONLY_IF_DIFFERENT)
+    endif()
+  endforeach()
+  file(REMOVE_RECURSE "${folder}/new")
+
+  list(TRANSFORM sources PREPEND "${folder}/")
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC "${folder}")
+  target_link_libraries(${name} PUBLIC ${ldflags})
+  if(given_TARGET MATCHES "^cuda")
+    set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cflags}>")
+  else()
+    target_compile_options(${name} PRIVATE ${cflags})
+  endif()
+endfunction()
