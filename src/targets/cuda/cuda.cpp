@@ -46,7 +46,7 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
   target.choices = 8;  // the fewest tiles that any of the kernels has
   if (gpu.generation == 100) target.strategies.push_back({"tcgen05", is_product, on(schedule_tcgen05)});
   if (gpu.generation == 90) target.strategies.push_back({"wgmma", is_product, on(schedule_wgmma)});
-  if (gpu.generation >= 90) target.dialect.prologue = "#include <cuda/ptx>\n\nnamespace ptx = cuda::ptx;\n";
+
   if (gpu.generation >= 80) {
     target.strategies.push_back({"mma.sync", is_product, on(schedule_mma)});
     target.precisions.insert(target.precisions.end(), {Precision::tf32, Precision::bfloat16});

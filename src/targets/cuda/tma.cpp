@@ -26,7 +26,11 @@ namespace {
 using namespace ir;
 
 constexpr const char* ring_helper =
-    R"(/* One thread's place in a ring of stages, each with a barrier for "full" and one for "empty". */
+    R"(#include <cuda/ptx>
+
+namespace ptx = cuda::ptx;
+
+/* One thread's place in a ring of stages, each with a barrier for "full" and one for "empty". */
 template <int stages>
 struct @ring {
   uint64_t *barriers;
