@@ -8,6 +8,7 @@
 #include "cli/labels.h"
 #include "cli/load.h"
 #include "cli/metering.h"
+#include "cli/report.h"
 #include "cli/table.h"
 #include "driver/host.h"
 #include "driver/verify.h"
@@ -98,8 +99,13 @@ void bench_cuda(const Loaded& loaded, const Request& request) {
 }  // namespace
 
 int compile_command(const Request& request) {
-  const Program program = load(request).compilation.program;
+  const Compilation compilation = load(request).compilation;
+  const Program& program = compilation.program;
   const Package package = make_package(program);
+  // A report that cannot be written then leaves the earlier sources as they were.
+  if (const std::filesystem::path report = request.report; !report.empty())
+    write_files(std::filesystem::absolute(report).parent_path(),
+                {{report.filename().string(), html_report(compilation)}});
   write_files(request.folder, package.files);
   fmt::print("{}\n", format_table(layer_rows(program), "><<<><"));
   for (size_t k = 0; k < program.steps.size() && program.target != "c"; ++k)

@@ -10,7 +10,7 @@ namespace convmill {
 
 /// What the command line says.
 struct Request {
-  std::string model, params, labels, folder, tuning;
+  std::string model, params, labels, folder, report, tuning;
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
   std::vector<std::string> input_shapes, inputs;

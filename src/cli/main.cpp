@@ -124,6 +124,7 @@ int run(int argc, char** argv) {
   bench.add_option("--seconds", request.seconds, "How long to keep running")
       ->check(CLI::Range(0.0, 3600.0))
       ->capture_default_str();
+  compile.add_option("--report", request.report, "Also write an HTML page on the layers, the arena and the loops");
   bench.add_flag("--json", request.json, "Print JSON");
   add_choice(
       show, "--stage", request.stage,

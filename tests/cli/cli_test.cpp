@@ -260,5 +260,19 @@ TEST_F(Cli, QuantisesFloatInput) {
   EXPECT_EQ(parse_npy("", read("out/output0.npy")), Array::of(DType::int8, {3}, {-3, 0, 127}));
 }
 
+TEST_F(Cli, TheReportKeepsNamesAsTextAndFindsThePeak) {
+  // The first two results, of 1,024 bytes each, are live together in layer 1.
+  write("chain.relay", R"(fn (%x: Tensor[(16, 16), float32]) { sum(transpose(nn.softmax(%x)), axis=[0]) })");
+  convmill("compile chain.relay --target c -o out --report pages/chain.html");
+  EXPECT_THAT(read("pages/chain.html"), AllOf(HasSubstr("is 2,048 bytes in layer 1"), HasSubstr("for i0 &lt; 16")));
+
+  std::string model = read("shapes.onnx");
+  for (size_t at = 0; (at = model.find("conv", at)) != std::string::npos;) model.replace(at, 4, "<xx>");
+  write("named.onnx", model);
+  convmill("compile named.onnx --target c -o out --report named.html");
+  EXPECT_THAT(read("named.html"),
+              AllOf(HasSubstr("&lt;xx&gt;"), testing::Not(HasSubstr("<xx>")), HasSubstr("<li>Layer")));
+}
+
 }  // namespace
 }  // namespace convmill
