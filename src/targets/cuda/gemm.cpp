@@ -6,6 +6,7 @@
 
 #include "targets/cuda/moves.h"
 #include "targets/cuda/schedules.h"
+#include "targets/cuda/tf32.h"
 
 namespace convmill::cuda {
 
@@ -54,7 +55,7 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
       gpu_{gpu},
       staging_{staging},
       lowered_{lower(graph, layer, form_of(graph, layer.head()))},
-      s{lowered_.kernel} {
+      s{with_tf32_filter(lowered_.kernel, product.shape.op.filter_layout)} {
   const ConvLoops conv;
   require_sum(lowered_);
   s.prove_parallel({conv.n, conv.y, conv.x, k})
