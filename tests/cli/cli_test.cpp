@@ -262,7 +262,7 @@ TEST_F(Cli, QuantisesFloatInput) {
 
 TEST_F(Cli, TheReportKeepsNamesAsTextAndFindsThePeak) {
   // The first two results, of 1,024 bytes each, are live together in layer 1.
-  write("chain.relay", R"(fn (%x: Tensor[(16, 16), float32]) { sum(transpose(nn.softmax(%x)), axis=[0]) })");
+  write("chain.relay", R"(fn (%x: Tensor[(16, 16), float32]) { sum(nn.softmax(nn.softmax(%x)), axis=[0]) })");
   convmill("compile chain.relay --target c -o out --report pages/chain.html");
   EXPECT_THAT(read("pages/chain.html"), AllOf(HasSubstr("is 2,048 bytes in layer 1"), HasSubstr("for i0 &lt; 16")));
 

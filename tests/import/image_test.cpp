@@ -18,7 +18,8 @@ TEST(Image, TakesTheLayoutAndTypeOfTheInput) {
                Array::of(DType::uint8, {1, 1, 2, 3}, {0, 51, 255, 16, 32, 48}));
   expect_array(fitted(file, {{}, {1, 3, 1, 2}}, {.mean = {0, 1, 2}, .scale = {2}, .bgr = true}),
                floats({1, 3, 1, 2}, {510, 96, 100, 62, -4, 28}));
-  const graph::TensorType quantized{{DType::int8, graph::Quantization{{0.5}, {10}}}, {1, 2, 3}};
+  graph::TensorType quantized{{DType::int8}, {1, 2, 3}};
+  quantized.quantization = {{0.5}, {10}};
   EXPECT_THAT(values_of(fitted(file, quantized)), testing::ElementsAre(-128, -77, 127, -112, -96, -80));
   EXPECT_THAT(values_of(fitted(file, quantized, {.mean = {32}})), testing::ElementsAre(-54, 48, 127, -22, 10, 42));
   expect_array(fitted(png_of("\x33", 1, 1), {{}, {1, 1, 3}}), floats({1, 1, 3}, {0.2, 0.2, 0.2}));

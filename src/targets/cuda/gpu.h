@@ -21,9 +21,10 @@ constexpr int64_t warp_size = 32, warpgroup_size = 128;
 constexpr int64_t arena_alignment = 256;
 
 /// Workers to bind loops to. Directly nested loops may share one kind. `grid` is all the threads of a kernel, and
-/// `threads` those of a block, which take turns if there are too few. `warps` are those of a warpgroup inside a loop over
-/// `warpgroups`, and otherwise those of a block; `pair` is the two blocks of a cluster.
-constexpr const char *grid = "grid", *blocks = "block", *pair = "rank", *warpgroups = "warpgroup", *warps = "warp", *lanes = "lane", *threads = "thread";
+/// `threads` those of a block, which take turns if there are too few. `warps` are those of a warpgroup inside a loop
+/// over `warpgroups`, and otherwise those of a block; `pair` is the two blocks of a cluster.
+constexpr const char *grid = "grid", *blocks = "block", *pair = "rank", *warpgroups = "warpgroup", *warps = "warp",
+                     *lanes = "lane", *threads = "thread";
 
 /// Each thread's registers. An axis that a bound loop indexes is dealt out among that loop's workers.
 constexpr ir::Memory thread_memory{.name = "registers", .is_private = true};

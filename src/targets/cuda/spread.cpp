@@ -43,7 +43,7 @@ int64_t run_length(const Gpu& gpu, const For& innermost, int64_t elements) {
 
 Block spread_nest(const Gpu& gpu, const Stmt& given) {
   const Var lane{"v"};
- const Stmt stmt = given.as<For>() != nullptr ? given : For{{"once"}, 1, {given}};
+  const Stmt stmt = given.as<For>() != nullptr ? given : For{{"once"}, 1, {given}};
   const std::vector<const For*> loops = perfect_nest(stmt);
   const Block& body = loops.back()->body;
   const auto is_loop = [](const Stmt& each) { return each.as<For>() != nullptr; };
