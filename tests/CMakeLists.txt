@@ -29,6 +29,7 @@ convmill_tests(lower convmill_lower)
 target_sources(lower_test PRIVATE graph/networks.cpp)
 convmill_tests(targets convmill_driver ${CMAKE_DL_LIBS})
 target_sources(targets_test PRIVATE graph/networks.cpp)
+set_tests_properties(targets PROPERTIES COST 1)  # the longest starts first
 convmill_tests(cli convmill_import)
 target_compile_definitions(cli_test PRIVATE CONVMILL_COMMAND="$<TARGET_FILE:convmill>")
 add_dependencies(cli_test convmill)

@@ -16,7 +16,8 @@ Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPar
     covered.resize(std::max(covered.size(), part.axis + 1));
     covered[part.axis] *= covered[part.axis] == part.stride ? part.extent : 0;
   }
-  if (covered != old->shape) throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", buffer};
+  if (!std::ranges::equal(covered, old->shape, std::greater_equal{}))
+    throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", buffer};
   for (const AxisPart& part : axes) shape.push_back(part.extent);
 
   const Buffer laid = make_buffer(buffer, old->dtype, shape, old->memory);

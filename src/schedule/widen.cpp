@@ -62,7 +62,7 @@ class Widener {
   /// With 8 lanes, (8 * a + lane) / 24 is a / 3, and the remainder is 8 * (a % 3) + lane.
   Expr with_lane_outside(const Expr& expr) const {
     return map_nodes(expr, [&](const Expr& raw) {
-      const Expr node = raw.dtype() == DType::int32 && !has_load(raw) ? simplify(raw, scope_) : raw;
+      Expr node = raw.dtype() == DType::int32 && !has_load(raw) ? simplify(raw, scope_) : raw;
       const auto* apply = node.as<Apply>();
       if (apply == nullptr || (apply->op != Op::divide && apply->op != Op::remainder)) return node;
       const int64_t divisor = as_integer(apply->args[1]).value_or(1);

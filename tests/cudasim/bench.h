@@ -12,6 +12,7 @@
 namespace convmill {
 
 class WithNvcc : public testing::Test {
+ protected:
   void SetUp() override {
     static const bool is_installed = has_nvcc();
     if (!is_installed) GTEST_SKIP() << "the CUDA toolkit is not installed";

@@ -233,7 +233,7 @@ TEST_P(EveryTarget, HasNoKnownFault) {
 /// CONVMILL_GRAPHS=N runs N graphs for each target in place of one.
 TEST_P(EveryTarget, AgreesWithTheReferenceOnRandomGraphs) {
   const char* count = std::getenv("CONVMILL_GRAPHS");
-  const std::string name = GetParam();
+  const std::string& name = GetParam();
   const unsigned first =
       std::accumulate(name.begin(), name.end(), 0U, [](unsigned sum, char c) { return sum * 31 + c; });
   for (unsigned k = 0; k < (count == nullptr ? 1 : std::stoul(count)); ++k) {

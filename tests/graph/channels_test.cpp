@@ -55,7 +55,10 @@ TEST(ConstantChannels, StayWherePaddingTellsThemFromZero) {
 RC_GTEST_PROP(ConstantChannels, GoWithoutChangingAnyResult, (bool is_16x8)) {
   Network net{*rc::gen::resize(rc::kNominalSize, rc::gen::arbitrary<unsigned>()),
               is_16x8 ? quantized(DType::int16, 0.1F, 0) : quantized(DType::int8, 0.1F, -9)};
-  const auto dead = [&] { return static_cast<unsigned>(net.random() | net.random()); };
+  const auto dead = [&] {
+    const auto some = net.random();
+    return static_cast<unsigned>(some | net.random());
+  };
   std::vector made{partly_dead(net, net.input({1, 4, 3, 2}), 12, 1, dead())};
   for (int left = 5; left > 0; --left) {
     const ValueId last = made.back(), any = made[net.between(0, std::ssize(made) - 1)];

@@ -22,7 +22,7 @@ TEST(Image, TakesTheLayoutAndTypeOfTheInput) {
   quantized.quantization = {{0.5}, {10}};
   EXPECT_THAT(values_of(fitted(file, quantized)), testing::ElementsAre(-128, -77, 127, -112, -96, -80));
   EXPECT_THAT(values_of(fitted(file, quantized, {.mean = {32}})), testing::ElementsAre(-54, 48, 127, -22, 10, 42));
-  expect_array(fitted(png_of("\x33", 1, 1), {{}, {1, 1, 3}}), floats({1, 1, 3}, {0.2, 0.2, 0.2}));
+  expect_array(fitted(png_of(std::string(1, 0x33), 1, 1), {{}, {1, 1, 3}}), floats({1, 1, 3}, {0.2, 0.2, 0.2}));
 }
 
 /// Pillow's bilinear filter gives the first two results.

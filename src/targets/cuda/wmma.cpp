@@ -1,4 +1,5 @@
 #include "targets/cuda/gemm.h"
+#include "targets/cuda/moves.h"
 #include "targets/cuda/schedules.h"
 
 namespace convmill::cuda {
@@ -16,9 +17,9 @@ constexpr Memory wmma_columns{"wmma.b", "wmma::fragment<wmma::matrix_b, 16, 16, 
                               "wmma::fragment<wmma::matrix_b, 16, 16, 16, signed char, wmma::col_major>"};
 
 std::shared_ptr<const Instruction> fragment_move(std::string name, DType dtype, Memory to_memory, Memory from_memory,
-                                                 std::string text) {
+                                                 int64_t pitch, std::string text) {
   const Operand to = operand(Role::out, "to", dtype, {side, side}, to_memory),
-                from = operand(Role::in, "from", dtype, {side, side}, from_memory);
+                from = operand(Role::in, "from", dtype, {side, side}, from_memory).strided({pitch, 1});
   const Var i{"i"}, j{"j"};
   return std::make_shared<const Instruction>(
       Instruction{.name = std::move(name),
@@ -54,16 +55,21 @@ Scheduled schedule_wmma(const Gpu& gpu, const graph::Graph& graph, const graph::
                {wm, wn, mt, nt, mi, ni}, 2);
   s.bind(wm, warps).bind(wn, warps).place("sum", wmma_sums).unroll({mt, nt});
 
-  // Each fragment lies whole in shared memory, which gives it the alignment that wmma asks for.
+  // Each fragment lies whole in shared memory, which aligns it to 32 bytes. Its rows lie an odd number of 16 bytes
+  // apart, and neighbouring threads copy to neighbouring rows, so that neither side has bank conflicts.
+  const int64_t pitch = is_float(product.data) ? 24 : side;
   const auto stage = [&](const std::string& name, int64_t rows, const Axes& axes, Memory memory) {
     const std::vector<Var> copy = numbered(name, 2), load = numbered(name + "_fragment", 3);
-    const Var slice{name + "_slice"};
-    s.split(copy[1], slice, copy[1], side).reorder({slice, copy[0]});
+    const Var piece{name + "_piece"}, row{name + "_row"};
+    s.split(copy[0], copy[0], row, 8)
+        .split(copy[1], piece, copy[1], product.elements_in(widest_move))
+        .reorder({piece, row});
     s.lay_out(name, {{1, side, gemm.depth / side}, {0, 1, rows}, {1, 1, side}});
-    gemm.share_copy({slice, copy[0], copy[1]});
+    s.lay_out(name, {{0, 1, gemm.depth / side}, {1, 1, rows}, {2, 1, pitch}});
+    gemm.share_copy({copy[0], piece, row, copy[1]});
     s.gather(name, gemm.kk, axes, {name + "_fragment", memory}).unroll({load[0]});
-    s.tensorize(load[1], fragment_move("wmma::load_matrix_sync", product.data, memory, main_memory,
-                                       fmt::format("wmma::load_matrix_sync($to, (const {} *)$from, 16);",
+    s.tensorize(load[1], fragment_move("wmma::load_matrix_sync", product.data, memory, main_memory, pitch,
+                                       fmt::format("wmma::load_matrix_sync($to, (const {} *)$from, $from.0);",
                                                    is_float(product.data) ? "half" : "signed char")));
   };
   stage("a", tile.rows, {{mt}, {mi}, {gemm.c}}, wmma_rows);
@@ -78,7 +84,7 @@ Scheduled schedule_wmma(const Gpu& gpu, const graph::Graph& graph, const graph::
   split_into(s, gemm.ek, digits, Digit::column);
   s.reorder({ewm, ewn, emt, ent, row, column}).bind(ewm, warps).bind(ewn, warps).unroll({emt, ent});
   s.gather("sum", ent, {{row}, {column}}, {"sums", shared_memory()});
-  s.tensorize(Var{"sums0"}, fragment_move("wmma::store_matrix_sync", product.sum, main_memory, wmma_sums,
+  s.tensorize(Var{"sums0"}, fragment_move("wmma::store_matrix_sync", product.sum, main_memory, wmma_sums, side,
                                           "wmma::store_matrix_sync($to, $from, 16, wmma::mem_row_major);"));
   s.split(column, half, column, side / 2).bind(row, lanes).bind(half, lanes);
   gemm.store_run(column, side / 2);
