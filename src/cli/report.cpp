@@ -16,7 +16,7 @@ constexpr const char* report_style = R"(
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em; color: #1c2430 }
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .2em .6em; border-bottom: 1px solid #dde2e8; white-space: nowrap }
-td.name { white-space: normal; overflow-wrap: anywhere }
+td.name { max-width: 17em; overflow: hidden; text-overflow: ellipsis }
 td.bar { width: 16%; text-align: right; background: linear-gradient(90deg, #b5d3f2 var(--share), transparent 0) }
 pre { font-size: 12px; overflow: auto; background: #f4f6f8; padding: .8em; margin: .3em 0 }
 .sides { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 3fr); gap: 1em }
