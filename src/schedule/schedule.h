@@ -85,7 +85,7 @@ class Schedule {
 
   /// Moves an allocation to another memory.
   Schedule& place(const std::string& buffer, Memory memory);
-  /// Gives an allocation new axes, which are the digits of its old ones in any order.
+  /// Gives an allocation new axes: the digits of its old ones, in any order. A top digit may have room to spare.
   Schedule& lay_out(const std::string& buffer, const std::vector<AxisPart>& axes);
   /// Copies, in each iteration, the window of `buffer` that the iteration uses; the copy's loops are named after
   /// `into`: win0, win1 and so on. Padding, and constant arithmetic on each element, move into the copy. A window that
