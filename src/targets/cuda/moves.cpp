@@ -81,7 +81,7 @@ static __device__ inline void @start_copy(void *shared, const void *global, bool
                "l"(__cvta_generic_to_global(global)), "r"(is_there ? 16 : 0) : "memory");
 })";
 
-/// Converting two floats at once is four times as quick as one by one. sm_75 cannot, and has no bfloat16.
+/// One instruction converts and packs two floats. sm_75 cannot, and has no bfloat16.
 std::string narrowing_helper(DType dtype) {
   return fmt::format(R"(template <int count>
 static __device__ inline void @write_{0}(uint16_t *memory, const float *local) {{
