@@ -17,6 +17,7 @@ struct Slide {
 
   /// The number of input positions from the first of `taps` taps to the last.
   int64_t span(int64_t taps) const { return (taps - 1) * dilation + 1; }
+  bool pads() const { return pad_before + pad_after > 0; }
   bool operator==(const Slide&) const = default;
 };
 

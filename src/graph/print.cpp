@@ -13,7 +13,7 @@ std::string to_string(const Slide& rows, const Slide& columns) {
   if (rows.stride != 1 || columns.stride != 1) text += fmt::format(", strides=({}, {})", rows.stride, columns.stride);
   if (rows.dilation != 1 || columns.dilation != 1)
     text += fmt::format(", dilations=({}, {})", rows.dilation, columns.dilation);
-  if (rows.pad_before + rows.pad_after + columns.pad_before + columns.pad_after != 0)
+  if (rows.pads() || columns.pads())
     text += fmt::format(", padding=(({}, {}), ({}, {}))", rows.pad_before, rows.pad_after, columns.pad_before,
                         columns.pad_after);
   return text;

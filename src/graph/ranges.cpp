@@ -108,8 +108,7 @@ bool has_known_sums(const Graph& graph, const Node& node) {
 
 Ranges seen_by_taps(const Graph& graph, const Node& node, Ranges data) {
   const auto& conv = std::get<Conv2d>(node.op);
-  const bool is_padded =
-      conv.rows.pad_before + conv.rows.pad_after + conv.columns.pad_before + conv.columns.pad_after > 0;
+  const bool is_padded = conv.rows.pads() || conv.columns.pads();
   const int64_t zero = graph.type(node.inputs[0]).zero_point();
   for (Range& range : data) {
     range = {range.low - zero, range.high - zero};

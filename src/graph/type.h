@@ -27,6 +27,7 @@ struct Element {
   DType dtype = DType::float32;
   std::optional<Quantization> quantization;
 
+  bool is_unscaled_integer() const { return !is_float(dtype) && !quantization; }
   bool per_channel() const { return quantization && quantization->per_channel(); }
   /// These are 1 and 0 for an element that is not quantised.
   float scale(int64_t channel = 0) const { return quantization ? quantization->scale(channel) : 1; }

@@ -134,7 +134,7 @@ Array fitted_image(std::string_view bytes, const graph::TensorType& type, const 
     element.quantization = {{1}, {static_cast<int32_t>(lowest(type.dtype))}};
   else if (mean.empty() && scale.empty())
     scale = {1 / 255.0};
-  if (!is_float(type.dtype) && !element.quantization) element.quantization = {{1}, {0}};
+  if (element.is_unscaled_integer()) element.quantization = {{1}, {0}};
   mean.resize(channels, mean.empty() ? 0 : mean[0]);
   scale.resize(channels, scale.empty() ? 1 : scale[0]);
 

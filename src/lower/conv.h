@@ -15,9 +15,7 @@ struct ConvShape {
   static ConvShape of(const graph::Graph& graph, const graph::Node& node);
 
   bool is_depthwise() const { return op.groups > 1 && in_channels == 1 && out_channels == 1; }
-  bool is_padded() const {
-    return op.rows.pad_before + op.rows.pad_after + op.columns.pad_before + op.columns.pad_after > 0;
-  }
+  bool is_padded() const { return op.rows.pads() || op.columns.pads(); }
   /// The number of products in one sum.
   int64_t depth() const { return taps_down * taps_across * in_channels; }
   int64_t macs() const { return batch * rows * columns * op.groups * out_channels * depth(); }

@@ -102,7 +102,7 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   if (const auto* range = std::get_if<graph::Clamp>(&node.op)) return clamp(*range, inputs[0], result);
   if (std::holds_alternative<graph::Cast>(node.op)) return cast(result.dtype, inputs[0]);
   if (const auto* op = std::get_if<graph::Rescale>(&node.op)) return rescale_once(*op, inputs, result.dtype);
-  if (const auto* op = std::get_if<Binary>(&node.op); op != nullptr && !is_float(result.dtype) && !result.quantization)
+  if (const auto* op = std::get_if<Binary>(&node.op); op != nullptr && result.is_unscaled_integer())
     return cast(result.dtype, integer_binary(op->kind, inputs[0], inputs[1]));
   const Expr a = unpack(inputs.front(), first), b = unpack(inputs.back(), last);
   if (const auto* op = std::get_if<Unary>(&node.op)) return repack(unary(op->kind, a), result);

@@ -147,8 +147,7 @@ class Fuser {
   /// Pool2d keeps its scale, so an average that changes it is a Mean or a depthwise convolution where it can be.
   ValueId average(const Node& node, const Pool2d& pool, ValueId data, const Element& element) {
     const TensorType type = new_.type(data);
-    const bool padded =
-        pool.rows.pad_before + pool.rows.pad_after + pool.columns.pad_before + pool.columns.pad_after > 0;
+    const bool padded = pool.rows.pads() || pool.columns.pads();
     const bool counts_all = (pool.count_padding || !padded) && pool.overhang[0] + pool.overhang[1] == 0;
     if (type.quantization == element.quantization || !counts_all || pool.height > type.shape[1] ||
         pool.width > type.shape[2])

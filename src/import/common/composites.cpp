@@ -50,7 +50,7 @@ ValueId deviation(Builder& builder, ValueId variance, double epsilon) {
 
 ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
                const std::optional<graph::Element>& element) {
-  if (!is_float(builder.dtype(a)) && !builder.type(a).quantization) return integer_binary(builder, kind, a, b);
+  if (builder.type(a).is_unscaled_integer()) return integer_binary(builder, kind, a, b);
   return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), element);
 }
 

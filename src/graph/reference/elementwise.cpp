@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <cmath>
+
+#include "graph/fixed_point.h"
+#include "graph/reference/operators.h"
+#include "graph/strided.h"
+
+namespace convmill::graph::reference {
+namespace {
+
+double combine(Binary::Kind kind, double a, double b) {
+  switch (kind) {
+    case Binary::Kind::add: return a + b;
+    case Binary::Kind::subtract: return a - b;
+    case Binary::Kind::multiply: return a * b;
+    case Binary::Kind::divide: return a / b;
+    case Binary::Kind::minimum: return std::min(a, b);
+    case Binary::Kind::maximum: return std::max(a, b);
+    case Binary::Kind::power: return std::pow(a, b);
+    default: return a >= 0 ? a : a * b;
+  }
+}
+
+int64_t combine_integers(Binary::Kind kind, int64_t a, int64_t b) {
+  switch (kind) {
+    case Binary::Kind::add: return a + b;
+    case Binary::Kind::subtract: return a - b;
+    case Binary::Kind::multiply: return a * b;
+    case Binary::Kind::divide: return a / std::max<int64_t>(b, 1);
+    case Binary::Kind::minimum: return std::min(a, b);
+    case Binary::Kind::maximum: return std::max(a, b);
+    default: return a >> std::clamp<int64_t>(b, 0, 31);
+  }
+}
+
+/// Brings both inputs to one fine scale, adds or subtracts there, and scales to the result's.
+Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const TensorType& result) {
+  const int bits = result.dtype == DType::int16 ? 15 : 20;
+  const double common = 2.0 * std::max(a.type.scale(), b.type.scale());
+  const Multiplier from_a{a.type.scale() / common}, from_b{b.type.scale() / common};
+  const Multiplier to_result{std::ldexp(common / result.scale(), -bits)};
+  return tabulate(result, [&](int64_t at) {
+    const int64_t sum = from_a.rescale(a.steps(at) << bits) + sign * from_b.rescale(b.steps(at) << bits);
+    return saturated(result, to_result.rescale(sum));
+  });
+}
+
+}  // namespace
+
+Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result) {
+  const Array first = broadcast(inputs[0].array, result.shape), second = broadcast(inputs[1].array, result.shape);
+  if (result.is_unscaled_integer()) {
+    return tabulate(result, [&](int64_t at) {
+      return wrap_to(result.dtype, combine_integers(binary.kind, first.integer(at), second.integer(at)));
+    });
+  }
+  if (!result.quantization || binary.kind == Binary::Kind::minimum || binary.kind == Binary::Kind::maximum)
+    return tabulate(result, [&](int64_t at) { return combine(binary.kind, first.real(at), second.real(at)); });
+  const Tensor a{first, inputs[0].type}, b{second, inputs[1].type};
+  if (binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract)
+    return quantized_sum(a, b, binary.kind == Binary::Kind::add ? 1 : -1, result);
+  const Multiplier of_product{a.type.scale() * b.type.scale() / result.scale()};
+  return tabulate(result, [&](int64_t at) {
+    if (binary.kind == Binary::Kind::prelu && a.steps(at) >= 0)
+      return saturated(result, Multiplier{a.type.scale() / result.scale()}.rescale(a.steps(at)));
+    return saturated(result, of_product.rescale(a.steps(at) * b.steps(at)));
+  });
+}
+
+Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result) {
+  return tabulate(result, [&](int64_t at) {
+    const double x = inputs[0].array.real(at);
+    switch (unary.kind) {
+      case Unary::Kind::exp: return std::exp(x);
+      case Unary::Kind::log: return std::log(x);
+      case Unary::Kind::sqrt: return std::sqrt(x);
+      case Unary::Kind::tanh: return std::tanh(x);
+      case Unary::Kind::erf: return std::erf(x);
+      case Unary::Kind::logistic: return 1 / (1 + std::exp(-x));
+      default: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+    }
+  });
+}
+
+Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  return tabulate(result, [&](int64_t at) { return lookup.table[data.integer(at) - lowest(data.dtype())]; });
+}
+
+Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result) {
+  return tabulate(result, [&](int64_t at) {
+    const int64_t u = (inputs[0].array.integer(at) * curve.multiplier + curve.offset) >> curve.shift;
+    const std::vector<Curve::Piece>& pieces = u < 0 && !curve.below.empty() ? curve.below : curve.above;
+    const Curve::Piece& piece = pieces[std::min(std::abs(u) >> curve.bits, std::ssize(pieces) - 1)];
+    return (piece.start + piece.slope * (std::abs(u) % (1 << curve.bits))) >> curve.result_shift;
+  });
+}
+
+Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& result) {
+  const auto whole = [&](size_t k) { return broadcast(inputs[k].array, result.shape); };
+  const Array data = whole(0), multipliers = whole(1), shifts = whole(2);
+  return tabulate(result, [&](int64_t at) {
+    const int64_t product = (data.integer(at) - rescale.data_zero) * multipliers.integer(at);
+    const int64_t shift = std::clamp<int64_t>(shifts.integer(at), 1, 63);
+    const uint64_t half = uint64_t{1} << (shift - 1), rest = static_cast<uint64_t>(product) % (2 * half);
+    const bool rounds_up = rest > half || (rest == half && (rescale.ties == Rescale::Ties::up || product > 0));
+    return std::clamp((product >> shift) + (rounds_up ? 1 : 0) + rescale.result_zero, lowest(result.dtype),
+                      highest(result.dtype));
+  });
+}
+
+Array compute(const Cast& /*cast*/, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  if (result.dtype == data.dtype()) return data;
+  if (is_float(result.dtype)) return tabulate(result, [&](int64_t at) { return data.integer(at); });
+  Array output{result.dtype, result.shape};
+  for (int64_t at = 0, count = output.size(); at < count; ++at) output.set_integer(at, data.integer(at));
+  return output;
+}
+
+Array compute(const Clamp& clamp, const Inputs& inputs, const TensorType& result) {
+  const double low = stored(result, clamp.low), high = stored(result, clamp.high);
+  return tabulate(result, [&](int64_t at) { return std::clamp(inputs[0].array.real(at), low, high); });
+}
+
+Array compute(const Convert& /*convert*/, const Inputs& inputs, const TensorType& result) {
+  const Tensor& data = inputs[0];
+  if (data.type.quantization && result.quantization) {
+    const Multiplier multiplier{double{data.type.scale()} / result.scale()};
+    return tabulate(result, [&](int64_t at) { return saturated(result, multiplier.rescale(data.steps(at))); });
+  }
+  const auto channel_of = channel_finder(result.quantization ? result : data.type);
+  if (!data.type.quantization)
+    return tabulate(result, [&](int64_t at) { return stored(result, data.array.real(at), channel_of(at)); });
+  return tabulate(result, [&](int64_t at) {
+    const int64_t channel = channel_of(at);
+    return static_cast<float>((data.array.real(at) - data.type.zero_point(channel)) * data.type.scale(channel));
+  });
+}
+
+}  // namespace convmill::graph::reference

@@ -1,0 +1,37 @@
+#include <numeric>
+
+#include "graph/reference/operators.h"
+#include "graph/strided.h"
+
+namespace convmill::graph::reference {
+
+Array compute(const Gather& gather, const Inputs& inputs, const TensorType& /*result*/) {
+  return gathered(inputs[0].array, gather.positions);
+}
+
+Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result) {
+  std::vector<Array> parts;
+  for (const Tensor& input : inputs) parts.push_back(input.array);
+  return concatenated(parts, concat.axis, result.shape);
+}
+
+Array compute(const Reshape& reshape, const Inputs& inputs, const TensorType& /*result*/) {
+  return inputs[0].array.reshaped(reshape.shape);
+}
+
+Array compute(const Transpose& transpose, const Inputs& inputs, const TensorType& /*result*/) {
+  return transposed(inputs[0].array, transpose.axes);
+}
+
+Array compute(const Pad& pad, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  const auto channel_of = channel_finder(result);
+  Array output = tabulate(result, [&](int64_t at) { return stored(result, pad.value, channel_of(at)); });
+  const std::vector<int64_t> strides = strides_of(result.shape);
+  const int64_t first = std::inner_product(strides.begin(), strides.end(), pad.before.begin(), int64_t{0});
+  for_each_offset(data.shape(), strides,
+                  [&](int64_t at, int64_t offset) { output.set_real(first + offset, data.real(at)); });
+  return output;
+}
+
+}  // namespace convmill::graph::reference
