@@ -109,6 +109,12 @@ ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout) {
   return builder.transpose(builder.reshape(image, squeezed(builder.shape(image), {1})), axes_between("NWC", layout));
 }
 
+ValueId in_groups(Builder& builder, ValueId filter, int64_t groups) {
+  const Shape f = builder.shape(filter);
+  if (groups < 1 || f[0] % groups != 0) throw refusal("{} channels do not divide into {} groups", f[0], groups);
+  return builder.transpose(builder.reshape(filter, {groups, f[0] / groups, f[1], f[2], f[3]}), {0, 2, 3, 4, 1});
+}
+
 ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, ValueId filter,
                         std::optional<ValueId> bias, int64_t rows, int64_t columns,
                         const std::optional<graph::Element>& element) {

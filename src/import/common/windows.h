@@ -37,6 +37,9 @@ std::vector<int> axes_between(std::string_view from, std::string_view to);
 ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout);
 ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout);
 
+/// An IOHW filter in the form that `transposed_conv` takes.
+ValueId in_groups(Builder& builder, ValueId filter, int64_t groups);
+
 /// The transpose of a convolution that takes an image of `rows` by `columns` pixels to the NHWC `image`. Of each slide
 /// only `pad_before` counts, and it may be negative. The filter is (groups, outputs, height, width, inputs).
 ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, ValueId filter,

@@ -106,11 +106,7 @@ ValueId conv_transpose(Node& node) {
     const int64_t total = whole - std::clamp<int64_t>(outputs.at(axis), 0, whole);
     slide.pad_before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
   }
-  const Shape f = node.shape(filter);
-  const int64_t groups = node.attributes.integer("group", 1);
-  if (groups < 1 || f[0] % groups != 0) throw refusal("{} channels do not divide into {} groups", f[0], groups);
-  const ValueId grouped =
-      node.transpose(node.reshape(filter, {groups, f[0] / groups, f[1], f[2], f[3]}), {0, 2, 3, 4, 1});
+  const ValueId grouped = in_groups(node, filter, node.attributes.integer("group", 1));
   return from_nhwc(
       node,
       transposed_conv(node, {slides[0], slides[1]}, image, grouped, node.optional_input(2), outputs[0], outputs[1]),

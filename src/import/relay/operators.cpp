@@ -17,7 +17,7 @@ namespace convmill::importer::relay {
 namespace {
 
 using Arithmetic = graph::Binary::Kind;
-using Curve = graph::Unary::Kind;
+using UnaryKind = graph::Unary::Kind;
 using Reducer = graph::Reduction::Kind;
 using PoolKind = graph::Pool2d::Kind;
 
@@ -77,7 +77,7 @@ ValueId batch_normalization(Node& node) {
 
 ValueId arithmetic(Node& node, Arithmetic kind) { return combined(node, kind, node.input(0), node.input(1)); }
 
-ValueId function(Node& node, Curve kind) { return node.add(graph::Unary{kind}, {node.input(0)}); }
+ValueId function(Node& node, UnaryKind kind) { return node.add(graph::Unary{kind}, {node.input(0)}); }
 
 ValueId negative(Node& node) {
   const ValueId data = node.input(0);
@@ -284,12 +284,12 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"concatenate", {.translate = concatenate, .tuples = 1}},
       {"copy", {identity}},
       {"divide", {with<arithmetic, Arithmetic::divide>, 2}},
-      {"erf", {with<function, Curve::erf>}},
-      {"exp", {with<function, Curve::exp>}},
+      {"erf", {with<function, UnaryKind::erf>}},
+      {"exp", {with<function, UnaryKind::exp>}},
       {"expand_dims", {expand_dims}},
       {"fixed_point_multiply", {.translate = fixed_point_multiply, .takes_sums = true}},
       {"layout_transform", {layout_transform}},
-      {"log", {with<function, Curve::log>}},
+      {"log", {with<function, UnaryKind::log>}},
       {"max", {with<reduced, Reducer::max>}},
       {"maximum", {with<arithmetic, Arithmetic::maximum>, 2}},
       {"mean", {reduce_mean}},
@@ -304,10 +304,10 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"nn.batch_norm",
        {.translate = batch_normalization, .arguments = 5, .weight_shape = per_channel_shape, .fields = 3}},
       {"nn.bias_add", {.translate = bias_add, .arguments = 2, .weight_shape = per_channel_shape, .takes_sums = true}},
-      {"nn.conv1d", {with<conv, 1>, 2, with<kernel_shape, 1>}},
-      {"nn.conv1d_transpose", {with<conv_transpose, 1>, 2, with<transposed_kernel_shape, 1>}},
-      {"nn.conv2d", {with<conv, 2>, 2, with<kernel_shape, 2>}},
-      {"nn.conv2d_transpose", {with<conv_transpose, 2>, 2, with<transposed_kernel_shape, 2>}},
+      {"nn.conv1d", {with<conv, 1>, 2, with<kernel_shape, 1, false>}},
+      {"nn.conv1d_transpose", {with<conv_transpose, 1>, 2, with<kernel_shape, 1, true>}},
+      {"nn.conv2d", {with<conv, 2>, 2, with<kernel_shape, 2, false>}},
+      {"nn.conv2d_transpose", {with<conv_transpose, 2>, 2, with<kernel_shape, 2, true>}},
       {"nn.dense", {fully_connected, 2, dense_shape}},
       {"nn.depth_to_space", {to_space}},
       {"nn.dropout", {.translate = dropout, .fields = 2}},
@@ -325,8 +325,8 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"power", {with<arithmetic, Arithmetic::power>, 2}},
       {"qnn.add", {with<qnn_arithmetic, Arithmetic::add>, 8}},
       {"qnn.concatenate", {.translate = qnn_concatenate, .arguments = 5, .tuples = 3}},
-      {"qnn.conv2d", {qnn<with<conv, 2>>, 6, with<kernel_shape, 2>}},
-      {"qnn.conv2d_transpose", {qnn<with<conv_transpose, 2>>, 6, with<transposed_kernel_shape, 2>}},
+      {"qnn.conv2d", {qnn<with<conv, 2>>, 6, with<kernel_shape, 2, false>}},
+      {"qnn.conv2d_transpose", {qnn<with<conv_transpose, 2>>, 6, with<kernel_shape, 2, true>}},
       {"qnn.dense", {qnn<fully_connected>, 6, dense_shape}},
       {"qnn.dequantize", {.translate = dequantize, .arguments = 3, .takes_sums = true}},
       {"qnn.mul", {with<qnn_arithmetic, Arithmetic::multiply>, 8}},
@@ -335,14 +335,14 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"qnn.subtract", {with<qnn_arithmetic, Arithmetic::subtract>, 8}},
       {"reshape", {reshape}},
       {"right_shift", {.translate = with<arithmetic, Arithmetic::shift_right>, .arguments = 2, .takes_sums = true}},
-      {"sigmoid", {with<function, Curve::logistic>}},
+      {"sigmoid", {with<function, UnaryKind::logistic>}},
       {"split", {.translate = split_up, .fields = 1}},
-      {"sqrt", {with<function, Curve::sqrt>}},
+      {"sqrt", {with<function, UnaryKind::sqrt>}},
       {"squeeze", {squeeze}},
       {"strided_slice", {strided_slice}},
       {"subtract", {with<arithmetic, Arithmetic::subtract>, 2}},
       {"sum", {with<reduced, Reducer::sum>}},
-      {"tanh", {with<function, Curve::tanh>}},
+      {"tanh", {with<function, UnaryKind::tanh>}},
       {"transpose", {transpose}},
   };
   return operators;

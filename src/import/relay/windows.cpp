@@ -14,11 +14,17 @@
 namespace convmill::importer::relay {
 namespace {
 
+/// A 2-D layout, without its rows if the window is 1-D.
+std::string in_dimensions(std::string layout, size_t dimensions) {
+  if (dimensions == 1) std::erase(layout, 'H');
+  return layout;
+}
+
 /// A layout with a letter for each of the window's axes and two more. `standard` is the default in 2-D.
-std::string layout_of(Node& node, std::string_view attribute, std::string standard, size_t dimensions) {
-  if (dimensions == 1) std::erase(standard, 'H');
-  std::string layout = node.attributes.text(attribute, standard);
-  axes_between(layout, standard);
+std::string layout_of(Node& node, std::string_view attribute, const std::string& standard, size_t dimensions) {
+  const std::string fallback = in_dimensions(standard, dimensions);
+  std::string layout = node.attributes.text(attribute, fallback);
+  axes_between(layout, fallback);
   return layout;
 }
 
@@ -152,37 +158,26 @@ ValueId conv_transpose(Node& node, size_t dimensions) {
       check_slide(slide, size);
       return slide.stride * (extent - 1) + slide.span(size) - slide.pad_before - slide.pad_after + extra;
     };
-    const ValueId grouped =
-        node.transpose(node.reshape(iohw, {groups, f[0] / groups, f[1], f[2], f[3]}), {0, 2, 3, 4, 1});
-    const ValueId filter = factor(node, 1, grouped, groups == 1 ? std::optional{1} : std::nullopt);
+    const ValueId filter =
+        factor(node, 1, in_groups(node, iohw, groups), groups == 1 ? std::optional{1} : std::nullopt);
     return in_out_dtype(node, transposed_conv(node, {rows, columns}, factor(node, 0, image), filter, {},
                                               outputs(rows, data[1], f[2], dimensions == 2 ? extras[0] : 0),
                                               outputs(columns, data[2], f[3], extras.back()), sum_element(node)));
   });
 }
 
-std::optional<Shape> transposed_kernel_shape(Node& node, size_t dimensions) {
+std::optional<Shape> kernel_shape(Node& node, size_t dimensions, bool is_transposed) {
   const std::string layout = layout_of(node, "data_layout", "NCHW", dimensions);
   const Shape data = node.shape(node.input(0));
   if (!node.attributes.has("channels") || !node.attributes.has("kernel_size") || data.size() != layout.size())
     return std::nullopt;
-  const int64_t channels = data[layout.find('C')];
+  const int64_t inputs = data[layout.find('C')], outputs = node.attributes.integer("channels");
+  const int64_t groups = groups_of(node, inputs);
   Shape shape = node.attributes.integers("kernel_size", dimensions);
-  shape.insert(shape.begin(), {channels, node.attributes.integer("channels") / groups_of(node, channels)});
+  shape.insert(shape.begin(), {is_transposed ? inputs : outputs, (is_transposed ? outputs : inputs) / groups});
+  const std::string standard = is_transposed ? "IOHW" : "OIHW";
   return graph::permuted(
-      shape, axes_between(dimensions == 2 ? "IOHW" : "IOW", layout_of(node, "kernel_layout", "IOHW", dimensions)));
-}
-
-std::optional<Shape> kernel_shape(Node& node, size_t dimensions) {
-  const std::string layout = layout_of(node, "data_layout", "NCHW", dimensions);
-  const Shape data = node.shape(node.input(0));
-  if (!node.attributes.has("channels") || !node.attributes.has("kernel_size") || data.size() != layout.size())
-    return std::nullopt;
-  const int64_t channels = data[layout.find('C')];
-  Shape shape = node.attributes.integers("kernel_size", dimensions);
-  shape.insert(shape.begin(), {node.attributes.integer("channels"), channels / groups_of(node, channels)});
-  return graph::permuted(
-      shape, axes_between(dimensions == 2 ? "OIHW" : "OIW", layout_of(node, "kernel_layout", "OIHW", dimensions)));
+      shape, axes_between(in_dimensions(standard, dimensions), layout_of(node, "kernel_layout", standard, dimensions)));
 }
 
 ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions) {

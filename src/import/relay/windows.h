@@ -8,8 +8,7 @@ namespace convmill::importer::relay {
 ValueId conv(Node& node, size_t dimensions);
 ValueId conv_transpose(Node& node, size_t dimensions);
 /// The kernel's shape, if the call gives `channels` and `kernel_size`.
-std::optional<Shape> kernel_shape(Node& node, size_t dimensions);
-std::optional<Shape> transposed_kernel_shape(Node& node, size_t dimensions);
+std::optional<Shape> kernel_shape(Node& node, size_t dimensions, bool is_transposed);
 
 ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions);
 ValueId pool_whole(Node& node, graph::Pool2d::Kind kind);
