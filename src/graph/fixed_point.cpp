@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace convmill::graph {
 namespace {
@@ -49,6 +50,24 @@ int64_t reciprocal(int64_t half) {
   int64_t x = 1515870810 + high_product(half, -1010580540);
   for (int step = 0; step < 3; ++step) x += 4 * high_product(x, power(29) - high_product(half, x));
   return saturate32(2 * x);
+}
+
+/// 1 / sqrt(value), for a value below 2^31: five Newton steps from 1, with 28 fraction bits. It is 1 for a value of 0.
+Multiplier inverse_root(int64_t value) {
+  Multiplier result{0};
+  result.significand = INT32_MAX;
+  if (value <= 1) return result;
+  int shift = 11;
+  for (; value >= power(29); value /= 4) ++shift;
+  for (; value < power(27); value *= 4) --shift;
+  const int64_t half = rounding_shift(value / 2, 1);
+  int64_t x = power(28);
+  for (int step = 0; step < 5; ++step)
+    x = 8 * (high_product(3 * power(27), x) - high_product(half, 64 * high_product(high_product(x, x), x)));
+  constexpr int64_t root_of_half = 1518500250;
+  result.significand = high_product(x, root_of_half) << std::max(-shift, 0);
+  result.exponent = -std::max(shift, 0);
+  return result;
 }
 
 /// A function with 15 fraction bits, as 512 straight pieces that each halve their error in the middle.
@@ -102,7 +121,24 @@ Multiplier Multiplier::divided_by(int64_t count) const {
   return result;
 }
 
-std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step) {
+int64_t fixed_point_quotient(int64_t a, int64_t b, const Multiplier& scale) {
+  if (b < 0) return fixed_point_quotient(-a, -b, scale);
+  if (a == 0 || b == 0) return a * power(16);
+  int headroom = 0;
+  for (; saturate32(2 * a) == 2 * a; a *= 2) ++headroom;
+  const int top = floor_log2(b);
+  const int64_t quotient = high_product(high_product(a, reciprocal(b << (30 - top))), scale.significand);
+  return rounding_shift(quotient, std::clamp(headroom + top - scale.exponent, 0, 32));
+}
+
+std::vector<int64_t> fixed_point_normalized(std::vector<int64_t> row, bool is_unsigned) {
+  Multiplier inverse = inverse_root(std::inner_product(row.begin(), row.end(), row.begin(), int64_t{0}));
+  if (!is_unsigned) inverse.exponent += 7;
+  for (int64_t& value : row) value = inverse.rescale(is_unsigned ? 128 * value : value);
+  return row;
+}
+
+std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step, int bits) {
   const Multiplier to_exponent{std::min<double>(std::ldexp(step, 26), INT32_MAX)};
   const int64_t radius = (31 * power(26)) >> to_exponent.exponent;
   const int64_t largest = std::ranges::max(row);
@@ -115,7 +151,7 @@ std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double
   }
   const int top = floor_log2(sum);
   const int64_t inverse = reciprocal(sum << (30 - top));
-  for (int64_t& share : shares) share = rounding_shift(high_product(inverse, share), top + 4);
+  for (int64_t& share : shares) share = rounding_shift(high_product(inverse, share), top + 12 - bits);
   return shares;
 }
 

@@ -22,9 +22,15 @@ struct Multiplier {
   int exponent = 0;
 };
 
-/// The softmax of integers that are `step` apart as real numbers, in units of 1/256.
-std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step);
-/// The same for int16, in units of 1/32768.
+/// `scale` times a / b, for integers of up to 16 bits. Where b is 0, any a but 0 gives more than such a type holds.
+int64_t fixed_point_quotient(int64_t a, int64_t b, const Multiplier& scale);
+
+/// A row over its Euclidean length, in units of 1/128. TFLite rounds in other places for unsigned data.
+std::vector<int64_t> fixed_point_normalized(std::vector<int64_t> row, bool is_unsigned);
+
+/// The softmax of integers that are `step` apart as real numbers, in units of 2^-`bits`.
+std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step, int bits);
+/// The same for int16 data, in units of 1/32768.
 std::vector<int64_t> fixed_point_softmax16(const std::vector<int64_t>& row, double step);
 
 }  // namespace convmill::graph

@@ -131,6 +131,7 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
       break;
     case Binary::Kind::prelu: check_multiplier(node, a.scale() / result.scale()); [[fallthrough]];
     case Binary::Kind::multiply: check_multiplier(node, a.scale() * b.scale() / result.scale()); break;
+    case Binary::Kind::divide: check_multiplier(node, a.scale() / (b.scale() * result.scale())); break;
     case Binary::Kind::minimum:
     case Binary::Kind::maximum: check_uniform(node, result); break;
     default: node.require(false, "quantised inputs are not supported");
@@ -177,8 +178,9 @@ void check(const Candidate& node, const Rescale& /*rescale*/, const TensorType& 
 
 void check(const Candidate& node, const Cast& /*cast*/, const TensorType& result) {
   const DType from = node.type(0).dtype;
-  node.require(!is_float(from) && result.dtype != DType::boolean, "a cast from {} to {} is not supported",
-               name_of(from), name_of(result.dtype));
+  const bool is_known = !is_float(from) || (is_real(node.type(0)) && !is_float(result.dtype));
+  node.require(is_known && result.dtype != DType::boolean, "a cast from {} to {} is not supported", name_of(from),
+               name_of(result.dtype));
   node.require(!result.per_channel() || node.inputs[0]->constant, "only a constant can have a scale for each channel");
 }
 
@@ -196,7 +198,8 @@ void check(const Candidate& node, const Convert& /*convert*/, const TensorType& 
 void check(const Candidate& node, const Softmax& softmax, const TensorType& result) {
   const TensorType& data = node.type(0);
   check_number(node, "data", data);
-  check_like_data(node, "result", result);
+  const bool widens = size_of(data.dtype) == 1 && result.dtype == DType::int16;
+  if (!widens) check_like_data(node, "result", result);
   if (!data.quantization) return;
   if (data.dtype == DType::int16) {
     node.require(std::abs(result.scale() * 32768 - 1) <= 0.001, "the result has scale {}, but must have 1/32768",
@@ -205,11 +208,26 @@ void check(const Candidate& node, const Softmax& softmax, const TensorType& resu
     check_multiplier(node, softmax.beta * data.scale() / (10.0 / 65535), 14);
     return;
   }
-  node.require(std::abs(result.scale() * 256 - 1) <= 0.001 && result.zero_point() == lowest(result.dtype),
-               "the result has scale {} and zero point {}, but must have 1/256 and {}", result.scale(),
-               result.zero_point(), lowest(result.dtype));
+  const float steps = widens ? 65536 : 256;
+  node.require(std::abs(result.scale() * steps - 1) <= 0.001 && result.zero_point() == lowest(result.dtype),
+               "the result has scale {} and zero point {}, but must have 1/{} and {}", result.scale(),
+               result.zero_point(), steps, lowest(result.dtype));
   const double step = double{softmax.beta} * data.scale();
   node.require(step > std::ldexp(1, -26), "beta times the data's scale is {:.4g}, but must be over 2^-26", step);
+}
+
+void check(const Candidate& node, const Normalize& /*normalize*/, const TensorType& result) {
+  const TensorType& data = node.type(0);
+  node.require(data.quantization && size_of(data.dtype) == 1, "the data is {}, but must be quantised to 8 bits",
+               to_string(data));
+  check_number(node, "data", data);
+  check_like_data(node, "result", result);
+  const int64_t middle = lowest(data.dtype) + 128;
+  node.require(result.scale() * 128 == 1 && result.zero_point() == middle,
+               "the result has scale {} and zero point {}, but must have 1/128 and {}", result.scale(),
+               result.zero_point(), middle);
+  constexpr int64_t limit = 33000;
+  node.require(data.shape.back() <= limit, "it sums {} squares, over the limit of {}", data.shape.back(), limit);
 }
 
 void check(const Candidate& node, const Mean& /*mean*/, const TensorType& result) {

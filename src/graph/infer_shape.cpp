@@ -150,6 +150,11 @@ Shape result_shape(const Candidate& node, const Softmax& softmax) {
   return node.type(0).shape;
 }
 
+Shape result_shape(const Candidate& node, const Normalize& /*normalize*/) {
+  node.require(!node.type(0).shape.empty(), "the data is a scalar");
+  return node.type(0).shape;
+}
+
 Shape result_shape(const Candidate& node, const Mean& mean) {
   node.require(std::ranges::adjacent_find(mean.axes, std::greater_equal{}) == mean.axes.end(),
                "the axes ({}) do not ascend", fmt::join(mean.axes, ", "));

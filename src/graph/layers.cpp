@@ -16,11 +16,12 @@ constexpr size_t max_nodes = 8;
 
 bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.head().op); }
 
-/// Whether a node can join the layer before it. A table or a call of the maths library would cost that layer its vector
-/// instructions, so these start their own.
-bool can_follow(const Op& op) {
+/// Whether a node can join the layer before it. A table, a call of the maths library or a quantised division would cost
+/// that layer its vector instructions, so these start their own.
+bool can_follow(const Op& op, const Element& result) {
   if (const auto* unary = std::get_if<Unary>(&op)) return unary->kind == Unary::Kind::hard_swish;
-  if (const auto* binary = std::get_if<Binary>(&op)) return binary->kind != Binary::Kind::power;
+  if (const auto* binary = std::get_if<Binary>(&op))
+    return binary->kind != Binary::Kind::power && !(binary->kind == Binary::Kind::divide && result.quantization);
   return is_any<Clamp, Convert, Rescale>(op);
 }
 
@@ -32,7 +33,7 @@ bool keeps_bytes(const Graph& graph, const Node& node) {
 /// The input whose layer an elementwise node joins: a convolution's for choice, and then the later.
 std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layers& layers,
                                const std::vector<int>& uses) {
-  if (!can_follow(node.op)) return std::nullopt;
+  if (!can_follow(node.op, graph.type(node.output))) return std::nullopt;
   std::vector<ValueId> hosts = node.inputs;
   std::erase_if(hosts, [&](ValueId input) {
     if (uses[input] != 1 || !layers.contains(input)) return true;

@@ -53,9 +53,9 @@ struct Pool2d {
 };
 
 /// (a, b), of equal rank, where an axis of extent 1 is repeated. `prelu` is a where that is positive, and otherwise
-/// a * b. Quantised tensors have no `divide` or `power`. An integer result without a scale comes from the stored
-/// integers, and wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31]. Its
-/// `divide` takes a b below 1 for 1, and rounds towards zero, as do averages and means of such integers.
+/// a * b. Quantised tensors have no `power`. An integer result without a scale comes from the stored integers, and
+/// wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31]. Its `divide` takes a
+/// b below 1 for 1, and rounds towards zero, as do averages and means of such integers.
 struct Binary {
   enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum, power, prelu, shift_right };
   Kind kind = Kind::add;
@@ -101,7 +101,8 @@ struct Clamp {
 /// (data): the same real numbers in the output's type: quantises, dequantises, requantises or changes float type.
 struct Convert {};
 
-/// (data): the same stored integers in the output's type, whatever the scales. A narrower type wraps them.
+/// (data): the same stored integers in the output's type, whatever the scales. A narrower type wraps them. A
+/// float that becomes an integer loses its fraction and saturates; NaN gives the least value.
 struct Cast {};
 
 /// (data): exp(beta * x), normalised along `axis`.
@@ -109,6 +110,9 @@ struct Softmax {
   int axis = 0;
   float beta = 1;
 };
+
+/// (data): each row of 8-bit data along the last axis, over its Euclidean length. The result has steps of 1/128.
+struct Normalize {};
 
 /// (data): the mean over `axes`, which ascend. Each keeps an extent of 1.
 struct Mean {
@@ -156,7 +160,7 @@ struct Concat {
 };
 
 using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
-                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale>;
+                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize>;
 
 /// Whether the operator is one of these.
 template <class... Kinds>

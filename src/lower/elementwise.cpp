@@ -88,6 +88,14 @@ Expr clamp(const graph::Clamp& range, const Expr& stored, const Element& type) {
   return cast(type.dtype, value);
 }
 
+/// A float32 cannot hold the highest int32, but rounds it up to the first number that is too high.
+Expr truncated(const Expr& value, DType dtype) {
+  const auto bound = [](int64_t limit) { return real(DType::float32, static_cast<float>(limit)); };
+  const DType working = dtype == DType::int64 ? dtype : DType::int32;
+  return cast(dtype, select(less_equal(bound(highest(dtype)), value), integer(working, highest(dtype)),
+                            cast(working, max(value, bound(lowest(dtype))))));
+}
+
 Expr convert(const Expr& value, const Element& from, const Element& to) {
   if (is_float(from.dtype)) return quantize(value, to);
   if (is_float(to.dtype)) return repack(cast(DType::float32, value) * real(DType::float32, from.scale()), to);
@@ -100,7 +108,8 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   const Element &first = graph.type(node.inputs.front()), &last = graph.type(node.inputs.back());
   const Element& result = graph.type(node.output);
   if (const auto* range = std::get_if<graph::Clamp>(&node.op)) return clamp(*range, inputs[0], result);
-  if (std::holds_alternative<graph::Cast>(node.op)) return cast(result.dtype, inputs[0]);
+  if (std::holds_alternative<graph::Cast>(node.op))
+    return is_float(first.dtype) ? truncated(unpack(inputs[0], first), result.dtype) : cast(result.dtype, inputs[0]);
   if (const auto* op = std::get_if<graph::Rescale>(&node.op)) return rescale_once(*op, inputs, result.dtype);
   if (const auto* op = std::get_if<Binary>(&node.op); op != nullptr && result.is_unscaled_integer())
     return cast(result.dtype, integer_binary(op->kind, inputs[0], inputs[1]));

@@ -3,6 +3,7 @@
 #include "graph/print.h"
 #include "ir/simplify.h"
 #include "lower/conv.h"
+#include "lower/division.h"
 #include "lower/movement.h"
 #include "lower/reduce.h"
 #include "lower/softmax.h"
@@ -42,6 +43,11 @@ Block lower_chain(KernelBuilder& builder) {
   return builder.each_element([&](const std::vector<Expr>& at) { return builder.store_elementwise(at); });
 }
 
+Block lower_binary(KernelBuilder& builder, const graph::Binary& op) {
+  const bool is_quotient = op.kind == graph::Binary::Kind::divide && builder.result_type().quantization;
+  return is_quotient ? lower_quotient(builder) : lower_chain(builder);
+}
+
 }  // namespace
 
 Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerOptions& options) {
@@ -50,6 +56,7 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Pool2d& op) { return lower_pool(builder, op); },
                               [&](const graph::Mean& op) { return lower_mean(builder, op); },
                               [&](const graph::Softmax& op) { return lower_softmax(builder, op); },
+                              [&](const graph::Normalize&) { return lower_normalize(builder); },
                               [&](const graph::Reshape&) { return lower_copy(builder); },
                               [&](const graph::Transpose& op) { return lower_transpose(builder, op); },
                               [&](const graph::Pad& op) { return lower_pad(builder, op); },
@@ -62,7 +69,7 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Rescale&) { return lower_chain(builder); },
                               [&](const graph::Unary&) { return lower_chain(builder); },
                               [&](const graph::Cast&) { return lower_chain(builder); },
-                              [&](const graph::Binary&) { return lower_chain(builder); },
+                              [&](const graph::Binary& op) { return lower_binary(builder, op); },
                               [&](const graph::Clamp&) { return lower_chain(builder); },
                               [&](const graph::Convert&) { return lower_chain(builder); }};
   Lowered lowered = builder.finish(simplify(std::visit(lower_head, layer.head().op)));

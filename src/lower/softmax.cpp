@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/arithmetic.h"
+#include "lower/division.h"
 #include "lower/quantized.h"
 
 namespace convmill {
@@ -56,18 +57,15 @@ Block normalize_floats(const Row& row, float beta) {
   return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, power})}, row.each(normalize));
 }
 
-/// Divides by the sum through its reciprocal, which three Newton steps find in Q29.
+/// Divides by the sum through its reciprocal.
 Block normalize_integers(const Row& row, const Expr& power, const graph::Element& result) {
   const Ref sum = scalar("sum", DType::int64), zeros = scalar("zeros", DType::int32),
             inverse = scalar("inverse", DType::int32);
   const Expr total = cast(DType::int32, min(load(sum), INT32_MAX));
   const Expr half = apply(Op::shift_left, {total, load(zeros) - 1}), v = load(inverse);
-  Block newton{For{{"step"}, 3, {Store{inverse, v + 4 * multiply_high(v, (1 << 29) - multiply_high(half, v))}}},
-               Store{inverse, cast(DType::int32, min(cast(DType::int64, v) * 2, INT32_MAX))}};
-  const Expr bits = 35 - load(zeros);
+  const Expr bits = (result.dtype == DType::int16 ? 27 : 35) - load(zeros);
   const Expr share = select(less(bits, 32), round_shift(multiply_high(v, power), bits), 0);
-  Block divide = with_sum(inverse, 1515870810 + multiply_high(half, -1010580540), std::move(newton),
-                          row.each(Store{row.out, repack(share, result)}));
+  Block divide = with_reciprocal(inverse, half, row.each(Store{row.out, repack(share, result)}));
   return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, cast(DType::int64, round_shift(power, 12))})},
                   with_sum(zeros, apply(Op::leading_zeros, {total}), {}, divide.front()).front());
 }

@@ -186,7 +186,8 @@ void add_transposed_convolution(Faults& f) {
   f.expect(model, data, Array::of(DType::int8, {1, 8, 8, 4}, sums));
 }
 
-/// The operators that random graphs lack: those of quantised Relay, and a function of int16.
+/// The operators that random graphs lack: those of quantised Relay, a function of int16, the quantised ones that
+/// divide, and a cast of floats.
 Graph rarer_operators() {
   Graph graph = import_bytes("qnn.relay", read_file(CONVMILL_ROOT "/tests/fuzz/inputs/relay/seed-quantized"),
                              {.params = {{"w", cycling(DType::int8, {3, 3, 2, 4}, {127, -128, 5, 90, -44})},
@@ -194,6 +195,13 @@ Graph rarer_operators() {
   Model model{{"x", {99}, TensorType::INT16, {0.0002F}, {0}}};
   model.call<void>(Builtin::TANH, {0}, {}, {"y", {}, TensorType::INT16, {0x1p-15F}, {0}});
   append(graph, model.load());
+  const ValueId rows = graph.add_input("rows", {quantized(DType::int8, 0.05F, 3), {40, 16}});
+  const ValueId shares = graph.add("normalize", graph::Normalize{}, {rows}, quantized(DType::int8, 0x1p-7F, 0));
+  const ValueId quotients = graph.add("divide", graph::Binary{graph::Binary::Kind::divide},
+                                      {graph.add_input("row", {quantized(DType::int8, 0.01F, -5), {1, 16}}), shares});
+  const ValueId reals = graph.add("reals", graph::Convert{}, {quotients}, Element{});
+  graph.add_output("whole", graph.add("cast", graph::Cast{}, {reals}, Element{DType::uint8}));
+  graph.add_output("quotients", quotients);
   return graph;
 }
 

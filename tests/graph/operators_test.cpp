@@ -241,7 +241,7 @@ TEST(Refusal, OfBadElements) {
       {refusal(Conv2d{}, {{{}, shape}, bytes}), "the kernel is int8, but must be float32"},
       {refusal(Conv2d{}, {bytes, bytes, {{int64}, {2}}}), "the bias is int64, but must be int32"},
       {refusal(Reshape{{2, 2}}, {{per_channel({1, 2, 3, 4}, 0), {4}}}), "does not keep axis 0"},
-      {refusal(Binary{Binary::Kind::divide}, {bytes, bytes}), "divide: quantised inputs are not supported"},
+      {refusal(Binary{Binary::Kind::power}, {bytes, bytes}), "power: quantised inputs are not supported"},
       {refusal(Binary{}, {{{int64}, shape}, {{int64}, shape}}), "the first input is int64"},
       {refusal(Softmax{}, {{quantized(int16, 1, 0), shape}}), "must have 1/32768"},
       {refusal(Concat{}, {bytes, {int8_of(2), shape}}), "differ in type"},

@@ -1,5 +1,6 @@
 #include "import/tflite/tflite.h"
 
+#include <cmath>
 #include <functional>
 
 #include "graph/optimize.h"
@@ -61,6 +62,8 @@ TEST(Tflite, InterpolatesFunctionsOfInt16) {
   expect(Builtin::LOGISTIC, 0x1p-15F, {1, 8878, 16384, 18473, 31168});
   expect(Builtin::TANH, 0x1p-15F, {-32767, -24816, 0, 8223, 32596});
   expect(Builtin::EXP, 0.001F, {0, 372, 1000, 1292, 19489});
+  expect(Builtin::GELU, 0.001F, {0, -159, 0, 154, 2965});
+  expect(Builtin::LOG, 0.001F, {-32768, -32768, -25717, -1360, 1088});
   expect(Builtin::HARD_SWISH, 0.001F, {0, -332, 0, 139, 2955});
 }
 
@@ -85,6 +88,26 @@ TEST(Tflite, WidensHybridAndHalfWeights) {
   model.call(Builtin::FULLY_CONNECTED, {0, weights, bias},
              schema::CreateFullyConnectedOptions(model.file, Activation::NONE, 0, true));
   expect_output(model.load(), {counting({1, 1, 2})}, floats({1, 1, 1}, {7.25}));
+}
+
+TEST(Tflite, TakesOldHybridWeightsForSigned) {
+  Model model{{"x", {1, 2}}};
+  model.call(Builtin::FULLY_CONNECTED, {0, model.add({"w", {1, 2}, TensorType::UINT8, {0.5}, {0}}, "\xfe\6")});
+  expect_output(model.load(), {counting({1, 2})}, floats({1, 1}, {5}));
+}
+
+TEST(Tflite, TakesInt8SlopesForInt16Data) {
+  Model model{{"x", {2}, TensorType::INT16, {1}, {0}}};
+  model.call<void>(Builtin::PRELU, {0, model.add({"slope", {1}, TensorType::INT8, {0.125}, {3}}, "\5")}, {},
+                   {"y", {}, TensorType::INT16, {1}, {0}});
+  expect_output(model.load(), {Array::of(DType::int16, {2}, {-4000, 700})}, Array::of(DType::int16, {2}, {-1000, 700}));
+}
+
+TEST(Tflite, CastsFloatsTowardsZeroAndSaturates) {
+  Model model{{"x", {5}}};
+  model.call<void>(Builtin::CAST, {0}, {}, {"y", {}, TensorType::INT32});
+  expect_output(model.load(), {floats({5}, {-2.7, 2.7, 3e9, -3e9, NAN})},
+                Array::of(DType::int32, {5}, {-2, 2, INT32_MAX, INT32_MIN, INT32_MIN}));
 }
 
 TEST(Tflite, PoolsWithoutCountingPadding) {
@@ -127,7 +150,7 @@ TEST(Tflite, RequantisesInALoneRelu) {
   expect_output(model.load(), {floats({3}, {-4, 2, 9})}, floats({3}, {0, 2, 6}));
 }
 
-// The expected values of the next two tests are those of TFLite 2.19's reference kernels.
+// The expected values of the next five tests are those of LiteRT's reference kernels, but where they say otherwise.
 TEST(Tflite, TabulatesFunctionsOfBytes) {
   const auto expect = [](Builtin code, float scale, int64_t zero_point, const std::vector<double>& values) {
     Model model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
@@ -139,6 +162,48 @@ TEST(Tflite, TabulatesFunctionsOfBytes) {
   expect(Builtin::LEAKY_RELU, 0.03F, -100, {-122, -107, -102, -101, -77, 107});
   expect(Builtin::LOGISTIC, 1.0F / 256, -128, {-128, -101, -43, -10, 43, 127});
   expect(Builtin::TANH, 1.0F / 128, 0, {-128, -125, -77, -19, 77, 127});
+  expect(Builtin::GELU, 0.03F, -100, {-100, -101, -106, -102, -82, 107});
+  expect(Builtin::LOG, 0.03F, -100, {-128, -128, -128, -128, -112, -39});
+}
+
+TEST(Tflite, GivesTheSoftmaxOfBytesIn16Bits) {
+  Model model{{"x", {6}, TensorType::INT8, {0.05F}, {3}}};
+  model.call(Builtin::SOFTMAX, {0}, schema::CreateSoftmaxOptions(model.file, 1),
+             {"y", {}, TensorType::INT16, {0x1p-16F}, {-32768}});
+  expect_output(model.load(), {int8s({6}, {-128, -40, -11, 0, 17, 127})},
+                Array::of(DType::int16, {6}, {-32768, -32753, -32702, -32654, -32502, 32307}));
+}
+
+TEST(Tflite, DividesBytes) {
+  const auto quotients = [](TensorType type, int64_t zero, const Array& data, const Array& divisors) {
+    Model model{{"x", {static_cast<int>(data.size())}, type, {0.5}, {zero + 3}}};
+    const int b = model.add({"b", {static_cast<int>(divisors.size())}, type, {0.25}, {zero}}, divisors.bytes());
+    model.call<void>(Builtin::DIV, {0, b}, {}, {"y", {}, type, {0.5}, {zero - 2}});
+    return values_of(graph::evaluate(model.load(), {data}).at(0));
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(quotients(TensorType::INT8, 0, int8s({6}, {-128, -18, 12, 6, 3, 127}), int8s({6}, {-20, 8, 8, -8, 5, 1})),
+              ElementsAre(24, -12, 3, -3, -2, 127));
+  EXPECT_THAT(quotients(TensorType::UINT8, 128, Array::of(DType::uint8, {6}, {0, 110, 140, 134, 131, 255}),
+                        Array::of(DType::uint8, {6}, {108, 136, 136, 120, 133, 129})),
+              ElementsAre(152, 116, 131, 125, 126, 255));
+  // LiteRT saturates for the first two, which are nearly 0, and refuses to divide by zero.
+  EXPECT_THAT(quotients(TensorType::INT8, 0, int8s({5}, {4, 2, 4, 2, 3}), int8s({5}, {127, 127, 0, 0, 0})),
+              ElementsAre(-2, -2, 127, -128, -2));
+}
+
+TEST(Tflite, NormalisesRowsOfBytes) {
+  const auto normalized = [](TensorType type, int64_t zero, float scale = 0x1p-7F) {
+    Model model{{"x", {4, 3}, type, {0.05F}, {zero + 3}}};
+    model.call<void>(Builtin::L2_NORMALIZATION, {0}, {}, {"y", {}, type, {scale}, {zero}});
+    return model;
+  };
+  expect_output(normalized(TensorType::INT8, 0).load(), {int8s({4, 3}, {-128, -40, 17, 3, 3, 3, 4, 3, 3, 6, 7, 3})},
+                int8s({4, 3}, {-121, -40, 13, 0, 0, 0, 127, 0, 0, 77, 102, 0}));
+  expect_output(normalized(TensorType::UINT8, 128).load(),
+                {Array::of(DType::uint8, {4, 3}, {0, 88, 145, 131, 131, 131, 130, 131, 131, 134, 135, 131})},
+                Array::of(DType::uint8, {4, 3}, {7, 88, 141, 128, 128, 128, 0, 128, 128, 205, 230, 128}));
+  EXPECT_THAT(normalized(TensorType::INT8, 0, 0.5).error(), HasSubstr("must have 1/128 and 0"));
 }
 
 TEST(Tflite, InterpolatesAroundPixelCentres) {
@@ -161,6 +226,14 @@ TEST(Tflite, SlicesLikePython) {
   model.call(Builtin::STRIDED_SLICE, {0, list({-1, 0, 0, 0}), list({0, 0, 0, 0}), list({1, 1, 1, -2})},
              schema::CreateStridedSliceOptions(model.file, 8, 8, 2, 4, 1));
   expect_output(model.load(), {counting({2, 2, 3})}, floats({2, 1, 2}, {9, 7, 12, 10}));
+}
+
+TEST(Tflite, SlicesToAnOffsetFromTheStart) {
+  Model model{{"x", {6}}};
+  const auto one = [&](double value) { return model.add_integers({1}, {value}); };
+  model.call(Builtin::STRIDED_SLICE, {0, one(-3), one(2), one(1)},
+             schema::CreateStridedSliceOptions(model.file, 0, 0, 0, 0, 0, true));
+  expect_output(model.load(), {counting({6})}, floats({2}, {4, 5}));
 }
 
 TEST(Tflite, TransposesAConvolutionWhosePaddingIsNoMultipleOfItsStride) {

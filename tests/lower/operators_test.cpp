@@ -82,7 +82,20 @@ TEST(Lower, FunctionsOfFloats) {
 TEST(Lower, Softmax) {
   expect_like_reference(Softmax{2, 0.7F}, reals);
   expect_like_reference(Softmax{2, 0.7F}, bytes, quantized(int8, 1.0F / 256, -128));
+  expect_like_reference(Softmax{2, 0.7F}, unsigned_bytes, quantized(int16, 1.0F / 65536, -32768));
   expect_like_reference(Softmax{1, 1.1F}, shorts, quantized(int16, 1.0F / 32768, 0), {{20, 30}});
+}
+
+TEST(Lower, QuantisedDivision) {
+  for (const Element& element : {bytes, unsigned_bytes, shorts}) {
+    for (const float scale : {0.004F, 0.1F, 30.0F})
+      expect_like_reference(Binary{Binary::Kind::divide}, element,
+                            quantized(element.dtype, scale, element.zero_point()), {{8, 1}, {1, 600}});
+  }
+  for (const Shape& shape : {Shape{600, 1}, image, Shape{2, 32000}}) {
+    expect_like_reference(Normalize{}, quantized(int8, 1, -128), quantized(int8, 1.0F / 128, 0), {shape});
+    expect_like_reference(Normalize{}, unsigned_bytes, quantized(uint8, 1.0F / 128, 128), {shape});
+  }
 }
 
 TEST(Lower, Tables) {
@@ -93,6 +106,7 @@ TEST(Lower, Tables) {
 
 TEST(Lower, IntegersWithoutAScale) {
   for (const DType dtype : {int8, int64, float32}) expect_like_reference(Cast{}, {int16}, Element{dtype});
+  for (const DType dtype : {uint8, int32, int64}) expect_like_reference(Cast{}, reals, Element{dtype});
   for (const Op& op : {Op{Pool2d{.height = 2}}, Op{Clamp{3, 200}}, Op{Pad{{0, 1, 0, 0}, {0, 0, 0, 0}, 9}}})
     expect_like_reference(op, {uint8});
 }

@@ -18,7 +18,7 @@ class Model:
         self.file = schema.ModelT()
         self.file.version, self.file.subgraphs = 3, [self.graph]
         self.file.buffers, self.file.operatorCodes = [schema.BufferT()], []
-        self.inputs, self.names = [], []
+        self.inputs, self.names, self.truths = [], [], []
 
     def tensor(self, dtype, shape=(), scale=None, zero=0):
         tensor = schema.TensorT()
@@ -56,7 +56,9 @@ class Model:
         self.graph.operators.append(op)
         return op.outputs[0]
 
-    def case(self, note, kind, *arguments, **fields):
+    def case(self, note, kind, *arguments, truth=None, **fields):
+        """`truth` is a mask of where LiteRT is known to go wrong, and the right result there."""
+        self.truths.append(truth or (False, 0))
         self.graph.outputs.append(self.call(kind, *arguments, **fields))
         self.names.append(f"{kind} {note}")
 
@@ -70,8 +72,8 @@ class Model:
             oracle.set_tensor(index, values)
         oracle.invoke()
         got = common.run("cases.tflite", content, self.inputs)
-        cases = zip(self.names, got, self.graph.outputs, strict=True)
-        return [(name, result, oracle.get_tensor(index), 0) for name, result, index in cases]
+        cases = zip(self.names, got, self.graph.outputs, self.truths, strict=True)
+        return [(name, result, np.where(*truth, oracle.get_tensor(index)), 0) for name, result, index, truth in cases]
 
 
 def noise(dtype, *shape):
@@ -88,6 +90,60 @@ def add_curves(m):
         if scale < 0.002:
             for share in (1, 0.3):
                 m.case((scale, share), "EXP", [x], (np.int16, (), share * np.exp(scale * 32767) / 32767))
+
+
+def every(dtype):
+    return np.arange(np.iinfo(dtype).min, np.iinfo(dtype).max + 1).astype(dtype)
+
+
+def add_functions(m, dtype, scale, zero):
+    x = m.input(every(dtype), scale, zero)
+    result = (dtype, (), scale * 0.7, zero // 2)
+    for approximate in (False, True):
+        m.case((dtype, approximate), "GELU", [x], result, "GeluOptions", approximate=approximate)
+    if dtype != np.uint8:
+        m.case(dtype, "LOG", [x], result)
+    if dtype != np.int16:
+        rows = m.input(noise(dtype, 40, 12), scale, zero)
+        m.case((dtype, "to int16"), "SOFTMAX", [rows], (np.int16, (), 2**-16, -32768), "SoftmaxOptions", beta=1.0)
+    slopes = noise(np.uint8 if dtype == np.uint8 else np.int8, 8)
+    m.case(dtype, "PRELU", [m.input(noise(dtype, 30, 8), scale, zero), m.constant(slopes, 0.004, 3)], result)
+
+
+def add_quotients(m, dtype, zero):
+    """Every pair of 8-bit values, but for a divisor of zero, which LiteRT refuses."""
+    a = every(dtype) if dtype != np.int16 else np.append(noise(dtype, 200), np.arange(-20, 20, dtype=dtype))
+    b = a[a != zero]
+    x, y = a.astype(np.int64)[:, None] - zero, b.astype(np.int64) - zero
+    shift = 31 - np.frexp(np.where(x < 0, -1 - x, x))[1] + np.frexp(y)[1] - 1
+    flipped = 31 - np.frexp(np.where(x > 0, x - 1, -x))[1] + np.frexp(y)[1] - 1
+    for scales in ((0.05, 0.03, 0.07), (0.5, 0.25, 0.125), (0.02, 0.01, 0.0031), (0.1, 3.0, 0.09)):
+        sa, sb, sy = np.float32(scales)
+        # docs/numerics.md says what LiteRT does with a quotient that is too small for its last shift.
+        vanishes = np.where(y < 0, flipped, shift) - np.frexp(sa / (np.float64(sb) * sy))[1] > 31
+        inputs = [m.input(a[:, None], sa, zero), m.input(b, sb, zero)]
+        m.case((dtype, scales), "DIV", inputs, (dtype, (), sy, zero), "DivOptions", truth=(vanishes, dtype(zero)))
+
+
+def add_normalizations(m, dtype, zero):
+    limits = np.iinfo(dtype)
+    for rows, length, reach in (
+        (300, 1, 255),
+        (300, 3, 1),
+        (2000, 4, 9),
+        (2000, 9, 255),
+        (50, 700, 255),
+        (3, 32000, 400),
+    ):
+        values = np.clip(rng.integers(-reach, reach + 1, (rows, length)) + zero, limits.min, limits.max)
+        x, result = m.input(values.astype(dtype), 0.05, zero), (dtype, (), 2**-7, limits.min + 128)
+        m.case((dtype, zero, length), "L2_NORMALIZATION", [x], result, "L2NormOptions")
+
+
+def add_casts(m):
+    for dtype in (np.int8, np.uint8, np.int16, np.int32, np.int64):
+        values = rng.uniform(max(np.iinfo(dtype).min, -1e9), min(np.iinfo(dtype).max, 1e9), 99)
+        m.case(dtype, "CAST", [m.input(values.astype(np.float32), None)], (dtype,))
 
 
 def add_others(m, dtype):
@@ -113,6 +169,8 @@ def add_others(m, dtype):
     if dtype != np.int8:  # docs/numerics.md says why
         m.case(name, "SUM", [x, m.constant([1])], (dtype, (), scale * 4, other_zero), "ReducerOptions")
     m.case(name, "SLICE", [x, m.constant([0, 1, 2, 3]), m.constant([1, 2, -1, 4])], same)
+    subscripts = [m.constant(each) for each in ([0, -3, 5, 0], [1, 2, -4, 9], [1, 1, -2, 3])]
+    m.case(name, "STRIDED_SLICE", [x, *subscripts], same, "StridedSliceOptions", offset=True)
     m.case(name, "GATHER", [x, m.constant([5, 0, 2])], same, "GatherOptions", axis=2)
     m.case(name, "PACK", [x, y], same, "PackOptions", valuesCount=2, axis=2)
     for kind, options in (("BILINEAR", "ResizeBilinearOptions"), ("NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions")):
@@ -161,4 +219,10 @@ for each in (np.int16, np.int8, np.uint8):
     add_others(model, each)
 for each in (np.float32, np.int8):
     add_dilations(model, each)
+for each, scale, zero in ((np.int8, 0.05, -7), (np.uint8, 0.03, 121), (np.int16, 0.0002, 0)):
+    add_functions(model, each, scale, zero)
+    add_quotients(model, each, zero)
+for each, zero in ((np.int8, -7), (np.int8, -128), (np.uint8, 121), (np.uint8, 255)):
+    add_normalizations(model, each, zero)
+add_casts(model)
 common.report(model.compare())

@@ -116,7 +116,9 @@ class Fuser {
       return add(node, node.op, inputs);
     }
     if (tables_.contains(node.output)) return look_up(node, element);
-    if (!is_quantized(inputs[0])) return std::nullopt;
+    // A division is quicker in floats, which vector units can do.
+    const auto* binary = std::get_if<Binary>(&node.op);
+    if (!is_quantized(inputs[0]) || (binary != nullptr && binary->kind == Binary::Kind::divide)) return std::nullopt;
     if (const auto* conv = std::get_if<Conv2d>(&node.op); conv != nullptr && inputs.size() == 3) {
       const std::optional<ValueId> bias = integer_bias(inputs, conv->filter_layout);
       if (!bias) return std::nullopt;

@@ -33,6 +33,11 @@ int64_t combine_integers(Binary::Kind kind, int64_t a, int64_t b) {
   }
 }
 
+int64_t truncated(double value, DType dtype) {
+  if (value >= static_cast<double>(highest(dtype))) return highest(dtype);
+  return value > static_cast<double>(lowest(dtype)) ? static_cast<int64_t>(value) : lowest(dtype);
+}
+
 /// Brings both inputs to one fine scale, adds or subtracts there, and scales to the result's.
 Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const TensorType& result) {
   const int bits = result.dtype == DType::int16 ? 15 : 20;
@@ -59,6 +64,12 @@ Array compute(const Binary& binary, const Inputs& inputs, const TensorType& resu
   const Tensor a{first, inputs[0].type}, b{second, inputs[1].type};
   if (binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract)
     return quantized_sum(a, b, binary.kind == Binary::Kind::add ? 1 : -1, result);
+  if (binary.kind == Binary::Kind::divide) {
+    const float sa = a.type.scale(), sb = b.type.scale(), sy = result.scale();
+    const Multiplier scale{result.dtype == DType::uint8 ? sa / (sb * sy) : sa / (double{sb} * sy)};
+    return tabulate(
+        result, [&](int64_t at) { return saturated(result, fixed_point_quotient(a.steps(at), b.steps(at), scale)); });
+  }
   const Multiplier of_product{a.type.scale() * b.type.scale() / result.scale()};
   return tabulate(result, [&](int64_t at) {
     if (binary.kind == Binary::Kind::prelu && a.steps(at) >= 0)
@@ -114,7 +125,8 @@ Array compute(const Cast& /*cast*/, const Inputs& inputs, const TensorType& resu
   if (result.dtype == data.dtype()) return data;
   if (is_float(result.dtype)) return tabulate(result, [&](int64_t at) { return data.integer(at); });
   Array output{result.dtype, result.shape};
-  for (int64_t at = 0, count = output.size(); at < count; ++at) output.set_integer(at, data.integer(at));
+  for (int64_t at = 0, count = output.size(); at < count; ++at)
+    output.set_integer(at, is_float(data.dtype()) ? truncated(data.real(at), result.dtype) : data.integer(at));
   return output;
 }
 

@@ -23,6 +23,7 @@ Array compute(const Convert& convert, const Inputs& inputs, const TensorType& re
 
 // reductions.cpp
 Array compute(const Softmax& softmax, const Inputs& inputs, const TensorType& result);
+Array compute(const Normalize& normalize, const Inputs& inputs, const TensorType& result);
 Array compute(const Mean& mean, const Inputs& inputs, const TensorType& result);
 Array compute(const Reduction& reduction, const Inputs& inputs, const TensorType& result);
 

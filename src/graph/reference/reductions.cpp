@@ -43,7 +43,8 @@ Array compute(const Softmax& softmax, const Inputs& inputs, const TensorType& re
       std::vector<int64_t> row(length);
       for (int64_t k = 0; k < length; ++k) row[k] = data.steps(first + k * stride);
       const double step = double{softmax.beta} * data.type.scale();
-      row = result.dtype == DType::int16 ? fixed_point_softmax16(row, step) : fixed_point_softmax(row, step);
+      row = data.type.dtype == DType::int16 ? fixed_point_softmax16(row, step)
+                                            : fixed_point_softmax(row, step, result.dtype == DType::int16 ? 16 : 8);
       for (int64_t k = 0; k < length; ++k) output.set_integer(first + k * stride, saturated(result, row[k]));
     } else {
       std::vector<double> row(length);
@@ -52,6 +53,18 @@ Array compute(const Softmax& softmax, const Inputs& inputs, const TensorType& re
       for (int64_t k = 0; k < length; ++k) output.set_real(first + k * stride, row[k]);
     }
   });
+  return output;
+}
+
+Array compute(const Normalize& /*normalize*/, const Inputs& inputs, const TensorType& result) {
+  Array output{result.dtype, result.shape};
+  const int64_t length = result.shape.back();
+  std::vector<int64_t> row(length);
+  for (int64_t first = 0, count = output.size(); first < count; first += length) {
+    for (int64_t k = 0; k < length; ++k) row[k] = inputs[0].steps(first + k);
+    row = fixed_point_normalized(std::move(row), result.dtype == DType::uint8);
+    for (int64_t k = 0; k < length; ++k) output.set_integer(first + k, saturated(result, row[k]));
+  }
   return output;
 }
 

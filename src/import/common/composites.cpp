@@ -184,10 +184,8 @@ ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, d
 
 ValueId cast(Builder& builder, ValueId data, DType dtype) {
   if (builder.dtype(data) == dtype) return data;
-  if (!is_float(builder.dtype(data))) return builder.add(graph::Cast{}, {data}, graph::Element{dtype});
-  if (!is_float(dtype))
-    throw refusal("a cast from {} to {} is not supported", name_of(builder.dtype(data)), name_of(dtype));
-  return builder.add(graph::Convert{}, {data}, graph::Element{dtype});
+  const bool converts = is_float(builder.dtype(data)) && is_float(dtype);
+  return builder.add(converts ? graph::Op{graph::Convert{}} : graph::Cast{}, {data}, graph::Element{dtype});
 }
 
 }  // namespace convmill::importer

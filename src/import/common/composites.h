@@ -58,8 +58,7 @@ ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image);
 /// Pads with `value`; `pairs` holds the amounts before and after the first axis, then those of the next.
 ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, double value);
 
-/// The same numbers as `dtype`, for the casts that the graph can express: all but those to bool or from a float to an
-/// integer.
+/// The same numbers as `dtype`, which is not bool, whatever the data's scale.
 ValueId cast(Builder& builder, ValueId data, DType dtype);
 
 }  // namespace convmill::importer

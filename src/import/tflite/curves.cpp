@@ -44,10 +44,10 @@ graph::Curve sigmoid_curve(float scale, bool is_tanh) {
 }
 
 /// 512 pieces over the data's range, whose knots TFLite works out in float32.
-graph::Curve exponential_curve(const graph::Element& from, const graph::Element& to) {
+graph::Curve fitted_curve(const RealFunction& function, const graph::Element& from, const graph::Element& to) {
   const float first = from.scale() * INT16_MIN, last = from.scale() * INT16_MAX, step = (last - first) / 512;
   const float inverse = 65536 / (to.scale() * INT16_MAX - to.scale() * INT16_MIN);
-  const auto at = [&](float x) { return static_cast<float>(std::exp(double{x})) * inverse; };
+  const auto at = [&](float x) { return function(x) * inverse; };
   const auto limited = [](float value) {
     return static_cast<int32_t>(std::fmax(std::fmin(value, INT16_MAX), INT16_MIN));
   };
@@ -63,17 +63,27 @@ graph::Curve exponential_curve(const graph::Element& from, const graph::Element&
   return curve;
 }
 
-}  // namespace
-
-ValueId int16_curve(Operator& op, graph::Unary::Kind kind) {
-  const graph::Element from = op.type(op.input(0)), to = element_of(op.output);
-  if (!to.quantization || !std::isnormal(to.scale()) || to.scale() < 0 || from.zero_point() != 0 ||
+/// The result's element, once the curve is paid for.
+graph::Element curve_result(Operator& op) {
+  graph::Element to = element_of(op.output);
+  if (!to.quantization || !std::isnormal(to.scale()) || to.scale() < 0 || op.type(op.input(0)).zero_point() != 0 ||
       to.zero_point() != 0)
     throw refusal("int16 data and its result must have scales, and zero points of 0");
   op.budget().spend(512 * sizeof(graph::Curve::Piece));
-  if (kind == graph::Unary::Kind::exp) return op.add(exponential_curve(from, to), {op.input(0)}, to);
+  return to;
+}
+
+}  // namespace
+
+ValueId int16_sigmoid(Operator& op, bool is_tanh) {
+  const graph::Element to = curve_result(op);
   if (exponent_of(to.scale()) != -15) throw refusal("the result has scale {}, but must have 1/32768", to.scale());
-  return op.add(sigmoid_curve(from.scale(), kind == graph::Unary::Kind::tanh), {op.input(0)}, to);
+  return op.add(sigmoid_curve(op.type(op.input(0)).scale(), is_tanh), {op.input(0)}, to);
+}
+
+ValueId int16_curve(Operator& op, const RealFunction& function) {
+  const graph::Element to = curve_result(op);
+  return op.add(fitted_curve(function, op.type(op.input(0)), to), {op.input(0)}, to);
 }
 
 }  // namespace convmill::importer::tflite

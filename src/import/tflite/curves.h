@@ -1,10 +1,16 @@
 #pragma once
 
+#include <functional>
+
 #include "import/tflite/operators.h"
 
 namespace convmill::importer::tflite {
 
-/// LOGISTIC, TANH or EXP of int16 data, with the straight pieces between which TFLite's kernels interpolate.
-ValueId int16_curve(Operator& op, graph::Unary::Kind kind);
+using RealFunction = std::function<float(float)>;
+
+/// LOGISTIC or TANH of int16 data, with the straight pieces between which TFLite's kernels interpolate.
+ValueId int16_sigmoid(Operator& op, bool is_tanh);
+/// The same for the functions whose pieces TFLite fits to the data's range.
+ValueId int16_curve(Operator& op, const RealFunction& function);
 
 }  // namespace convmill::importer::tflite

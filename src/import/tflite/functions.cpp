@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
 
 #include "graph/fixed_point.h"
 #include "import/common/composites.h"
@@ -29,12 +30,34 @@ ValueId tabulated(Operator& op, ValueId data, const std::function<double(int64_t
   return op.add(lookup, {data}, to);
 }
 
-ValueId through_floats(Operator& op, float (*function)(double)) {
+/// A table or a curve, from values of the function that are worked out in float32.
+ValueId through_floats(Operator& op, const RealFunction& function) {
   const graph::Element data = op.type(op.input(0));
+  if (data.dtype == DType::int16) return int16_curve(op, function);
   const float inverse = 1 / element_of(op.output).scale();
   return tabulated(op, op.input(0), [&](int64_t stored) {
     return function(data.scale() * static_cast<float>(stored - data.zero_point())) * inverse;
   });
+}
+
+/// These go by way of double, so that every C library gives the same.
+float rounded_exp(float x) { return static_cast<float>(std::exp(double{x})); }
+float rounded_tanh(float x) { return static_cast<float>(std::tanh(double{x})); }
+
+float exact_gelu(float x) {
+  return 0.5F * x * static_cast<float>(std::erfc(double{x * (-std::numbers::sqrt2_v<float> / 2)}));
+}
+
+float approximate_gelu(float x) {
+  constexpr auto root_of_2_over_pi = static_cast<float>(std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  return 0.5F * x * (1 + rounded_tanh(root_of_2_over_pi * (x + 0.044715F * x * x * x)));
+}
+
+/// Where there is no logarithm, the result is the least that there is.
+ValueId logarithm(Operator& op) {
+  const graph::Element to = element_of(op.output);
+  const float least = (static_cast<float>(lowest(to.dtype)) - static_cast<float>(to.zero_point())) * to.scale();
+  return through_floats(op, [=](float x) { return x > 0 ? static_cast<float>(std::log(double{x})) : least; });
 }
 
 int64_t saturate16(int64_t value) { return std::clamp<int64_t>(value, INT16_MIN, INT16_MAX); }
@@ -66,25 +89,35 @@ ValueId hard_swish(Operator& op) {
 
 ValueId unary(Operator& op, Function kind) {
   const graph::Element data = op.type(op.input(0));
-  if (data.quantization && data.dtype == DType::int16) {
-    if (kind == Function::exp || kind == Function::tanh || kind == Function::logistic) return int16_curve(op, kind);
-    // TFLite has no int16 kernel for the others, and its converter leaves them in float.
-    const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
-    return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output));
-  }
-  if (data.quantization) {
+  if (!data.quantization) return op.add(graph::Unary{kind}, {op.input(0)});
+  if (kind == Function::exp) return through_floats(op, rounded_exp);
+  if (kind == Function::log) return logarithm(op);
+  if (data.dtype != DType::int16) {
     if (kind == Function::hard_swish) return hard_swish(op);
-    if (kind == Function::exp) return through_floats(op, [](double x) { return static_cast<float>(std::exp(x)); });
-    if (kind == Function::tanh) return through_floats(op, [](double x) { return static_cast<float>(std::tanh(x)); });
-    if (kind == Function::logistic)
-      return through_floats(op, [](double x) { return 1 / (1 + static_cast<float>(std::exp(-x))); });
+    if (kind == Function::tanh) return through_floats(op, rounded_tanh);
+    if (kind == Function::logistic) return through_floats(op, [](float x) { return 1 / (1 + rounded_exp(-x)); });
+    return through_floats(op, [](float x) { return std::sqrt(std::max(x, 0.0F)); });
   }
-  return op.add(graph::Unary{kind}, {op.input(0)});
+  if (kind == Function::tanh || kind == Function::logistic) return int16_sigmoid(op, kind == Function::tanh);
+  // TFLite has no integer kernel for the others.
+  const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
+  return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output));
 }
 
 ValueId gelu_of(Operator& op) {
   const auto* options = optional_options<schema::GeluOptions>(op);
-  return gelu(op, op.input(0), options != nullptr && options->approximate());
+  const bool approximate = options != nullptr && options->approximate();
+  if (op.type(op.input(0)).quantization) return through_floats(op, approximate ? approximate_gelu : exact_gelu);
+  return gelu(op, op.input(0), approximate);
+}
+
+/// The slopes of int16 data are int8, as its weights are.
+ValueId prelu(Operator& op) {
+  ValueId slopes = op.input(1);
+  if (const graph::Element own = op.type(slopes); own.dtype == DType::int8 && op.dtype(op.input(0)) == DType::int16)
+    slopes =
+        op.add_step(graph::Convert{}, {slopes}, graph::Element{DType::int16, graph::Quantization{{own.scale()}, {0}}});
+  return binary(op, graph::Binary::Kind::prelu, op.input(0), slopes, element_of(op.output));
 }
 
 /// A quantised slope is one step of its own size, which gives the multiplier that TFLite uses.

@@ -7,6 +7,7 @@ namespace convmill::importer::tflite {
 
 ValueId unary(Operator& op, graph::Unary::Kind kind);
 ValueId gelu_of(Operator& op);
+ValueId prelu(Operator& op);
 ValueId leaky_relu(Operator& op);
 /// One part of a concatenation, brought to the result's scale.
 ValueId rescaled_part(Operator& op, ValueId part);

@@ -58,6 +58,13 @@ Positions nearest_of(Operator& op, int axis) {
   });
 }
 
+/// The end of a slice that is given as a distance from its start.
+int64_t offset_end(int64_t extent, int64_t start, int64_t distance, int64_t step) {
+  const int64_t shift = step < 0 ? 1 : 0;
+  return std::clamp(start < 0 ? start + extent : start, -shift, extent - shift) +
+         std::clamp(distance, -2 * extent, 2 * extent);
+}
+
 /// The operands of SPACE_TO_BATCH_ND and its inverse, with one spatial axis seen as a single column.
 struct Blocks {
   explicit Blocks(Operator& op)
@@ -152,7 +159,6 @@ ValueId strided_slice(Operator& op) {
               steps = op.integers(3, "the step");
   if (ends.size() != starts.size() || steps.size() != starts.size())
     throw refusal("the start, end and step differ in length");
-  if (options.offset()) throw refusal("an end that is an offset is not supported");
   const int rank = static_cast<int>(shape.size()), count = static_cast<int>(starts.size());
   std::map<int, Positions> kept;
   Shape result;
@@ -168,7 +174,8 @@ ValueId strided_slice(Operator& op) {
       throw refusal("there are more subscripts than the shape {} has axes", to_string(shape));
     } else {
       const int64_t start = is(options.begin_mask()) ? (steps[k] > 0 ? 0 : -1) : starts[k];
-      const int64_t end = is(options.end_mask()) ? (steps[k] > 0 ? INT64_MAX : INT64_MIN) : ends[k];
+      const int64_t stated = options.offset() ? offset_end(shape[axis], start, ends[k], steps[k]) : ends[k];
+      const int64_t end = is(options.end_mask()) ? (steps[k] > 0 ? INT64_MAX : INT64_MIN) : stated;
       const bool shrinks = is(options.shrink_axis_mask());
       kept[axis] = shrinks ? Positions{start < 0 ? start + shape[axis] : start}
                            : slice_of(op, shape[axis], start, end, steps[k]);

@@ -37,10 +37,12 @@ graph::Slide padded(schema::Padding padding, const graph::Slide& slide, int64_t 
   return slide;
 }
 
-/// A filter or a bias, which a float layer may store as int8 or float16.
+/// A filter or a bias, which a float layer may store as int8 or float16. The oldest files call such int8 uint8.
 ValueId widened(Operator& op, ValueId weights, ValueId data) {
-  const bool narrow = op.dtype(weights) == DType::int8 || op.dtype(weights) == DType::float16;
-  if (!narrow || op.dtype(data) != DType::float32) return weights;
+  if (op.dtype(data) != DType::float32) return weights;
+  if (const graph::Element own = op.type(weights); own.dtype == DType::uint8 && own.zero_point() == 0)
+    weights = op.add_step(graph::Cast{}, {weights}, graph::Element{DType::int8, own.quantization});
+  if (op.dtype(weights) != DType::int8 && op.dtype(weights) != DType::float16) return weights;
   return op.add_step(graph::Convert{}, {weights}, graph::Element{DType::float32});
 }
 
@@ -166,12 +168,13 @@ ValueId arg_max(Operator& op) {
 ValueId l2_normalization(Operator& op) {
   const auto* options = optional_options<schema::L2NormOptions>(op);
   const ValueId data = op.input(0);
-  if (!is_float(op.dtype(data))) throw refusal("quantised data is not supported");
+  const Activation activation = options == nullptr ? Activation::NONE : options->activation();
+  if (!is_float(op.dtype(data)))
+    return activated(op, op.add(graph::Normalize{}, {data}, element_of(op.output)), activation);
   const graph::Reduction sum{.axes = {normalize_axis(-1, op.rank(data))}};
   const ValueId squares = op.add_step(sum, {binary_step(op, Arithmetic::multiply, data, data)});
   const ValueId norm = op.add_step(graph::Clamp{.low = 1e-6F}, {op.add_step(graph::Unary{Function::sqrt}, {squares})});
-  return activated(op, binary(op, Arithmetic::divide, data, norm),
-                   options == nullptr ? Activation::NONE : options->activation());
+  return activated(op, binary(op, Arithmetic::divide, data, norm), activation);
 }
 
 ValueId concatenation(Operator& op) {
@@ -183,7 +186,10 @@ ValueId concatenation(Operator& op) {
 
 ValueId convert(Operator& op) { return op.add(graph::Convert{}, {op.input(0)}, element_of(op.output)); }
 
-ValueId cast_to(Operator& op) { return cast(op, op.input(0), element_of(op.output).dtype); }
+ValueId cast_to(Operator& op) {
+  const graph::Element element = element_of(op.output);
+  return op.reinterpret(cast(op, op.input(0), element.dtype), element);
+}
 
 }  // namespace
 
@@ -226,7 +232,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"PAD", constant_pad},
       {"PADV2", constant_pad},
       {"POW", arithmetic<Arithmetic::power>},
-      {"PRELU", arithmetic<Arithmetic::prelu>},
+      {"PRELU", prelu},
       {"QUANTIZE", convert},
       {"REDUCE_MAX", reduce_max},
       {"RELU", relu<Activation::RELU>},
