@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <utility>
 
 #include "import/common/composites.h"
-#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
-#include "import/common/windows.h"
+#include "import/relay/movement.h"
 #include "import/relay/quantized.h"
 #include "import/relay/windows.h"
 
@@ -34,11 +32,7 @@ ValueId qnn(Node& node) {
   return layer(node);
 }
 
-int axis_of(Node& node, int64_t fallback) {
-  return normalize_axis(node.attributes.integer("axis", fallback), node.rank(node.input(0)));
-}
-
-std::optional<Shape> per_channel_shape(Node& node) { return Shape{node.shape(node.input(0))[axis_of(node, 1)]}; }
+std::optional<Shape> per_channel_shape(Node& node) { return Shape{node.shape(node.input(0))[node.axis(1)]}; }
 
 std::optional<Shape> dense_shape(Node& node) {
   const Shape data = node.shape(node.input(0));
@@ -61,7 +55,7 @@ ValueId combined(Node& node, Arithmetic kind, ValueId a, ValueId b) {
 
 ValueId bias_add(Node& node) {
   const ValueId data = node.input(0), bias = node.input(1);
-  const int axis = axis_of(node, 1);
+  const int axis = node.axis(1);
   if (node.shape(bias) != per_channel_shape(node))
     throw refusal("the bias has the shape {}, but axis {} of the data has an extent of {}", to_string(node.shape(bias)),
                   axis, node.shape(data)[axis]);
@@ -72,7 +66,7 @@ ValueId batch_normalization(Node& node) {
   BatchNorm norm{.mean = node.input(3), .variance = node.input(4), .epsilon = node.attributes.real("epsilon", 1e-5)};
   if (node.attributes.flag("scale", true)) norm.gamma = node.input(1);
   if (node.attributes.flag("center", true)) norm.beta = node.input(2);
-  return batch_norm(node, node.input(0), axis_of(node, 1), norm);
+  return batch_norm(node, node.input(0), node.axis(1), norm);
 }
 
 ValueId arithmetic(Node& node, Arithmetic kind) { return combined(node, kind, node.input(0), node.input(1)); }
@@ -119,12 +113,12 @@ ValueId prelu(Node& node) {
   if (node.shape(slopes) != per_channel_shape(node))
     throw refusal("the slopes have the shape {}, but the data has {}", to_string(node.shape(slopes)),
                   to_string(node.shape(data)));
-  return binary(node, Arithmetic::prelu, data, aligned_at(node, slopes, axis_of(node, 1), node.rank(data)));
+  return binary(node, Arithmetic::prelu, data, aligned_at(node, slopes, node.axis(1), node.rank(data)));
 }
 
 ValueId cast_to(Node& node) { return cast(node, node.input(0), dtype_of(node.attributes.text("dtype"))); }
 
-ValueId softmax(Node& node) { return node.add(graph::Softmax{axis_of(node, -1)}, {node.input(0)}); }
+ValueId softmax(Node& node) { return node.add(graph::Softmax{node.axis(-1)}, {node.input(0)}); }
 
 std::vector<int64_t> reduced_axes(Node& node) {
   const std::vector<int64_t> axes = node.attributes.integers("axis");
@@ -141,119 +135,6 @@ ValueId reduced(Node& node, Reducer kind) {
   return reduce(node, kind, node.input(0), reduced_axes(node), node.attributes.flag("keepdims"), element);
 }
 
-ValueId concatenate(Node& node) { return concat(node, node.tuples[0], node.attributes.integer("axis", 0)); }
-
-/// One integer is a number of equal parts, and a list has the places at which to cut.
-ValueId split_up(Node& node) {
-  const int axis = axis_of(node, 0);
-  const int64_t extent = node.shape(node.input(0))[axis];
-  if (const auto* count = std::get_if<int64_t>(node.attributes.find("indices_or_sections"))) {
-    if (*count < 1 || extent % *count != 0)
-      throw refusal("an extent of {} does not split into {} parts", extent, *count);
-    node.output_count = *count;
-    return split(node, node.input(0), axis);
-  }
-  Shape sizes = node.attributes.integers("indices_or_sections");
-  sizes.push_back(extent);
-  int64_t start = 0;
-  for (int64_t& size : sizes) {
-    if (size <= start) throw refusal("the indices must rise from above 0 to below {}", extent);
-    size -= std::exchange(start, size);
-  }
-  node.output_count = std::ssize(sizes);
-  return split(node, node.input(0), axis, sizes);
-}
-
-ValueId strided_slice(Node& node) {
-  if (node.attributes.text("slice_mode", "end") != "end") throw refusal("only the slice_mode 'end' is supported");
-  const Shape shape = node.shape(node.input(0)), starts = node.attributes.integers("begin");
-  const Shape ends = node.attributes.integers("end", starts.size()), steps = node.attributes.integers("strides");
-  const Shape axes = node.attributes.has("axes") ? node.attributes.integers("axes", starts.size()) : Shape{};
-  std::map<int, Positions> kept;
-  for (size_t k = 0; k < starts.size(); ++k) {
-    const int axis = normalize_axis(axes.empty() ? static_cast<int64_t>(k) : axes[k], node.rank(node.input(0)));
-    kept[axis] = slice_of(node, shape[axis], starts[k], ends[k], k < steps.size() ? steps[k] : 1);
-  }
-  return take(node, node.input(0), std::move(kept));
-}
-
-ValueId reshaped(Node& node, const Shape& shape) { return node.add(graph::Reshape{shape}, {node.input(0)}); }
-
-/// Expands the codes of `newshape`: 0 copies an extent, -2 copies the rest, -3 merges two and -4 splits one.
-Shape expand_codes(const Shape& from, const std::vector<int64_t>& codes) {
-  size_t source = 0;
-  const auto next = [&] {
-    if (source >= from.size()) throw refusal("newshape {} runs past the shape {}", to_string(codes), to_string(from));
-    return from[source++];
-  };
-  Shape target;
-  for (size_t k = 0; k < codes.size(); ++k) {
-    if (codes[k] == 0) {
-      target.push_back(next());
-    } else if (codes[k] == -2) {
-      while (source < from.size()) target.push_back(next());
-    } else if (codes[k] == -3) {
-      target.push_back(next());
-      target.back() *= next();
-    } else if (codes[k] == -4 && k + 2 < codes.size()) {
-      const Shape parts = infer_extent({next()}, {codes[k + 1], codes[k + 2]});
-      target.insert(target.end(), parts.begin(), parts.end());
-      k += 2;
-    } else {
-      target.push_back(codes[k]);
-      ++source;
-    }
-  }
-  return target;
-}
-
-ValueId reshape(Node& node) {
-  if (!node.attributes.has("newshape")) throw refusal("the attribute newshape is missing");
-  const Shape from = node.shape(node.input(0)), codes = node.attributes.integers("newshape");
-  if (node.attributes.flag("allowzero") && std::ranges::count(codes, 0) > 0) throw refusal("the result is empty");
-  return reshaped(node, infer_extent(from, expand_codes(from, codes)));
-}
-
-ValueId batch_flatten(Node& node) {
-  return reshaped(node, flattened(node.shape(node.input(0)), std::min(node.rank(node.input(0)), 1)));
-}
-
-ValueId squeeze(Node& node) {
-  return reshaped(node, squeezed(node.shape(node.input(0)), node.attributes.integers("axis")));
-}
-
-ValueId expand_dims(Node& node) {
-  Shape shape = node.shape(node.input(0));
-  const int axis = normalize_axis(node.attributes.integer("axis"), node.rank(node.input(0)) + 1);
-  const int64_t count = node.attributes.integer("num_newaxis", 1);
-  if (count < 0 || count > max_rank) throw refusal("num_newaxis is {}, but must be from 0 to {}", count, max_rank);
-  shape.insert(shape.begin() + axis, count, 1);
-  return reshaped(node, shape);
-}
-
-ValueId transpose(Node& node) {
-  const ValueId data = node.input(0);
-  return node.add(graph::Transpose{permutation(node.attributes.integers("axes"), node.rank(data))}, {data});
-}
-
-ValueId layout_transform(Node& node) {
-  const graph::Transpose op{axes_between(node.attributes.text("src_layout"), node.attributes.text("dst_layout"))};
-  return node.add(op, {node.input(0)});
-}
-
-/// Early versions of TVM give the value as an attribute.
-ValueId pad_axes(Node& node) {
-  if (const std::string mode = node.attributes.text("pad_mode", "constant"); mode != "constant") {
-    if (mode != "edge" && mode != "reflect") throw refusal("the pad_mode {} is not supported", quote(mode));
-    node.attributes.ignore("pad_value");
-    return pad_from_data(node, node.input(0), node.attributes.integers("pad_width"),
-                         mode == "edge" ? Border::edge : Border::reflect);
-  }
-  const std::optional<ValueId> value = node.optional_input(1);
-  return pad(node, node.input(0), node.attributes.integers("pad_width"),
-             value ? node.scalar(*value, "the padding value") : node.attributes.real("pad_value", 0));
-}
-
 ValueId identity(Node& node) { return node.input(0); }
 
 ValueId dropout(Node& node) {
@@ -268,6 +149,8 @@ DType dtype_of(std::string_view name) {
   if (!dtype) throw refusal("the type {} is not supported", quote(name));
   return *dtype;
 }
+
+int Node::axis(int64_t fallback) { return normalize_axis(attributes.integer("axis", fallback), rank(input(0))); }
 
 std::optional<graph::Element> Node::out_element() {
   const std::string name = attributes.text("out_dtype", "");

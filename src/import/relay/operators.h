@@ -16,6 +16,8 @@ struct Node : Call {
   /// The arguments that are tuples. They come first, and are left out of `inputs`.
   std::vector<std::vector<ValueId>> tuples;
 
+  /// The axis of the first argument that the attribute `axis` names.
+  int axis(int64_t fallback);
   /// What `out_dtype` asks for, if anything.
   std::optional<graph::Element> out_element();
 };

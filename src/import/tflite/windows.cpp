@@ -1,0 +1,98 @@
+#include "import/tflite/windows.h"
+
+#include "import/common/composites.h"
+#include "import/common/shapes.h"
+#include "import/common/windows.h"
+
+namespace convmill::importer::tflite {
+namespace {
+
+graph::Slide padded(schema::Padding padding, const graph::Slide& slide, int64_t extent, int64_t taps) {
+  if (padding == schema::Padding::SAME) return pad_same(slide, extent, taps);
+  if (padding != schema::Padding::VALID) throw refusal("there is no padding mode {}", static_cast<int>(padding));
+  return slide;
+}
+
+/// A filter or a bias, which a float layer may store as int8 or float16. The oldest files call such int8 uint8.
+ValueId widened(Operator& op, ValueId weights, ValueId data) {
+  if (op.dtype(data) != DType::float32) return weights;
+  if (const graph::Element own = op.type(weights); own.dtype == DType::uint8 && own.zero_point() == 0)
+    weights = op.add_step(graph::Cast{}, {weights}, graph::Element{DType::int8, own.quantization});
+  if (op.dtype(weights) != DType::int8 && op.dtype(weights) != DType::float16) return weights;
+  return op.add_step(graph::Convert{}, {weights}, graph::Element{DType::float32});
+}
+
+std::optional<ValueId> bias_of(Operator& op) {
+  const std::optional<ValueId> bias = op.optional_input(2);
+  if (!bias) return std::nullopt;
+  return widened(op, op.reshape(*bias, {element_count(op.shape(*bias))}), op.input(0));
+}
+
+/// A depthwise filter is (1, h, w, outputs), so in both layouts the groups follow from the filter's input channels.
+template <class Options, graph::FilterLayout layout>
+ValueId convolution(Operator& op) {
+  const auto& options = options_of<Options>(op);
+  const Shape data = rank4_shape(op, 0, "the data"), filter = rank4_shape(op, 1, "the filter");
+  if (data[3] % filter[layout.i] != 0)
+    throw refusal("the data has {} channels, but the filter takes {}", data[3], filter[layout.i]);
+  const graph::Conv2d conv{
+      .rows = padded(options.padding(), {options.stride_h(), options.dilation_h()}, data[1], filter[layout.h]),
+      .columns = padded(options.padding(), {options.stride_w(), options.dilation_w()}, data[2], filter[layout.w]),
+      .groups = data[3] / filter[layout.i],
+      .filter_layout = layout,
+      .rounds_scale_product = op.dtype(op.input(0)) == DType::uint8};
+  std::vector<ValueId> inputs{op.input(0), widened(op, op.input(1), op.input(0))};
+  if (const std::optional<ValueId> bias = bias_of(op)) inputs.push_back(*bias);
+  return activated(op, op.add(conv, inputs, element_of(op.output)), options.activation());
+}
+
+ValueId pool(Operator& op, graph::Pool2d::Kind kind) {
+  const auto& options = options_of<schema::PoolOptions>(op);
+  const Shape data = rank4_shape(op, 0, "the data");
+  const graph::Pool2d window{.kind = kind,
+                             .height = options.height(),
+                             .width = options.width(),
+                             .rows = padded(options.padding(), {options.stride_h()}, data[1], options.height()),
+                             .columns = padded(options.padding(), {options.stride_w()}, data[2], options.width())};
+  return activated(op, op.add(window, {op.input(0)}), options.activation());
+}
+
+}  // namespace
+
+ValueId conv(Operator& op) { return convolution<schema::ConvOptions, graph::ohwi>(op); }
+ValueId depthwise_conv(Operator& op) { return convolution<schema::DepthwiseOptions, graph::ihwo>(op); }
+
+/// A shape that comes at run time can only be the one that the model declares for the result.
+ValueId transpose_conv(Operator& op) {
+  const auto& options = options_of<schema::TransposeConvOptions>(op);
+  const Shape result = op.is_constant(op.input(0)) ? op.integers(0, "the shape") : short_list(op.output.shape());
+  rank4_shape(op, 2, "the data");
+  const Shape filter = rank4_shape(op, 1, "the filter");
+  check_shape("", result, DType::int8);
+  if (result.size() != 4) throw refusal("the result has the shape {}, but must have rank 4", to_string(result));
+  const graph::Conv2d conv{.rows = padded(options.padding(), {options.stride_h()}, result[1], filter[1]),
+                           .columns = padded(options.padding(), {options.stride_w()}, result[2], filter[2]),
+                           .rounds_scale_product = op.dtype(op.input(2)) == DType::uint8};
+  const ValueId weights = op.reshape(widened(op, op.input(1), op.input(2)), unsqueezed(filter, {0}));
+  const ValueId image = transposed_conv(op, conv, op.input(2), weights, op.optional_input(3), result[1], result[2],
+                                        element_of(op.output));
+  return activated(op, image, options.activation());
+}
+
+ValueId fully_connected(Operator& op) {
+  const auto* options = optional_options<schema::FullyConnectedOptions>(op);
+  if (options != nullptr && options->weights_format() != 0) throw refusal("shuffled weights are not supported");
+  const bool one_scale = op.type(op.input(0)).quantization && !op.type(op.input(1)).per_channel();
+  const Weights weights{.matrix = widened(op, op.input(1), op.input(0)), .rounds_scale_product = one_scale};
+  const std::optional<ValueId> bias = bias_of(op);
+  ValueId data = op.input(0);
+  if ((options == nullptr || !options->keep_num_dims()) && op.rank(weights.matrix) == 2)
+    data = op.reshape(data, infer_extent(op.shape(data), {-1, op.shape(weights.matrix)[1]}));
+  return activated(op, dense(op, data, weights, bias, element_of(op.output)),
+                   options == nullptr ? schema::Activation::NONE : options->activation());
+}
+
+ValueId average_pool(Operator& op) { return pool(op, graph::Pool2d::Kind::average); }
+ValueId max_pool(Operator& op) { return pool(op, graph::Pool2d::Kind::max); }
+
+}  // namespace convmill::importer::tflite

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "import/tflite/operators.h"
+
+/// Convolutions, dense layers and pools.
+namespace convmill::importer::tflite {
+
+ValueId conv(Operator& op);
+ValueId depthwise_conv(Operator& op);
+ValueId transpose_conv(Operator& op);
+ValueId fully_connected(Operator& op);
+ValueId average_pool(Operator& op);
+ValueId max_pool(Operator& op);
+
+}  // namespace convmill::importer::tflite
