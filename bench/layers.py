@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from onnx import helper
 
 from networks import Image, Network
 from side_by_side import build, least_times, seconds_for
@@ -25,20 +24,8 @@ def model_of(s: dict[str, int]) -> onnx.ModelProto:
     """The layer between NHWC ends, whose transposes cancel those that the importer adds."""
     net = Network()
     x = net.node("Transpose", Image("input", s["c"]), perm=[0, 3, 1, 2])
-    x = net.node(
-        "Conv",
-        x,
-        *net.weights(1, s["f"], s["c"] // s["groups"], s["kh"], s["kw"]),
-        strides=[s["stride_h"], s["stride_w"]],
-        pads=[s["pad_h"], s["pad_w"]] * 2,
-        dilations=[s["dilation_h"], s["dilation_w"]],
-        group=s["groups"],
-    )
-    y = net.node("Transpose", net.relu(x), perm=[0, 2, 3, 1])
-    image = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, [s[axis] for axis in "nhwc"])
-    output = helper.make_tensor_value_info(y.name, onnx.TensorProto.FLOAT, None)
-    graph = helper.make_graph(net.nodes, "layer", [image], [output], net.constants)
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    y = net.node("Transpose", net.relu(net.listed_conv(x, s, 1)), perm=[0, 2, 3, 1])
+    return net.finish([s[axis] for axis in "nhwc"], y)
 
 
 def products(s: dict[str, int]) -> int:

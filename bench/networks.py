@@ -1,6 +1,7 @@
 """Writes ResNet-18, ResNet-50 and MobileNetV2 as PyTorch would export them, with seeded and untrained weights."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,9 +23,9 @@ class Network:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 
-    def constant(self, values: Any) -> str:
+    def constant(self, values: Any, dtype: type = np.float32) -> str:
         name = f"constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values, np.float32), name))
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
     def node(self, operator: str, x: Image, *more: str, **attributes: Any) -> Image:
@@ -41,6 +42,13 @@ class Network:
         y = self.node("Conv", x, *weights, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
         return Image(y.name, channels)
 
+    def listed_conv(self, x: Image, row: dict[str, int], gain: float) -> Image:
+        """The convolution of a row of conv-layers.csv."""
+        weights = self.weights(gain, row["f"], row["c"] // row["groups"], row["kh"], row["kw"])
+        strides, pads, dilations = ([row[f"{name}_h"], row[f"{name}_w"]] for name in ("stride", "pad", "dilation"))
+        y = self.node("Conv", x, *weights, strides=strides, pads=pads * 2, dilations=dilations, group=row["groups"])
+        return Image(y.name, row["f"])
+
     def relu(self, x: Image) -> Image:
         return self.node("Relu", x)
 
@@ -50,8 +58,18 @@ class Network:
     def classify(self, x: Image) -> onnx.ModelProto:
         features = self.node("Flatten", self.node("GlobalAveragePool", x))
         scores = self.node("Gemm", features, *self.weights(1, 1000, x.channels), transB=1)
-        image = helper.make_tensor_value_info("input", onnx.TensorProto.FLOAT, (1, 3, 224, 224))
-        output = helper.make_tensor_value_info(scores.name, onnx.TensorProto.FLOAT, (1, 1000))
+        return self.finish((1, 3, 224, 224), scores, output_shape=(1, 1000))
+
+    def finish(
+        self,
+        shape: Sequence[int],
+        y: Image,
+        dtype: int = onnx.TensorProto.FLOAT,
+        output_shape: Sequence[int] | None = None,
+    ) -> onnx.ModelProto:
+        """The model that takes an image of this shape, called "input", to `y`."""
+        image = helper.make_tensor_value_info("input", dtype, shape)
+        output = helper.make_tensor_value_info(y.name, dtype, output_shape)
         graph = helper.make_graph(self.nodes, "network", [image], [output], self.constants)
         return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
 

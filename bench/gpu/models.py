@@ -10,12 +10,6 @@ from onnx import TensorProto, helper, numpy_helper
 from networks import Image, Network, resnet
 
 
-def finish(net: Network, shape: tuple[int, ...], output: Image, dtype: int = TensorProto.FLOAT) -> onnx.ModelProto:
-    ends = helper.make_tensor_value_info("input", dtype, shape), helper.make_tensor_value_info(output.name, dtype, None)
-    graph = helper.make_graph(net.nodes, "model", [ends[0]], [ends[1]], net.constants)
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-
-
 def float_check() -> onnx.ModelProto:
     """One layer of each kind, on an image whose sides differ, with more tiles than a card has multiprocessors."""
     net = Network()
@@ -25,27 +19,22 @@ def float_check() -> onnx.ModelProto:
     x = net.relu6(net.conv(x, 64, 3, 2, groups=64))
     x = Image(net.node("Conv", x, *net.weights(1, 40, 64, 3, 2), pads=[2, 1, 0, 3], dilations=[2, 1]).name, 40)
     x = net.conv(net.conv(x, 256, 3, 8, groups=2), 37, 3)
-    return finish(net, (2, 3, 173, 211), net.node("Softmax", net.node("GlobalAveragePool", x), axis=1))
+    return net.finish((2, 3, 173, 211), net.node("Softmax", net.node("GlobalAveragePool", x), axis=1))
 
 
 def int8_check(height: int, width: int) -> onnx.ModelProto:
     """Quantised convolutions with zero points, so that padding is not zero."""
     net = Network()
-
-    def constant(values: object, dtype: type) -> str:
-        net.constants.append(numpy_helper.from_array(np.asarray(values, dtype), f"constant{len(net.constants)}"))
-        return net.constants[-1].name
-
-    x, scale, zero = Image("input", 64), net.constant(0.05), constant(-7, np.int8)
+    x, scale, zero = Image("input", 64), net.constant(0.05), net.constant(-7, np.int8)
     for channels, size, stride, groups in [(128, 3, 1, 1), (128, 3, 2, 128), (72, 1, 1, 1), (19, 3, 1, 1)]:
         shape = channels, x.channels // groups, size, size
-        weights = constant(net.random.integers(-127, 128, shape), np.int8)
+        weights = net.constant(net.random.integers(-127, 128, shape), np.int8)
         scales = net.constant(net.random.uniform(0.005, 0.015, channels) / np.sqrt(np.prod(shape[1:])))
-        bias = constant(net.random.integers(-999, 999, channels), np.int32)
-        operands = scale, zero, weights, scales, constant(np.zeros(channels), np.int8), scale, zero, bias
+        bias = net.constant(net.random.integers(-999, 999, channels), np.int32)
+        operands = scale, zero, weights, scales, net.constant(np.zeros(channels), np.int8), scale, zero, bias
         y = net.node("QLinearConv", x, *operands, strides=[stride] * 2, pads=[size // 2] * 4, group=groups)
         x = Image(y.name, channels)
-    return finish(net, (2, 64, height, width), x, TensorProto.INT8)
+    return net.finish((2, 64, height, width), x, TensorProto.INT8)
 
 
 def layer_rows(file: Path) -> dict[str, dict[str, int]]:
@@ -57,11 +46,8 @@ def layer_rows(file: Path) -> dict[str, dict[str, int]]:
 def layer(row: dict[str, int], batch: int) -> onnx.ModelProto:
     """A convolution with bias and ReLU."""
     net = Network()
-    weights = net.weights(1.4, row["f"], row["c"] // row["groups"], row["kh"], row["kw"])
-    strides, pads, dilations = ([row[f"{name}_h"], row[f"{name}_w"]] for name in ("stride", "pad", "dilation"))
-    x = Image("input", row["c"])
-    y = net.node("Conv", x, *weights, strides=strides, pads=pads * 2, dilations=dilations, group=row["groups"])
-    return in_half_nhwc(finish(net, (1, row["c"], row["h"], row["w"]), net.relu(y)), batch, ends_in_image=True)
+    y = net.listed_conv(Image("input", row["c"]), row, 1.4)
+    return in_half_nhwc(net.finish((1, row["c"], row["h"], row["w"]), net.relu(y)), batch, ends_in_image=True)
 
 
 def resnet50(batch: int) -> onnx.ModelProto:
