@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "support/error.h"
+#include "support/shape.h"
 
 namespace convmill::importer::relay {
 
