@@ -229,6 +229,19 @@ TEST(Relay, RoundsEachSideOfASumOnItsOwn) {
   expect_integers("qnn.concatenate((%q, %q), (1f, 2f), (0, 1), 1f, 0, axis=-1)", {3, 100}, {3, 100, 4, 127});
 }
 
+/// The expected values are among those in TVM's own tests of these two operators.
+TEST(Relay, GivesWhatTvmExpectsOfItself) {
+  const auto bytes = [](const std::vector<double>& values) { return Array::of(DType::uint8, {4}, values); };
+  const std::string sum = "qnn.add(%w0, %w1, 0.0156863f, 127, 0.0117647f, 85, 0.0235294f, 128)";
+  expect_integers(sum, {0}, {120, 154, 167, 124}, {bytes({76, 140, 153, 172}), bytes({136, 119, 128, 17})});
+  expect_integers(sum, {0}, {158, 154, 154, 150}, {bytes({133, 140, 146, 153}), bytes({136, 119, 111, 94})});
+  expect_integers("qnn.add(%w0, %w1, 0.125f, 0, 0.125f, 0, 0.25f, 0)", {0}, {255, 129, 65, 0},
+                  {bytes({255, 1, 1, 0}), bytes({255, 255, 127, 0})});
+  const std::vector<double> sums{-39, -40, -41, -56, -57};
+  expect_integers(R"(qnn.requantize(%q, 1f, 0, 16f, 1, rounding="UPWARD"))", sums, {-1, -1, -2, -2, -3});
+  expect_integers(R"(qnn.requantize(%q, 1f, 0, 16f, 1, rounding="TONEAREST"))", sums, {-1, -2, -2, -3, -3});
+}
+
 TEST(Relay, QuantisesAndDequantises) {
   const std::vector<Array> scales{floats({2}, {0.5, 4})};
   expect_integers("qnn.dequantize(%q, 0.5f, 1)", {2, -3}, {0.5, -2});
