@@ -1,13 +1,26 @@
 cmake_minimum_required(VERSION 3.25)
-project(convmill VERSION 0.1.0 LANGUAGES CXX)
+project(convmill VERSION 0.1.0 LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(FATAL_ERROR "convmill needs a C++20 compiler. On Debian or Ubuntu, install with:\n  sudo apt-get install g++")
+endif()
+enable_language(CXX)
 
 option(CONVMILL_TESTS "Build the tests" OFF)
+option(CONVMILL_PYTHON_MODULE "Build the Python package" OFF)
 option(CONVMILL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The libraries also go into Python's module, which shares its process with other builds of what they use.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -16,14 +29,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 # gcc 12 gives this warning falsely, inside std::string.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(FlatBuffers REQUIRED NAMES FlatBuffers Flatbuffers flatbuffers)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-find_path(STB_INCLUDE_DIR stb/stb_image.h REQUIRED)
+include(cmake/dependencies.cmake)
 
 # A unity build compiles each folder of the target as one file, which is much quicker. So names that are local to
 # a file must differ from those of its neighbours.
@@ -40,6 +46,7 @@ endfunction()
 # Makes the library convmill_NAME of the folder src/NAME. Further arguments are what it links.
 function(convmill_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main.cpp$")
   add_library(convmill_${name} STATIC ${sources})
   target_include_directories(convmill_${name} PUBLIC src)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
@@ -87,11 +94,10 @@ convmill_embed_simulator(cuda/host)
 target_include_directories(convmill_driver SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(convmill ${cli_sources})
-convmill_group_by_folder(convmill)
-target_compile_definitions(convmill PRIVATE CONVMILL_VERSION="${PROJECT_VERSION}")
-target_link_libraries(convmill PRIVATE convmill_driver CLI11::CLI11)
+convmill_layer(cli convmill_driver CLI11::CLI11)
+target_compile_definitions(convmill_cli PUBLIC CONVMILL_VERSION="${PROJECT_VERSION}")
+add_executable(convmill src/cli/main.cpp)
+target_link_libraries(convmill PRIVATE convmill_cli)
 
 set(tflite_schema ${PROJECT_SOURCE_DIR}/src/import/tflite/schema.fbs)
 set(tflite_generated ${PROJECT_BINARY_DIR}/generated/import/tflite)
@@ -103,6 +109,9 @@ target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/g
 
 add_subdirectory(bench/gpu)
 add_subdirectory(cmake)
+if(CONVMILL_PYTHON_MODULE)
+  add_subdirectory(python)
+endif()
 
 # It has libFuzzer's `main`, so only the preset `fuzz` builds it.
 add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/readers.cpp)

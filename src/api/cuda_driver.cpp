@@ -44,17 +44,34 @@ void check_result(const char* name, int result) {
               text != nullptr ? text : "an unknown error");
 }
 
+namespace {
+
+/// The context is never released, since kernels stay loaded in it.
+void use_primary_context(int ordinal) {
+  void* context = nullptr;
+  int handle = 0;
+  call_driver("cuDeviceGet", &handle, ordinal);
+  call_driver("cuDevicePrimaryCtxRetain", &context, handle);
+  call_driver("cuCtxSetCurrent", context);
+}
+
+}  // namespace
+
+DeviceScope::DeviceScope(int ordinal)
+    : set_current_{reinterpret_cast<int (*)(void*)>(driver_function("cuCtxSetCurrent"))} {
+  call_driver("cuInit", 0U);
+  call_driver("cuCtxGetCurrent", &previous_);
+  use_primary_context(ordinal);
+}
+
 Device current_device() {
   constexpr int multiprocessor_count = 16, major_capability = 75, minor_capability = 76;
   void* context = nullptr;
   int handle = 0, major = 0, minor = 0;
   call_driver("cuInit", 0U);
   call_driver("cuCtxGetCurrent", &context);
-  if (context == nullptr) {
-    call_driver("cuDeviceGet", &handle, 0);
-    call_driver("cuDevicePrimaryCtxRetain", &context, handle);
-    call_driver("cuCtxSetCurrent", context);
-  }
+  if (context == nullptr) use_primary_context(0);
+  call_driver("cuCtxGetCurrent", &context);
   Device device{.is_emulated = emulators > 0};
   call_driver("cuCtxGetId", context, &device.id);
   call_driver("cuCtxGetDevice", &handle);

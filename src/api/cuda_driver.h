@@ -33,6 +33,19 @@ struct Device {
 /// Makes the first GPU's context current if the thread has none.
 Device current_device();
 
+/// Makes the primary context of the GPU with this number the thread's current one, to the end of the scope.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int ordinal);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() { set_current_(previous_); }
+
+ private:
+  int (*set_current_)(void*);
+  void* previous_ = nullptr;
+};
+
 /// Memory that work in the stream may use, from now until the last owner lets go.
 std::shared_ptr<void> allocate_in(Stream stream, size_t bytes);
 /// Memory for any stream.

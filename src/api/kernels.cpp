@@ -7,9 +7,7 @@
 #include "emit/c_kernel.h"
 #include "emit/cuda_kernel.h"
 #include "ir/walk.h"
-#include "schedule/schedule.h"
-#include "targets/cuda/epilogue.h"
-#include "targets/target.h"
+#include "targets/registry.h"
 
 namespace convmill::gpu {
 namespace {
@@ -36,21 +34,6 @@ const Target& target_for(int capability) {
                                          : "cuda-sm75");
 }
 
-/// The same target, whose strategies add to `reasons` why they decline.
-Target noting_refusals(Target target, std::string& reasons) {
-  for (Strategy& strategy : target.strategies) {
-    strategy.build = [inner = strategy, &reasons](const graph::Graph& graph, const graph::Layer& layer) {
-      try {
-        return inner.build(graph, layer);
-      } catch (const ir::ScheduleError& refusal) {
-        reasons += fmt::format("; {} declined: {}", inner.name, refusal.message());
-        throw;
-      }
-    };
-  }
-  return target;
-}
-
 /// Passes the one element of a parameter by value.
 void pass_by_value(ir::Kernel& kernel, const std::string& name) {
   const auto parameter = std::ranges::find(kernel.parameters, name, &ir::BufferInfo::name);
@@ -63,6 +46,7 @@ struct alignas(128) EncodedMap {
   std::array<uint8_t, 128> bytes;
 };
 
+/// Generated code needs no library, so emit/cuda_source.cpp has these same steps as text.
 EncodedMap encode(const TensorMap& map, const void* tensor, int driver_version) {
   constexpr int not_interleaved = 0, promote_128_bytes = 2, fill_with_zeros = 0;
   const auto narrow = [](const Shape& numbers) { return std::vector<int32_t>{numbers.begin(), numbers.end()}; };
@@ -118,13 +102,12 @@ Kernels::Kernels(const Problem& problem, const Device& device) : device_{device}
   const Target& target = target_for(device.capability);
   if (device.capability < 80 && problem.input.type != Type::float16 && problem.input.type != Type::int8)
     throw error(Error::Kind::unsupported, "the tensor cores of compute capability 7.5 take only float16 and int8");
-  std::string declined;
-  const Scheduled scheduled = schedule_layer(noting_refusals(target, declined), statement.graph, statement.layer);
+  const Scheduled scheduled = schedule_layer(target, statement.graph, statement.layer);
   const std::vector<std::string> instructions = mnemonics(scheduled.kernel);
   choice = {target.name, instructions.empty() ? "" : instructions.front(),
             fmt::format("the GPU has compute capability {}.{}", device.capability / 10, device.capability % 10)};
-  choice.reason += declined;
-  if (instructions.empty() && declined.empty())
+  for (const auto& [name, reason] : scheduled.declined) choice.reason += fmt::format("; {} declined: {}", name, reason);
+  if (instructions.empty() && scheduled.declined.empty())
     choice.reason += "; a depthwise convolution would leave tensor cores idle";
 
   for (const auto& [parameter, value] : scheduled.values)
@@ -136,17 +119,16 @@ Kernels::Kernels(const Problem& problem, const Device& device) : device_{device}
   }
   if (!problem.conv.epilogue.empty())
     kernels_.push_back(
-        {.launch = cuda::epilogue_launch(statement.graph.type(statement.layer.output())), .is_epilogue = true});
+        {.launch = target.epilogue(statement.graph.type(statement.layer.output())), .is_epilogue = true});
 
   // The user's text comes last and as it is, so that none of it is taken for ours and its lines keep their numbers.
   Prelude prelude{.is_cuda = true};
-  std::string functions, visitor, helpers;
+  std::string functions, visitor;
   for (size_t k = 0; k < kernels_.size(); ++k) {
     const CudaKernel text{kernels_[k].launch, prelude, kernels_[k].is_epilogue ? "@visitor epilogue" : ""};
     (kernels_[k].is_epilogue ? visitor : functions) +=
         fmt::format("extern \"C\" {}@kernel{}{}", text.head, k, text.rest);
   }
-  for (const std::string& helper : prelude.helpers) helpers += helper + '\n';
   if (!visitor.empty())
     visitor =
         "\n#line 1 \"conv2d.cu\"\nstruct @visitor {\n  void *argument;\n  template <class Values> __device__ void "
@@ -154,7 +136,7 @@ Kernels::Kernels(const Problem& problem, const Device& device) : device_{device}
         "const Values &values) { epilogue(pixel, channel, values, argument); }\n};\n" +
         visitor;
   const std::string source =
-      with_prefix(run_time_prologue + target.dialect.prologue + helpers + functions, "convmill") +
+      with_prefix(run_time_prologue + target.dialect.prologue + prelude.text() + functions, "convmill") +
       "#line 1 \"epilogue\"\n" + problem.conv.epilogue + with_prefix(visitor, "convmill");
   const std::string architecture =
       target.cuda_architecture.ends_with('a') ? target.cuda_architecture : std::to_string(device.capability);

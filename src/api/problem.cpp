@@ -8,13 +8,6 @@
 namespace convmill::gpu {
 namespace {
 
-DType dtype_of(Type type) {
-  constexpr std::array dtypes{DType::float16, DType::bfloat16, DType::float32, DType::int8, DType::int32};
-  if (static_cast<size_t>(type) >= dtypes.size())
-    throw error(Error::Kind::unsupported, "there is no type {}", static_cast<int>(type));
-  return dtypes.at(static_cast<size_t>(type));
-}
-
 /// Integers are quantised with a scale of 1.
 graph::Element element_of(Type type) {
   const DType dtype = dtype_of(type);
@@ -43,7 +36,7 @@ void check_types(const Problem& problem) {
 }
 
 /// Everything after the sum is float32, so that the result is rounded once.
-void add_nodes(graph::Graph& graph, const Problem& problem) {
+void add_nodes(graph::Graph& graph, const Problem& problem, const std::optional<Array>& filter) {
   using namespace graph;
   const gpu::Conv2d& conv = problem.conv;
   const bool is_whole = problem.input.type == Type::int8;
@@ -53,7 +46,8 @@ void add_nodes(graph::Graph& graph, const Problem& problem) {
     return graph.add(name, Convert{}, {graph.add_input(name, type)}, sum);
   };
   std::vector<ValueId> inputs{graph.add_input("input", type_of(problem.input)),
-                              graph.add_input("filter", type_of(problem.filter))};
+                              filter ? graph.add_constant("filter", *filter, type_of(problem.filter).quantization)
+                                     : graph.add_input("filter", type_of(problem.filter))};
   if (is_whole && conv.bias_type) inputs.push_back(graph.add_input("bias", {sum, {output.shape[3]}}));
   const graph::Conv2d op{{conv.stride[0], conv.dilation[0], conv.padding.top, conv.padding.bottom},
                          {conv.stride[1], conv.dilation[1], conv.padding.left, conv.padding.right},
@@ -80,6 +74,13 @@ void add_nodes(graph::Graph& graph, const Problem& problem) {
 
 }  // namespace
 
+DType dtype_of(Type type) {
+  constexpr std::array dtypes{DType::float16, DType::bfloat16, DType::float32, DType::int8, DType::int32};
+  if (static_cast<size_t>(type) >= dtypes.size())
+    throw error(Error::Kind::unsupported, "there is no type {}", static_cast<int>(type));
+  return dtypes.at(static_cast<size_t>(type));
+}
+
 std::string Problem::key() const {
   std::string text;
   for (const Layout& layout : {input, filter, output})
@@ -91,10 +92,10 @@ std::string Problem::key() const {
                             has_residual, conv.epilogue);
 }
 
-Statement::Statement(const Problem& problem) {
+Statement::Statement(const Problem& problem, const std::optional<Array>& filter) {
   check_types(problem);
   try {
-    add_nodes(graph, problem);
+    add_nodes(graph, problem, filter);
   } catch (const ModelError& fault) {
     throw error(Error::Kind::mismatch, "{}{}", fault.where() == "conv2d" ? "" : "the " + fault.where() + ": ",
                 fault.message());

@@ -1,15 +1,16 @@
 #include "cli/commands.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
-#include "cli/accelerator.h"
-#include "cli/cuda_counters.h"
+#include <cmath>
+
 #include "cli/labels.h"
 #include "cli/load.h"
-#include "cli/metering.h"
 #include "cli/report.h"
 #include "cli/table.h"
+#include "cli/terminal.h"
+#include "driver/board.h"
+#include "driver/cuda.h"
 #include "driver/host.h"
 #include "driver/verify.h"
 #include "emit/package.h"
@@ -19,30 +20,6 @@
 
 namespace convmill {
 namespace {
-
-using Row = std::vector<std::string>;
-
-/// Models name layers by long paths, whose ends say the most.
-std::string short_name(const std::string& name) {
-  constexpr size_t most = 36;
-  std::string text = printable(name);
-  if (text.size() <= most) return text;
-  size_t start = text.size() - (most - 3);
-  while (start < text.size() && (text[start] & 0xc0) == 0x80) ++start;  // not inside a UTF-8 character
-  return "..." + text.substr(start);
-}
-
-/// A row for each layer, under a row of titles.
-std::vector<Row> layer_rows(const Program& program) {
-  std::vector<Row> rows{{"#", "layer", "operators", "result", "MACs", "instructions"}};
-  for (const Step& step : program.steps) {
-    rows.push_back({std::to_string(rows.size() - 1), short_name(step.name), step.operators,
-                    fmt::format("{} {}", fmt::join(step.result.shape, "x"), name_of(step.result.dtype)),
-                    step.macs > 0 ? with_commas(step.macs) : "",
-                    step.fallback ? "plain loops" : fmt::format("{}", fmt::join(mnemonics(step.kernel), " "))});
-  }
-  return rows;
-}
 
 std::string summary_of(const Array& output) {
   constexpr int64_t most_shown = 12;
@@ -57,43 +34,33 @@ std::string summary_of(const Array& output) {
                      size > most_shown ? " ..." : "");
 }
 
-std::vector<Array> given_or_random(const Loaded& loaded, uint64_t seed) {
-  return loaded.inputs.empty() ? random_inputs(loaded.compilation.optimized, seed) : loaded.inputs;
+/// How far each layer's result lies from the expected one.
+void print_movement(const Program& program, const std::vector<Array>& got, const std::vector<Array>& expected) {
+  Table table = Table::of_names(program);
+  table.add_columns({"meant to be"}, '<');
+  table.add_columns({"values moved", "by over 1", "at most"});
+  for (size_t k = 0; k < expected.size(); ++k) {
+    const int64_t size = expected[k].size();
+    double moved = 0, far = 0, most = 0;
+    for (int64_t at = 0; at < size; ++at) {
+      const double distance = std::abs(got[k].real(at) - expected[k].real(at));
+      moved += distance > 0 ? 1 : 0;
+      far += distance > 1 ? 1 : 0;
+      most = std::max(most, distance);
+    }
+    table.add_cells(k, {program.steps[k].remarks.is_approximate ? "approximate" : "exact", percentage(moved / size),
+                        percentage(far / size), fmt::format("{:.3g}", most)});
+  }
+  fmt::print("{}\n", table.text());
 }
 
-void print_timing(const Program& program, const Timing& timing, const std::string& ran, bool is_emulated,
-                  bool as_json) {
-  std::vector<Row> rows = layer_rows(program);
-  rows[0].insert(rows[0].end(), {"us", "GMAC/s"});
-  nlohmann::ordered_json report{{"target", program.target}, {"emulated", is_emulated}, {"seconds", timing.total}};
-  for (size_t k = 0; k < program.steps.size(); ++k) {
-    const Step& step = program.steps[k];
-    const double seconds = timing.layers[k];
-    rows[k + 1].insert(rows[k + 1].end(),
-                       {fmt::format("{:.1f}", seconds * 1e6),
-                        step.macs > 0 ? fmt::format("{:.1f}", static_cast<double>(step.macs) / seconds / 1e9) : ""});
-    report["layers"].push_back({{"name", step.name}, {"macs", step.macs}, {"seconds", seconds}});
-  }
-  if (as_json)
-    fmt::print("{}\n", report.dump(1, ' ', true, nlohmann::json::error_handler_t::replace));
-  else
-    fmt::print("{}\nran {}\nin all {:.1f} us, the least of many runs\n", format_table(rows, "><<<><>>"), ran,
-               timing.total * 1e6);
-}
-
-void bench_cuda(const Loaded& loaded, const Request& request) {
-  const Program& program = loaded.compilation.program;
-  const CudaBuild build{loaded.compilation, {.seed = request.seed}};
-  const std::vector<Array> inputs = given_or_random(loaded, request.seed);
-  if (!build.is_emulated()) {
-    print_timing(program, build.time(inputs, request.seconds), build.description(), false, request.json);
-    return;
-  }
-  build.run(inputs);
-  if (request.json)
-    print_counters_json(program, build);
-  else
-    print_counters(layer_rows(program), build);
+std::string cuda_status(const std::string& architecture) {
+  const std::optional<Gpu> gpu = gpu_for(architecture);
+  return fmt::format("{}; assembled and emulated, {} run on hardware",
+                     !has_nvcc() ? "source only: no nvcc"
+                     : gpu       ? "builds and runs on " + gpu->name
+                                 : "only emulated",
+                     architecture == "100a" ? "never" : "not yet");
 }
 
 }  // namespace
@@ -103,16 +70,14 @@ int compile_command(const Request& request) {
   const Program& program = compilation.program;
   const Package package = make_package(program);
   // A report that cannot be written then leaves the earlier sources as they were.
-  if (const std::filesystem::path report = request.report; !report.empty())
-    write_files(std::filesystem::absolute(report).parent_path(),
-                {{report.filename().string(), html_report(compilation)}});
-  write_files(request.folder, package.files);
-  fmt::print("{}\n", format_table(layer_rows(program), "><<<><"));
+  if (!request.report.empty()) write_file(request.report, html_report(compilation));
+  with_progress("writing", [&] { write_files(request.folder, package.files); });
+  fmt::print("{}\n", Table::of_layers(program).text());
   for (size_t k = 0; k < program.steps.size() && program.target != "c"; ++k)
     if (const auto& reason = program.steps[k].fallback) fmt::print("layer {} has plain loops: {}\n", k, *reason);
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (const auto& warning = program.steps[k].remarks.warning)
-      fmt::print(stderr, "layer {}: warning: {}\n", k, *warning);
+      fmt::print(stderr, "layer {}: {} {}\n", k, styled(stderr, Style::warning, "warning:"), *warning);
   fmt::print("target   {}\narena    {} bytes\n", program.target, with_commas(program.arena_bytes));
   if (program.stack_bytes) fmt::print("stack    at most {} bytes\n", with_commas(*program.stack_bytes));
   fmt::print("weights  {} bytes\nwrote   ", with_commas(program.weight_bytes()));
@@ -125,8 +90,8 @@ int run_command(const Request& request) {
   const Loaded loaded = load(request);
   const graph::Graph& model = loaded.compilation.imported;
   const auto labels = request.labels.empty() ? std::vector<std::string>{} : read_labels(request.labels, model);
-  const auto built = build(loaded.compilation);
-  const std::vector<Array> outputs = built->run(loaded.inputs);
+  const auto built = with_progress("building", [&] { return build(loaded.compilation); });
+  const std::vector<Array> outputs = with_progress("running", [&] { return built->run(loaded.inputs); });
   std::vector<OutputFile> files;
   for (const Array& output : outputs) files.emplace_back(fmt::format("output{}.npy", files.size()), to_npy(output));
   write_files(request.folder, files);
@@ -141,50 +106,19 @@ int run_command(const Request& request) {
 
 int verify_command(const Request& request) {
   const Loaded loaded = load(request);
-  const auto built = build(loaded.compilation);
-  const std::vector<Array> inputs = given_or_random(loaded, request.seed);
-  const std::vector<Array> trace = built->trace(inputs);
-  const std::optional<std::string> found = first_difference(loaded.compilation, inputs, trace);
+  const auto built = with_progress("building", [&] { return build(loaded.compilation); });
+  const std::vector<Array> inputs = loaded.inputs_or_random(request.seed);
+  const std::vector<Array> trace = with_progress("running", [&] { return built->trace(inputs); });
+  const std::optional<std::string> found =
+      with_progress("running the reference", [&] { return first_difference(loaded.compilation, inputs, trace); });
   fmt::print("ran {}\n", built->description());
-  if (request.options.for_target.requantizes) {
-    const Program& program = loaded.compilation.program;
-    print_movement(program, layer_rows(program), trace, expected_layers(loaded.compilation, inputs, trace));
-  }
+  if (request.options.for_target.requantizes)
+    print_movement(loaded.compilation.program, trace, expected_layers(loaded.compilation, inputs, trace));
   if (found)
     fmt::print("differs from the reference in {}\n", *found);
   else
     fmt::print("every layer ({}) agrees with the reference\n", loaded.compilation.program.steps.size());
   return found ? 1 : 0;
-}
-
-int bench_command(const Request& request) {
-  const Loaded loaded = load(request);
-  const Program& program = loaded.compilation.program;
-  if (const Board* board = Board::of(program.target)) {
-    const QemuBuild build{program, *board};
-    const Metering metering = build.measure(given_or_random(loaded, request.seed));
-    if (request.json)
-      print_metering_json(program, metering);
-    else
-      print_metering(program, layer_rows(program), metering, build.description());
-    return 0;
-  }
-  if (!loaded.compilation.target->cuda_architecture.empty()) {
-    bench_cuda(loaded, request);
-    return 0;
-  }
-  const HostBuild build{loaded.compilation};
-  if (loaded.compilation.target->simulator) {
-    const std::vector<AcceleratorCounts> counts = build.count(given_or_random(loaded, request.seed));
-    if (request.json)
-      print_counts_json(program, counts);
-    else
-      print_counts(program, layer_rows(program), counts, build.description());
-    return 0;
-  }
-  print_timing(program, build.time(given_or_random(loaded, request.seed), request.seconds), build.description(),
-               build.is_emulated(), request.json);
-  return 0;
 }
 
 int show_command(const Request& request) {
@@ -200,17 +134,17 @@ int operators_command(const Request&) {
 int targets_command(const Request&) {
   const bool builds = has_c_compiler();
   const char* on_board = has_board_tools() ? "only emulated, on QEMU" : "source only: no arm-none-eabi-gcc or no QEMU";
-  std::vector<Row> rows{{"target", "code for", "on this machine"}};
+  Table table{{{"target", "code for", "on this machine"}}, "<<<"};
   for (const Target& target : all_targets())
-    rows.push_back({target.name, target.summary,
-                    !target.cuda_architecture.empty()   ? cuda_status(target.cuda_architecture)
-                    : Board::of(target.name) != nullptr ? on_board
-                    : !builds                           ? "source only: no C compiler"
-                    : target.runs_here                  ? "builds and runs"
-                    : target.simulator                  ? "only simulated"
-                                                        : "only emulated"});
-  rows.push_back({"native", "this CPU", "means " + target_named("native").name});
-  fmt::print("{}", format_table(rows, "<<<"));
+    table.rows.push_back({target.name, target.summary,
+                          !target.cuda_architecture.empty()   ? cuda_status(target.cuda_architecture)
+                          : Board::of(target.name) != nullptr ? on_board
+                          : !builds                           ? "source only: no C compiler"
+                          : target.runs_here                  ? "builds and runs"
+                          : target.simulator                  ? "only simulated"
+                                                              : "only emulated"});
+  table.rows.push_back({"native", "this CPU", "means " + target_named("native").name});
+  fmt::print("{}", table.text());
   return 0;
 }
 

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <variant>
 
+#include "cli/terminal.h"
+#include "driver/verify.h"
 #include "import/import.h"
 #include "import/npy.h"
 #include "support/error.h"
@@ -69,6 +71,7 @@ Job read_job(const Request& request) {
   }
   CompileOptions options = request.options;
   if (options.name.empty()) options.name = identifier(std::filesystem::path{request.model}.stem().string());
+  if (!request.tuning.empty()) options.choices = read_tuning(request.tuning, blank_tuning(request, model)).choices();
   return {std::move(model), options, std::move(inputs)};
 }
 
@@ -77,10 +80,16 @@ Tuning blank_tuning(const Request& request, const graph::Graph& model) {
 }
 
 Loaded load(const Request& request) {
+  const Progress progress{"reading the model"};
   Job job = read_job(request);
-  if (!request.tuning.empty())
-    job.options.choices = read_tuning(request.tuning, blank_tuning(request, job.model)).choices();
+  job.options.on_layer = [](size_t layer, size_t count) {
+    Progress::say(fmt::format("{} scheduling layer {} of {}", progress_bar(layer, count), layer + 1, count));
+  };
   return {compile(std::move(job.model), job.options), std::move(job.inputs)};
+}
+
+std::vector<Array> Loaded::inputs_or_random(uint64_t seed) const {
+  return inputs.empty() ? random_inputs(compilation.optimized, seed) : inputs;
 }
 
 }  // namespace convmill

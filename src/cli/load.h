@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.h"
+#include "cli/request.h"
 #include "driver/tuning.h"
 
 namespace convmill {
@@ -20,6 +20,9 @@ struct Loaded {
   Compilation compilation;
   /// The tensors of the `--input` files.
   std::vector<Array> inputs;
+
+  /// Those, or random ones if there are none.
+  std::vector<Array> inputs_or_random(uint64_t seed) const;
 };
 
 /// Reads the files that a request names, and compiles its model.

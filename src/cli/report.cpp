@@ -6,6 +6,7 @@
 
 #include "cli/table.h"
 #include "driver/occupancy.h"
+#include "driver/stages.h"
 #include "ir/print.h"
 #include "support/text.h"
 
@@ -38,26 +39,19 @@ std::string bar(int64_t value, int64_t most) {
                      value > 0 ? with_commas(value) : "");
 }
 
-int64_t constant_bytes(const Step& step) {
-  int64_t bytes = 0;
-  for (const ir::Buffer& parameter : step.kernel.parameters) bytes += parameter->data ? parameter->bytes() : 0;
-  return bytes;
-}
-
 std::string layer_table(const Program& program) {
   int64_t most_macs = 0, most_bytes = 0;
   for (const Step& step : program.steps) {
     most_macs = std::max(most_macs, step.macs);
-    most_bytes = std::max(most_bytes, constant_bytes(step));
+    most_bytes = std::max(most_bytes, step.weight_bytes());
   }
   std::string rows, fallbacks;
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
-    rows += fmt::format(
-        "<tr><td><a href=\"#layer{0}\">{0}</a><td class=\"name\">{1}<td>{2}<td>{3} {4}<td>{5}{6}{7}\n", k,
-        name_as_html(step), step.operators, fmt::join(step.result.shape, "&times;"), name_of(step.result.dtype),
-        step.fallback ? "plain loops" : as_html(fmt::format("{}", fmt::join(mnemonics(step.kernel), " "))),
-        bar(step.macs, most_macs), bar(constant_bytes(step), most_bytes));
+    rows += fmt::format("<tr><td><a href=\"#layer{0}\">{0}</a><td class=\"name\">{1}<td>{2}<td>{3} {4}<td>{5}{6}{7}\n",
+                        k, name_as_html(step), step.operators, fmt::join(step.result.shape, "&times;"),
+                        name_of(step.result.dtype), as_html(instructions_of(step)), bar(step.macs, most_macs),
+                        bar(step.weight_bytes(), most_bytes));
     if (step.fallback)
       fallbacks += fmt::format("<li>Layer {}, {}: {}\n", k, name_as_html(step), as_html(*step.fallback));
   }
@@ -126,8 +120,7 @@ std::string loop_listings(const Compilation& compilation) {
     text += fmt::format(
         "<details id=\"layer{0}\"><summary>{0}: {1}</summary><div "
         "class=\"sides\"><pre>{2}</pre><pre>{3}</pre></div></details>\n",
-        k, name_as_html(step), as_html(to_string(lower(compilation.optimized, compilation.layering.layers[k]).kernel)),
-        as_html(to_string(step.kernel)));
+        k, name_as_html(step), as_html(to_string(plain_loops(compilation, k))), as_html(to_string(step.kernel)));
   }
   return text;
 }

@@ -1,12 +1,13 @@
 #include "driver/tune.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <csignal>
 
+#include "cli/commands.h"
 #include "cli/load.h"
+#include "cli/terminal.h"
 #include "driver/verify.h"
 #include "support/text.h"
 
@@ -17,12 +18,9 @@ volatile std::sig_atomic_t is_interrupted = 0;
 
 /// On a terminal, each bar takes the place of the last.
 void show_progress(const Tuning& tuning, int choices, double seconds, double budget) {
-  constexpr int width = 30;
-  const auto done = static_cast<int>(tuning.tried.size());
-  const int filled = std::min(done * width / (choices - 1), width);
-  fmt::print(stderr, "[{:#<{}}{:<{}}] {} of {} choices, {:.0f} of {:.0f} s, {} layers quicker{}", "", filled, "",
-             width - filled, done, choices - 1, seconds, budget, tuning.layers.size(),
-             isatty(STDERR_FILENO) != 0 ? "\r" : "\n");
+  const int64_t done = std::ssize(tuning.tried);
+  fmt::print(stderr, "{} {} of {} choices, {:.0f} of {:.0f} s, {} layers quicker{}", progress_bar(done, choices - 1),
+             done, choices - 1, seconds, budget, tuning.layers.size(), is_terminal(stderr) ? "\r" : "\n");
 }
 
 }  // namespace
@@ -36,7 +34,7 @@ int tune_command(const Request& request) {
   if (job.inputs.empty()) job.inputs = random_inputs(job.model, request.seed);
   const int choices = target_named(request.options.target).choices;
 
-  const Tuner tuner{job.model, job.options, job.inputs};
+  const Tuner tuner = with_progress("building", [&] { return Tuner{job.model, job.options, job.inputs}; });
   write_tuning(request.folder, tuning);
   std::signal(SIGINT, [](int) { is_interrupted = 1; });
   int status = 0;

@@ -4,20 +4,28 @@
 #include "driver/host.h"
 #include "driver/qemu.h"
 #include "support/error.h"
+#include "support/process.h"
 
 namespace convmill {
 
-std::string Build::joined(const std::vector<Array>& inputs) const {
-  if (inputs.size() != program_.input_count)
-    throw UsageError{"--input", "the model takes {} inputs, not {}", program_.input_count, inputs.size()};
-  std::string bytes;
+void check_inputs(const Program& program, const std::vector<graph::TensorType>& inputs) {
+  if (inputs.size() != program.input_count)
+    throw UsageError{"--input", "the model takes {} inputs, not {}", program.input_count, inputs.size()};
   for (size_t k = 0; k < inputs.size(); ++k) {
-    const graph::TensorType &wanted = program_.ports[k].type, given{{inputs[k].dtype()}, inputs[k].shape()};
-    if (given.dtype != wanted.dtype || given.shape != wanted.shape)
-      throw UsageError{program_.ports[k].name, "the input is {}, but the model takes {}", to_string(given),
-                       to_string(wanted)};
-    bytes += inputs[k].bytes();
+    const auto& [name, wanted, offset] = program.ports[k];
+    if (inputs[k].dtype != wanted.dtype || inputs[k].shape != wanted.shape)
+      throw UsageError{name, "the input is {}, but the model takes {}", to_string(inputs[k]), to_string(wanted)};
   }
+}
+
+std::string Build::joined(const std::vector<Array>& inputs) const {
+  std::vector<graph::TensorType> types;
+  std::string bytes;
+  for (const Array& input : inputs) {
+    types.push_back({{input.dtype()}, input.shape()});
+    bytes += input.bytes();
+  }
+  check_inputs(program_, types);
   return bytes;
 }
 
@@ -44,9 +52,36 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
   return arrays;
 }
 
+std::string TimedBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
+  const std::filesystem::path& folder = folder_.path();
+  write_file(folder / "in.bin", inputs);
+  const std::optional<ProcessResult> result =
+      run_process({folder / "harness", mode, fmt::format("{}", seconds)}, folder);
+  if (!result)
+    throw ToolError{(folder / "harness").string(), "cannot start the program"}.hint(
+        "set TMPDIR to a folder where programs may run");
+  if (result->status != 0)
+    throw InternalError{"{} ended with status {}\n{}", description(), result->status, result->output};
+  return read_file(folder / "out.bin");
+}
+
+std::string TimedBuild::execute(const std::string& inputs, bool with_layers) const {
+  return output_of(inputs, with_layers ? "trace" : "run", 0);
+}
+
+Timing TimedBuild::time(const std::vector<Array>& inputs, double seconds) const {
+  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
+  const std::span<const double> all = times.elements<double>();
+  return {all.back(), {all.begin(), all.end() - 1}};
+}
+
 std::unique_ptr<Build> build(const Compilation& compilation) {
   if (const Board* board = Board::of(compilation.program.target))
     return std::make_unique<QemuBuild>(compilation.program, *board);
+  return timed_build(compilation);
+}
+
+std::unique_ptr<TimedBuild> timed_build(const Compilation& compilation) {
   if (!compilation.target->cuda_architecture.empty()) return std::make_unique<CudaBuild>(compilation);
   return std::make_unique<HostBuild>(compilation);
 }

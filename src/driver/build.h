@@ -5,6 +5,9 @@
 
 namespace convmill {
 
+/// Throws UsageError unless inputs of these types suit the ports.
+void check_inputs(const Program& program, const std::vector<graph::TensorType>& inputs);
+
 /// A model's generated source, built into a program that a processor or an emulator can run.
 class Build {
  public:
@@ -23,7 +26,7 @@ class Build {
  protected:
   explicit Build(Program program) : program_{std::move(program)} {}
 
-  /// The inputs' elements, one tensor after another. Throws UsageError if they do not suit the ports.
+  /// The inputs' elements, one tensor after another.
   std::string joined(const std::vector<Array>& inputs) const;
 
   Program program_;
@@ -35,7 +38,34 @@ class Build {
   std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers) const;
 };
 
+/// The least times seen, in seconds.
+struct Timing {
+  double total;
+  std::vector<double> layers;
+};
+
+/// A build whose harness has the modes "run", "trace" and "time".
+class TimedBuild : public Build {
+ public:
+  /// If so, its times are only the emulator's.
+  virtual bool is_emulated() const = 0;
+  /// Runs over and over for about so long.
+  Timing time(const std::vector<Array>& inputs, double seconds) const;
+
+ protected:
+  using Build::Build;
+
+  /// The bytes that the harness writes in one of its modes. By default it is the program "harness" in the folder.
+  virtual std::string output_of(const std::string& inputs, const std::string& mode, double seconds) const;
+
+ private:
+  std::string execute(const std::string& inputs, bool with_layers) const final;
+};
+
 /// The build that suits the compilation's target. Throws ToolError if this machine lacks a tool for it.
 std::unique_ptr<Build> build(const Compilation& compilation);
+
+/// The same for any target but a Cortex-M.
+std::unique_ptr<TimedBuild> timed_build(const Compilation& compilation);
 
 }  // namespace convmill

@@ -2,16 +2,12 @@
 
 #include "driver/plan.h"
 #include "driver/precision.h"
-#include "emit/cuda_source.h"
-#include "emit/source.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
-#include "ir/print.h"
 #include "lower/chain.h"
 #include "lower/conv.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "targets/cuda/epilogue.h"
 
 namespace convmill {
 namespace {
@@ -81,8 +77,8 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
     return is_conv(graph, layer) && layering.homes[layer.output()] == layering.homes[graph.outputs().back().value];
   };
   if (const auto last = std::ranges::find_if(layering.layers, is_last_output);
-      target.dialect.is_cuda && last != layering.layers.end())
-    program.epilogue = cuda::epilogue_launch(graph.type(last->output()));
+      target.epilogue != nullptr && last != layering.layers.end())
+    program.epilogue = target.epilogue(graph.type(last->output()));
   return program;
 }
 
@@ -102,25 +98,6 @@ Compilation compile(graph::Graph model, const CompileOptions& options) {
 
 std::string tuning_name(const graph::Graph& graph, const graph::Layer& layer) {
   return fmt::format("{} {}", identifier(layer.head().name), to_string(graph.type(layer.output()).shape));
-}
-
-std::string show(const Compilation& compilation, Stage stage) {
-  if (stage == Stage::graph) return to_string(compilation.optimized);
-  if (stage == Stage::source)
-    return compilation.program.dialect.is_cuda ? cuda_source(compilation.program) : c_source(compilation.program).text;
-  std::string text;
-  for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
-    const Step& step = compilation.program.steps[k];
-    ir::Kernel kernel =
-        stage == Stage::scheduled ? step.kernel : lower(compilation.optimized, compilation.layering.layers[k]).kernel;
-    kernel.name = step.kernel.name;
-    text += fmt::format("{}# {}\n{}", k > 0 ? "\n" : "", printable(step.name), to_string(kernel));
-  }
-  if (stage == Stage::scheduled) {
-    for (const Turns& chain : compilation.program.chains)
-      text += fmt::format("\n# layers {} to {}\n{}", chain.first, chain.first + chain.count - 1, to_string(chain.loop));
-  }
-  return text;
 }
 
 }  // namespace convmill

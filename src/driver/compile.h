@@ -2,7 +2,7 @@
 
 #include "emit/program.h"
 #include "graph/layers.h"
-#include "targets/target.h"
+#include "targets/registry.h"
 
 namespace convmill {
 
@@ -17,6 +17,8 @@ struct CompileOptions {
   std::optional<int64_t> max_ram, max_flash;
   /// For layers by their `tuning_name`: what stands in for TargetOptions::tile.
   std::map<std::string, int> choices;
+  /// If set, it is told of each layer, and how many there are, before that is scheduled.
+  std::function<void(size_t, size_t)> on_layer;
 };
 
 /// A model at each stage. Step k of the program is layer k of the optimised graph.
@@ -33,10 +35,5 @@ Compilation compile(graph::Graph model, const CompileOptions& options);
 
 /// What a tuning file calls a layer. Layers that share it are tuned as one.
 std::string tuning_name(const graph::Graph& graph, const graph::Layer& layer);
-
-enum class Stage : uint8_t { graph, loops, scheduled, source };
-
-/// A stage as text.
-std::string show(const Compilation& compilation, Stage stage);
 
 }  // namespace convmill

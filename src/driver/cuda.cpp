@@ -7,7 +7,6 @@
 
 #include "driver/cuda_harness.h"
 #include "support/error.h"
-#include "support/process.h"
 
 namespace convmill {
 namespace {
@@ -31,9 +30,7 @@ std::optional<Gpu> first_gpu() {
 
 /// The package's sources and flags, without those that choose the architecture or optimise the host's code.
 std::vector<std::string> package_arguments(const Package& package) {
-  std::vector<std::string> arguments;
-  for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
-    arguments.insert(arguments.end(), words->begin(), words->end());
+  std::vector<std::string> arguments = package.arguments();
   std::erase_if(arguments,
                 [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("-O"); });
   return arguments;
@@ -50,10 +47,10 @@ std::optional<Gpu> gpu_for(const std::string& architecture) {
 }
 
 CudaBuild::CudaBuild(const Program& program, const std::string& architecture, cudasim::Options emulated)
-    : Build{program}, gpu_{gpu_for(architecture)}, emulated_{emulated} {
+    : TimedBuild{program}, gpu_{gpu_for(architecture)}, emulated_{emulated} {
   emulated_.architecture = std::stoi(architecture);
   Package package = make_package(program_);
-  package.sources[0] = package.files.emplace_back("convmill-harness.cu", cuda_harness_source(program_)).name;
+  package.wrap("convmill-harness.cu", cuda_harness_source(program_));
   write_files(folder_.path(), package.files);
   std::vector<std::string> arguments = package_arguments(package);
   if (!gpu_) {
@@ -71,40 +68,22 @@ std::string CudaBuild::description() const {
 }
 
 std::string CudaBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
+  if (gpu_) return TimedBuild::output_of(inputs, mode, seconds);
   const std::filesystem::path& folder = folder_.path();
-  write_files(folder, {{"in.bin", inputs}});
-  if (gpu_) {
-    const std::optional<ProcessResult> result =
-        run_process({folder / "harness", mode, fmt::format("{}", seconds)}, folder);
-    if (!result)
-      throw ToolError{(folder / "harness").string(), "cannot start the program"}.hint(
-          "set TMPDIR to a folder where programs may run");
-    if (result->status != 0) throw InternalError{"the generated code failed on {}: {}", gpu_->name, result->output};
-  } else {
-    struct Counting {
-      cudasim::Device device;
-      std::vector<cudasim::Counters> layers;
-    } counting{cudasim::Device{emulated_}};
-    const auto end_layer = [](void* context) {
-      auto& [device, layers] = *static_cast<Counting*>(context);
-      layers.push_back(device.take_counters());
-    };
-    if (const char* failure = library_->function<CudaHarness>(cuda_harness_name)(
-            (folder / "in.bin").c_str(), (folder / "out.bin").c_str(), mode.c_str(), seconds, end_layer, &counting))
-      throw InternalError{"the CUDA emulator stopped the generated code: {}", failure};
-    counters_ = std::move(counting.layers);
-  }
+  write_file(folder / "in.bin", inputs);
+  struct Counting {
+    cudasim::Device device;
+    std::vector<cudasim::Counters> layers;
+  } counting{cudasim::Device{emulated_}};
+  const auto end_layer = [](void* context) {
+    auto& [device, layers] = *static_cast<Counting*>(context);
+    layers.push_back(device.take_counters());
+  };
+  if (const char* failure = library_->function<CudaHarness>(cuda_harness_name)(
+          (folder / "in.bin").c_str(), (folder / "out.bin").c_str(), mode.c_str(), seconds, end_layer, &counting))
+    throw InternalError{"the CUDA emulator stopped the generated code: {}", failure};
+  counters_ = std::move(counting.layers);
   return read_file(folder / "out.bin");
-}
-
-std::string CudaBuild::execute(const std::string& inputs, bool with_layers) const {
-  return output_of(inputs, with_layers ? "trace" : "run");
-}
-
-Timing CudaBuild::time(const std::vector<Array>& inputs, double seconds) const {
-  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
-  const std::span<const double> all = times.elements<double>();
-  return {all.back(), {all.begin(), all.end() - 1}};
 }
 
 }  // namespace convmill

@@ -154,10 +154,8 @@ std::string cuda_harness_source(const Program& program) {
   }
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
-    const auto result =
-        std::ranges::find(step.kernel.parameters, "out", &ir::BufferInfo::name) - step.kernel.parameters.begin();
-    trace += fmt::format("  if (index == {}) transfer({}, {}, false);\n", k,
-                         c_address(program, step.arguments.at(result)), step.result.bytes());
+    trace += fmt::format("  if (index == {}) transfer({}, {}, false);\n", k, c_address(program, step.result_place()),
+                         step.result.bytes());
   }
   return with_prefix(
       fmt::format("{}#include \"{}.cu\"\n{}\n"

@@ -61,7 +61,7 @@ int main(int argc, char **argv) {
   if (!in || !out) { perror("in.bin or out.bin"); return 1; }
   arena = junk(@ARENA_SIZE);
   start();
-  if (argc > 2) {
+  if (argc > 2 && !strcmp(argv[1], "time")) {
     const double end = now() + atof(argv[2]);
     for (int round = 0; round < 2 || now() < end; ++round) {
       hook = round % 2 ? NULL : lap;
@@ -105,11 +105,8 @@ std::string harness_source(const Program& program, std::string_view main) {
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     if (step.pace && !step.planes) continue;
-    const auto result =
-        std::ranges::find(step.kernel.parameters, "out", &ir::BufferInfo::name) - step.kernel.parameters.begin();
-    trace +=
-        fmt::format("  if (index == {}) put({}, {});\n", k,
-                    c_address(program, step.planes ? *step.planes : step.arguments.at(result)), step.result.bytes());
+    trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.result_place()),
+                         step.result.bytes());
   }
   return with_prefix(
       fmt::format(

@@ -14,16 +14,6 @@
 namespace convmill {
 namespace {
 
-/// No model's name holds a hyphen.
-constexpr const char* harness_file = "convmill-harness.c";
-
-Program emulated(Program program) {
-  program.dialect = portable_target().dialect;
-  program.dialect.cflags.emplace_back("-fwrapv");  // as the instructions do
-  for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
-  return program;
-}
-
 /// Writes a simulator's files, and makes them part of the build.
 void add_simulator(const Simulator& simulator, const std::filesystem::path& folder, Package& package) {
   std::vector<OutputFile> files;
@@ -58,57 +48,41 @@ void run_c_compiler(const std::vector<std::string>& arguments, const std::filesy
   if (result->status != 0) throw ToolError{words[0], "the C compiler failed:\n{}", result->output.substr(0, 4000)};
 }
 
+Program for_this_cpu(const Compilation& compilation) {
+  Program program = compilation.program;
+  if (compilation.target->runs_here || compilation.target->simulator) return program;
+  program.dialect = portable_target().dialect;
+  program.dialect.cflags.emplace_back("-fwrapv");  // as the instructions do
+  for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
+  return program;
+}
+
+std::string how_it_runs_here(const Compilation& compilation) {
+  const Target& target = *compilation.target;
+  if (target.simulator) return fmt::format("{} code on {}", target.name, target.simulator->name);
+  return target.name + (target.runs_here
+                            ? " code on this CPU"
+                            : " code, emulated: this CPU lacks its instructions, so each is replaced by its meaning");
+}
+
 HostBuild::HostBuild(const Compilation& compilation)
-    : Build{compilation.program},
-      simulator_{compilation.target->simulator},
-      is_emulated_{!compilation.target->runs_here && !simulator_} {
-  if (is_emulated_) program_ = emulated(std::move(program_));
+    : TimedBuild{for_this_cpu(compilation)},
+      description_{how_it_runs_here(compilation)},
+      is_emulated_{!compilation.target->runs_here} {
   Package package = make_package(program_);
-  package.files.emplace_back(harness_file, harness_source(program_));
+  package.wrap("convmill-harness.c", harness_source(program_));
   write_files(folder_.path(), package.files);
-  package.sources[0] = harness_file;
-  if (simulator_) add_simulator(*simulator_, folder_.path(), package);
-  std::vector<std::string> arguments{"-o", "harness"};
-  for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
-    arguments.insert(arguments.end(), words->begin(), words->end());
-  run_c_compiler(arguments, folder_.path());
-}
-
-std::string HostBuild::description() const {
-  if (simulator_) return fmt::format("{} code on {}", program_.target, simulator_->name);
-  return program_.target + (is_emulated_
-                                ? " code, emulated: this CPU lacks its instructions, so each is replaced by its meaning"
-                                : " code on this CPU");
-}
-
-std::string HostBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
-  write_files(folder_.path(), {{"in.bin", inputs}});
-  std::vector<std::string> words{(folder_.path() / "harness").string(), mode};
-  if (mode == "time") words.push_back(fmt::format("{}", seconds));
-  const std::optional<ProcessResult> result = run_process(words, folder_.path());
-  if (!result)
-    throw ToolError{words[0], "cannot start the program"}.hint("set TMPDIR to a folder where programs may run");
-  if (result->status != 0)
-    throw InternalError{"the generated code ended with status {}\n{}", result->status, result->output};
-  return read_file(folder_.path() / "out.bin");
-}
-
-std::string HostBuild::execute(const std::string& inputs, bool with_layers) const {
-  return output_of(inputs, with_layers ? "trace" : "run");
+  if (const auto& simulator = compilation.target->simulator) add_simulator(*simulator, folder_.path(), package);
+  package.ldflags.insert(package.ldflags.end(), {"-o", "harness"});
+  run_c_compiler(package.arguments(), folder_.path());
 }
 
 std::vector<AcceleratorCounts> HostBuild::count(const std::vector<Array>& inputs) const {
-  output_of(joined(inputs), "run");
+  output_of(joined(inputs), "run", 0);
   const std::string bytes = read_file(folder_.path() / "counts.bin");
   std::vector<AcceleratorCounts> counts(bytes.size() / sizeof(AcceleratorCounts));
   std::ranges::copy(bytes, reinterpret_cast<char*>(counts.data()));
   return counts;
-}
-
-Timing HostBuild::time(const std::vector<Array>& inputs, double seconds) const {
-  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
-  const std::span<const double> all = times.elements<double>();
-  return {all.back(), {all.begin(), all.end() - 1}};
 }
 
 }  // namespace convmill

@@ -76,6 +76,7 @@ class Planner {
   /// Bands are too short to share among threads.
   const Variant& variant(size_t layer, int64_t rows, Optimize aim) {
     if (const auto known = variants_.find({layer, rows, aim}); known != variants_.end()) return known->second;
+    if (options_.on_layer) options_.on_layer(layer, layering_.layers.size());
     TargetOptions options = options_.for_target;
     options.optimize = aim;
     const auto chosen = options_.choices.find(tuning_name(graph_, layering_.layers[layer]));

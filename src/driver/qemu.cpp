@@ -59,12 +59,9 @@ void require_room(const Program& program, const Board& board) {
 QemuBuild::QemuBuild(const Program& program, const Board& board) : Build{program}, board_{board} {
   require_room(program_, board_);
   Package package = make_package(program_);
-  package.sources[0] = package.files.emplace_back("convmill-harness.c", harness_source(program_, board_main)).name;
+  package.wrap("convmill-harness.c", harness_source(program_, board_main));
   write_files(folder_.path(), package.files);
-  std::vector<std::string> arguments;
-  for (const auto* words : {&package.cflags, &package.sources, &package.ldflags})
-    arguments.insert(arguments.end(), words->begin(), words->end());
-  board_.link(folder_.path(), arguments);
+  board_.link(folder_.path(), package.arguments());
 }
 
 std::string QemuBuild::description() const {

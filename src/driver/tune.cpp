@@ -24,10 +24,8 @@ Tuner::Runnable Tuner::runnable(Compilation compilation) {
   if (is_cuda ? !gpu_for(target.cuda_architecture) : !target.runs_here)
     throw ToolError{"tune", "this machine can only emulate {}, so its times would mean nothing", target.name}.hint(
         "tune on the machine that will run the code");
-  const auto with = [&]<class Kind>(const std::shared_ptr<Kind>& build) {
-    return Runnable{std::move(compilation), build, std::bind_front(&Kind::time, build)};
-  };
-  return is_cuda ? with(std::make_shared<CudaBuild>(compilation)) : with(std::make_shared<HostBuild>(compilation));
+  auto build = timed_build(compilation);
+  return {std::move(compilation), std::move(build)};
 }
 
 Tuner::Tuner(const graph::Graph& model, CompileOptions options, std::vector<Array> inputs)
@@ -35,7 +33,7 @@ Tuner::Tuner(const graph::Graph& model, CompileOptions options, std::vector<Arra
 
 void Tuner::time_into(Seconds& least, const Runnable& code) const {
   constexpr double seconds = 0.15;
-  const Timing timing = code.time(inputs_, seconds);
+  const Timing timing = code.build->time(inputs_, seconds);
   Seconds sums;
   for (size_t k = 0; k < timing.layers.size(); ++k) sums[name_of_layer(code.compilation, k)] += timing.layers[k];
   for (const auto& [name, sum] : sums) least[name] = std::min(least.try_emplace(name, sum).first->second, sum);

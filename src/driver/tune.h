@@ -22,8 +22,7 @@ class Tuner {
  private:
   struct Runnable {
     Compilation compilation;
-    std::shared_ptr<const Build> build;
-    std::function<Timing(const std::vector<Array>&, double)> time;
+    std::unique_ptr<const TimedBuild> build;
   };
   static Runnable runnable(Compilation compilation);
   /// The least seconds seen so far, by `tuning_name`.

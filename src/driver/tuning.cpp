@@ -32,10 +32,7 @@ std::string fingerprint(std::string_view file, const graph::Graph& model) {
   for (const graph::Port& input : model.inputs())
     types +=
         fmt::format("{} {};", name_of(model.type(input.value).dtype), fmt::join(model.type(input.value).shape, "x"));
-  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
-  for (const std::string_view part : {file, std::string_view{types}})
-    for (const char c : part) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
-  return fmt::format("{:016x}", hash);
+  return fmt::format("{:016x}", stable_hash(types, stable_hash(file)));
 }
 
 Tuning read_tuning(const std::filesystem::path& file, const Tuning& blank) {
@@ -66,7 +63,7 @@ void write_tuning(const std::filesystem::path& file, const Tuning& tuning) {
                      {"tried", tuning.tried},
                      {"layers", nlohmann::json::object()}};
   for (const auto& [name, best] : tuning.layers) all["layers"][name] = {{"choice", best.choice}, {"share", best.share}};
-  write_files(std::filesystem::absolute(file).parent_path(), {{file.filename().string(), all.dump(1) + '\n'}});
+  write_file(file, all.dump(1) + '\n');
 }
 
 }  // namespace convmill

@@ -182,6 +182,12 @@ void Prelude::add(const std::string& helper) {
   if (std::ranges::count(helpers, helper) == 0) helpers.push_back(helper);
 }
 
+std::string Prelude::text() const {
+  std::string all;
+  for (const std::string& helper : helpers) all += "\n" + helper + "\n";
+  return all;
+}
+
 std::string_view c_type(DType dtype) {
   switch (dtype) {
     case DType::boolean:

@@ -16,6 +16,8 @@ struct Prelude {
   bool is_cuda = false;
 
   void add(const std::string& helper);
+  /// The helpers, each after an empty line.
+  std::string text() const;
 };
 
 /// The 16-bit floats, which C99 lacks, are kept as their bits.

@@ -26,23 +26,16 @@ std::string register_name(const Ref& ref) {
   return fmt::format("{}{}", ref.buffer->name, offset.constant / ref.buffer->shape.back());
 }
 
-class KernelPrinter {
+class KernelPrinter : public IndentedText {
  public:
   KernelPrinter(int64_t alignment, Prelude& prelude, Scope scope = {})
       : alignment_{alignment}, prelude_{prelude}, scope_{std::move(scope)} {}
 
   void braced(const std::string& head, const Block& body, bool closes = true) {
-    line(head.empty() ? "{" : head + " {");
-    ++depth_;
-    block(body);
-    --depth_;
-    if (closes) line("}");
+    braces(head, [&] { block(body); }, closes);
   }
 
-  std::string text;
-
  private:
-  void line(const std::string& content) { text += std::string(2 * depth_, ' ') + content + '\n'; }
   std::string value(const Expr& expr) { return c_expr(expr, scope_, prelude_); }
   std::string element(const Ref& ref) { return c_element(ref, scope_, prelude_); }
 
@@ -136,14 +129,14 @@ class KernelPrinter {
       rest.remove_prefix(end);
     }
     result += rest;
-    if (result.find('\n') == std::string::npos) {
-      line(result);
-      return;
-    }
-    line("{");
     std::istringstream lines{result};
-    for (std::string each; std::getline(lines, each);) line("  " + each);
-    line("}");
+    const auto write = [&] {
+      for (std::string each; std::getline(lines, each);) line(each);
+    };
+    if (result.find('\n') == std::string::npos)
+      line(result);
+    else
+      braces("", write);
   }
 
   /// The text for `$name` or `$name.axis`.
@@ -162,7 +155,6 @@ class KernelPrinter {
   int64_t alignment_;
   Prelude& prelude_;
   Scope scope_;
-  size_t depth_ = 0;
   int64_t scratch_offset_ = 0;
 };
 

@@ -76,12 +76,6 @@ std::string layout_of(const TensorMap& map) {
                      list(map.lower_corner), list(map.upper_corner));
 }
 
-std::string helpers_of(const Prelude& prelude) {
-  std::string text;
-  for (const std::string& helper : prelude.helpers) text += "\n" + helper + "\n";
-  return text;
-}
-
 /// The parts of NAME.cu, gathered layer by layer.
 class CudaWriter {
  public:
@@ -136,7 +130,7 @@ int @load(void) {{
                                   ? fmt::format("static __device__ __align__({}) unsigned char @constants[{}];\n",
                                                 program_.arena_align, device_bytes_)
                                   : ""),
-        fmt::arg("helpers", helpers_of(prelude_)), fmt::arg("kernels", kernels_), fmt::arg("launch", launch_function),
+        fmt::arg("helpers", prelude_.text()), fmt::arg("kernels", kernels_), fmt::arg("launch", launch_function),
         fmt::arg("describe", most_maps_ > 0 ? map_function : ""), fmt::arg("load", load_),
         fmt::arg("signature", run_signature(program_)), fmt::arg("start", start), fmt::arg("calls", calls_));
   }
@@ -243,7 +237,7 @@ template <class Epilogue>
 
 #endif
 )",
-      fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("helpers", helpers_of(prelude)),
+      fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("helpers", prelude.text()),
       fmt::arg("head", kernel.head), fmt::arg("rest", kernel.rest), fmt::arg("signature", signature),
       fmt::arg("arguments", arguments), fmt::arg("blocks", launch.blocks), fmt::arg("threads", launch.threads),
       fmt::arg("output", program.port_name(program.ports.size() - 1)));

@@ -31,9 +31,7 @@ std::string port_macros(const Program& program, size_t index) {
 
 std::string run_signature(const Program& program) {
   std::string parameters;
-  for (size_t k = 0; k < program.ports.size(); ++k)
-    parameters += fmt::format("{}{} *{}, ", k < program.input_count ? "const " : "",
-                              c_type(program.ports[k].type.dtype), program.port_name(k));
+  for (size_t k = 0; k < program.ports.size(); ++k) parameters += program.port_declaration(k) + ", ";
   return fmt::format("int {}_run({}void *arena{})", program.name, parameters,
                      program.dialect.is_cuda ? ", cudaStream_t stream" : "");
 }

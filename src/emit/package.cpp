@@ -76,7 +76,8 @@ Package make_package(const Program& program) {
     package.files.emplace_back(package.sources.emplace_back(program.name + "_weights.c"),
                                [&program](std::ostream& out) { Weights{program}.write(out); });
   }
-  package.files.emplace_back(program.name + ".json", manifest(program, package));
+  package.manifest = manifest(program, package);
+  package.files.emplace_back(program.name + ".json", package.manifest);
   return package;
 }
 

@@ -2,6 +2,7 @@
 
 #include "emit/program.h"
 #include "support/files.h"
+#include "support/lists.h"
 
 namespace convmill {
 
@@ -12,6 +13,14 @@ struct Package {
   /// The first holds the code.
   std::vector<std::string> sources;
   std::vector<std::string> cflags, ldflags;
+
+  /// The text of NAME.json.
+  std::string manifest;
+
+  /// Has a file that includes the first source take its place. No model's name holds a hyphen, so `name` should.
+  void wrap(const std::string& name, std::string text) { sources[0] = files.emplace_back(name, std::move(text)).name; }
+  /// For a compiler: the sources, with the flags around them.
+  std::vector<std::string> arguments() const { return concatenated({cflags, sources, ldflags}); }
 };
 
 Package make_package(const Program& program);

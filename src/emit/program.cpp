@@ -2,21 +2,38 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <set>
 
+#include "emit/c_expr.h"
 #include "ir/instruction.h"
 #include "ir/walk.h"
 
 namespace convmill {
 
+int64_t Step::weight_bytes() const {
+  int64_t bytes = 0;
+  for (const ir::Buffer& parameter : kernel.parameters) bytes += parameter->data ? parameter->bytes() : 0;
+  return bytes;
+}
+
+const Location& Step::result_place() const {
+  if (planes) return *planes;
+  return arguments.at(std::ranges::find(kernel.parameters, "out", &ir::BufferInfo::name) - kernel.parameters.begin());
+}
+
 std::string Program::port_name(size_t index) const {
   return index < input_count ? fmt::format("input{}", index) : fmt::format("output{}", index - input_count);
 }
 
+std::string Program::port_declaration(size_t index) const {
+  return fmt::format("{}{} *{}", index < input_count ? "const " : "", c_type(ports[index].type.dtype),
+                     port_name(index));
+}
+
 int64_t Program::weight_bytes() const {
   int64_t bytes = 0;
-  for (const Step& step : steps)
-    for (const ir::Buffer& parameter : step.kernel.parameters) bytes += parameter->data ? parameter->bytes() : 0;
+  for (const Step& step : steps) bytes += step.weight_bytes();
   return bytes;
 }
 

@@ -71,6 +71,10 @@ struct Step {
   /// For each of the kernel's parameters, unless it is in a chain.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;
+
+  int64_t weight_bytes() const;
+  /// Where its whole result lies, unless it is in a chain and has no `planes`.
+  const Location& result_place() const;
 };
 
 /// The loop that runs a chain of steps, calling each one's kernel as an instruction of the same name.
@@ -99,6 +103,8 @@ struct Program {
 
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;
+  /// The same as a parameter of the run function, such as "const float *input0".
+  std::string port_declaration(size_t index) const;
   int64_t weight_bytes() const;
   /// The step of each result, or band of one, in the order in which the hooks can see them in one piece.
   std::vector<size_t> results_in_order() const;

@@ -74,9 +74,6 @@ Source c_source(const Program& program) {
                          step.pace ? "" : "  " + step_calls[index] + "\n", index);
   }
   const ThreadedText threaded = threaded_text(program, shared_calls);
-  std::string helpers;
-  for (const std::string& helper : prelude.helpers) helpers += "\n" + helper + "\n";
-
   const std::string text = fmt::format(
       R"(/* {name}, compiled by convmill for the target {target}. */
 #include "{name}.h"
@@ -113,7 +110,7 @@ Source c_source(const Program& program) {
       fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
       fmt::arg("string", program.chains.empty() ? "" : "#include <string.h>\n"),
       fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
-      fmt::arg("helpers", helpers), fmt::arg("kernels", kernels + threaded.definitions),
+      fmt::arg("helpers", prelude.text()), fmt::arg("kernels", kernels + threaded.definitions),
       fmt::arg("signature", run_signature(program)), fmt::arg("calls", threaded.start + calls),
       fmt::arg("epilogue", program.dialect.epilogue));
   return {with_prefix(text, program.name),

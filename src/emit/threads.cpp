@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "emit/c_expr.h"
-
 namespace convmill {
 
 ThreadedText threaded_text(const Program& program, const std::map<size_t, std::string>& calls) {
@@ -11,8 +9,7 @@ ThreadedText threaded_text(const Program& program, const std::map<size_t, std::s
   std::string fields, locals, values, cases;
   for (size_t k = 0; k < program.ports.size(); ++k) {
     const std::string name = program.port_name(k);
-    const std::string declaration =
-        fmt::format("{}{} *{}", k < program.input_count ? "const " : "", c_type(program.ports[k].type.dtype), name);
+    const std::string declaration = program.port_declaration(k);
     fields += fmt::format("  {};\n", declaration);
     locals += fmt::format("  {0} = job->{1};\n  (void){1};\n", declaration, name);
     values += name + ", ";

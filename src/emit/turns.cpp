@@ -15,9 +15,8 @@ void give_texts(ir::Block& block, const std::map<std::string, std::string>& text
     for (ir::Block* inner : blocks_of(stmt)) give_texts(*inner, texts);
     auto* call = stmt.as<ir::Call>();
     if (call == nullptr || !texts.contains(call->instruction->name)) continue;
-    call->owner = std::make_shared<const ir::Instruction>(
-        ir::Instruction{.operands = call->instruction->operands, .text = texts.at(call->instruction->name)});
-    call->instruction = call->owner.get();
+    *call = ir::call_of({.operands = call->instruction->operands, .text = texts.at(call->instruction->name)},
+                        call->arguments);
   }
 }
 

@@ -61,6 +61,21 @@ Operand operand(Role role, std::string name, DType dtype, Shape shape, Memory me
   return {role, make_buffer(std::move(name), dtype, std::move(shape), memory), std::move(strides)};
 }
 
+Operand number(std::string name) { return operand(Role::in, std::move(name), DType::int32, {}); }
+
+Block copying(const Operand& to, const Operand& from) {
+  const std::vector<Var> vars = numbered("i", to.buffer->shape.size());
+  return nest(vars, to.buffer->shape, {Store{{to.buffer, as_indices(vars)}, load({from.buffer, as_indices(vars)})}});
+}
+
+Call call_of(std::shared_ptr<const Instruction> instruction, std::vector<Argument> arguments) {
+  return {instruction.get(), std::move(arguments), std::move(instruction)};
+}
+
+Call call_of(Instruction instruction, std::vector<Argument> arguments) {
+  return call_of(std::make_shared<const Instruction>(std::move(instruction)), std::move(arguments));
+}
+
 Block meaning_of(const Call& call, const Scope& scope) {
   const std::vector<Operand>& operands = call.instruction->operands;
   Block meaning = call.instruction->meaning;

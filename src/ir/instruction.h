@@ -40,6 +40,11 @@ struct Operand {
 
 /// A dense, row-major operand.
 Operand operand(Role role, std::string name, DType dtype, Shape shape, Memory memory = main_memory);
+/// An int32 that is passed by value.
+Operand number(std::string name);
+
+/// The meaning of an instruction that only moves a matrix or a run of elements.
+Block copying(const Operand& to, const Operand& from);
 
 /// Something that a target can do, declared once for the matcher, the interpreter, the emitter and the tests.
 struct Instruction {
@@ -57,6 +62,10 @@ struct Instruction {
   /// The C definitions of the functions that the text calls. Each is emitted once.
   std::vector<std::string> helpers;
 };
+
+/// A call of an instruction that was generated from parameters.
+Call call_of(std::shared_ptr<const Instruction> instruction, std::vector<Argument> arguments = {});
+Call call_of(Instruction instruction, std::vector<Argument> arguments = {});
 
 /// The instruction's meaning, applied to the call's arguments.
 Block meaning_of(const Call& call, const Scope& scope);

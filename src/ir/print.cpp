@@ -6,6 +6,7 @@
 
 #include "ir/instruction.h"
 #include "support/overloaded.h"
+#include "support/text.h"
 
 namespace convmill::ir {
 namespace {
@@ -66,7 +67,7 @@ std::string marks_text(const LoopMarks& marks) {
          (marks.stages == 1 ? "" : fmt::format(" stages {}", marks.stages));
 }
 
-class Printer {
+class Printer : public IndentedText {
  public:
   void block(const Block& block) {
     for (const Stmt& stmt : block) {
@@ -76,18 +77,10 @@ class Printer {
   }
 
   void braced(const std::string& head, const Block& body, bool closes = true) {
-    line(head + " {");
-    ++depth_;
-    block(body);
-    --depth_;
-    if (closes) line("}");
+    braces(head, [&] { block(body); }, closes);
   }
 
-  std::string text;
-
  private:
-  void line(const std::string& content) { text += std::string(2 * depth_, ' ') + content + '\n'; }
-
   void print(const For& loop) {
     braced(fmt::format("for {} < {}{}", loop.var.name, to_string(loop.extent), marks_text(loop.marks)), loop.body);
   }
@@ -113,7 +106,6 @@ class Printer {
     line(fmt::format("{}({})", call.instruction->name, list(call.arguments, argument_text)));
   }
 
-  size_t depth_ = 0;
   bool is_last_ = false;
 };
 

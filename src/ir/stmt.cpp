@@ -12,6 +12,8 @@ Block nest(std::span<const Var> vars, const Shape& extents, Block body) {
   return body;
 }
 
+For around(const For& loop, Block body) { return {loop.var, loop.extent, std::move(body), loop.marks}; }
+
 std::vector<Var> numbered(std::string_view prefix, size_t count) {
   std::vector<Var> vars(count);
   for (size_t k = 0; k < count; ++k) vars[k].name = fmt::format("{}{}", prefix, k);

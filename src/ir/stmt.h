@@ -103,6 +103,8 @@ struct Kernel {
 
 /// A loop for each variable, the first outermost, around `body`.
 Block nest(std::span<const Var> vars, const Shape& extents, Block body);
+/// The same loop around another body.
+For around(const For& loop, Block body);
 /// The variables PREFIX0, PREFIX1 and so on.
 std::vector<Var> numbered(std::string_view prefix, size_t count);
 std::vector<Expr> as_indices(std::span<const Var> vars);

@@ -130,6 +130,14 @@ Block substitute(Block block, const Var& var, const Expr& value) {
   return map_exprs(std::move(block), [&](const Expr& expr) { return substitute(expr, var, value); });
 }
 
+std::vector<const For*> perfect_nest(const Stmt& stmt) {
+  std::vector<const For*> loops;
+  for (const For* loop = stmt.as<For>(); loop != nullptr;
+       loop = loop->body.size() == 1 ? loop->body[0].as<For>() : nullptr)
+    loops.push_back(loop);
+  return loops;
+}
+
 std::vector<Var> loop_vars(const Block& block) {
   std::vector<Var> vars;
   visit_stmts(block, [&](const Stmt& stmt) {

@@ -41,6 +41,8 @@ bool touches(const Block& block, const std::string& buffer);
 Block map_refs(Block block, const std::string& buffer, const std::function<Ref(const Ref&)>& change);
 
 Block substitute(Block block, const Var& var, const Expr& value);
+/// The statement, if it is a loop, and each loop that is the whole body of the one before.
+std::vector<const For*> perfect_nest(const Stmt& stmt);
 /// The variables of all the loops in a block.
 std::vector<Var> loop_vars(const Block& block);
 bool uses_any(const Expr& expr, std::span<const Var> vars);

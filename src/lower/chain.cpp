@@ -14,10 +14,10 @@ namespace {
 
 using namespace ir;
 
-Call call_of(Instruction instruction, const std::vector<Ref>& firsts) {
-  const auto owner = std::make_shared<const Instruction>(std::move(instruction));
-  Call call{owner.get(), {}, owner};
-  for (size_t k = 0; k < firsts.size(); ++k) call.arguments.emplace_back(View{firsts[k], owner->operands[k].strides});
+Call call_from(Instruction instruction, const std::vector<Ref>& firsts) {
+  Call call = call_of(std::move(instruction));
+  for (size_t k = 0; k < firsts.size(); ++k)
+    call.arguments.emplace_back(View{firsts[k], call.instruction->operands[k].strides});
   return call;
 }
 
@@ -25,12 +25,11 @@ Call call_of(Instruction instruction, const std::vector<Ref>& firsts) {
 Call move_elements(const Ref& to, const Ref& from, int64_t count) {
   const DType dtype = to.buffer->dtype;
   const Operand target = operand(Role::out, "to", dtype, {count}), source = operand(Role::in, "from", dtype, {count});
-  const Var i{"i"};
-  return call_of({.name = fmt::format("move_x{}", count),
-                  .operands = {target, source},
-                  .meaning = {For{i, count, {Store{target.at(i), source(i)}}}},
-                  .text = fmt::format("memmove($to, $from, {});", count * size_of(dtype))},
-                 {to, from});
+  return call_from({.name = fmt::format("move_x{}", count),
+                    .operands = {target, source},
+                    .meaning = copying(target, source),
+                    .text = fmt::format("memmove($to, $from, {});", count * size_of(dtype))},
+                   {to, from});
 }
 
 Stmt fill_elements(const Ref& first, int64_t count, double value) {
@@ -39,11 +38,11 @@ Stmt fill_elements(const Ref& first, int64_t count, double value) {
   if (size_of(dtype) > 1 && value != 0)
     return For{i, count, {Store{{first.buffer, {first.indices[0] + i}}, constant(dtype, value)}}};
   const Operand target = operand(Role::out, "to", dtype, {count});
-  return call_of({.name = fmt::format("fill_x{}", count),
-                  .operands = {target},
-                  .meaning = {For{i, count, {Store{target.at(i), constant(dtype, value)}}}},
-                  .text = fmt::format("memset($to, {}, {});", std::lround(value), count * size_of(dtype))},
-                 {first});
+  return call_from({.name = fmt::format("fill_x{}", count),
+                    .operands = {target},
+                    .meaning = {For{i, count, {Store{target.at(i), constant(dtype, value)}}}},
+                    .text = fmt::format("memset($to, {}, {});", std::lround(value), count * size_of(dtype))},
+                   {first});
 }
 
 class TurnWriter {
@@ -148,7 +147,7 @@ class TurnWriter {
       else
         firsts.push_back(in_whole(reads[k].value, 0));
     }
-    return call_of(std::move(instruction), firsts);
+    return call_from(std::move(instruction), firsts);
   }
 
   const graph::Graph& graph_;

@@ -125,6 +125,11 @@ bool has_constant_weights(const graph::Graph& graph, const graph::Node& node) {
                      [&](graph::ValueId id) { return graph.value(id).constant.has_value(); });
 }
 
+bool fits_int8(const graph::Element& filter) {
+  const auto is_centred = [&](int32_t zero_point) { return zero_point == lowest(filter.dtype) - INT8_MIN; };
+  return size_of(filter.dtype) == 1 && std::ranges::all_of(filter.quantization.value().zero_points, is_centred);
+}
+
 DType sum_type_of(const graph::Graph& graph, const graph::Node& node) {
   const DType data = graph.type(node.inputs[0]).dtype;
   if (is_float(data)) return DType::float32;

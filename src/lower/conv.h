@@ -14,7 +14,9 @@ struct ConvShape {
 
   static ConvShape of(const graph::Graph& graph, const graph::Node& node);
 
-  bool is_depthwise() const { return op.groups > 1 && in_channels == 1 && out_channels == 1; }
+  /// Whether each of several groups has one input channel, with any number of filters; and with just one.
+  bool is_channelwise() const { return op.groups > 1 && in_channels == 1; }
+  bool is_depthwise() const { return is_channelwise() && out_channels == 1; }
   bool is_padded() const { return op.rows.pads() || op.columns.pads(); }
   /// The number of products in one sum.
   int64_t depth() const { return taps_down * taps_across * in_channels; }
@@ -29,6 +31,8 @@ struct ConvLoops {
 /// Whether a convolution's filter and bias are known at compile time.
 bool has_constant_weights(const graph::Graph& graph, const graph::Node& node);
 
+/// Whether a quantised filter's weights, less their zero points, always fit int8.
+bool fits_int8(const graph::Element& filter);
 /// The type in which a convolution adds up its products.
 DType sum_type_of(const graph::Graph& graph, const graph::Node& node);
 /// What scales the sums of one of a quantised convolution's output channels.

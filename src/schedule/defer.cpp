@@ -10,9 +10,8 @@ Schedule& Schedule::defer(const Site& site, const Var& renamed) {
   return rewrite("defer", site, [&](const For& outermost, Scope scope) -> Block {
     if (scope.depth_of(renamed) > 0 || std::ranges::count(loop_vars(outermost.body), renamed) > 0)
       throw ScheduleError{"defer", "there is a loop {} already", renamed.name};
-    std::vector<const For*> loops{&outermost};
-    while (loops.back()->body.size() == 1 && loops.back()->body[0].as<For>() != nullptr)
-      loops.push_back(loops.back()->body[0].as<For>());
+    const Stmt whole{outermost};
+    const std::vector<const For*> loops = perfect_nest(whole);
     const Alloc* alloc = loops.back()->body.size() == 1 ? loops.back()->body[0].as<Alloc>() : nullptr;
     if (alloc == nullptr) throw ScheduleError{"defer", "{} is not a nest around one allocation", outermost.var.name};
     const BufferInfo& old = *alloc->buffer;
@@ -37,7 +36,7 @@ Schedule& Schedule::defer(const Site& site, const Var& renamed) {
         ref.indices.insert(ref.indices.begin(), indices.begin(), indices.end());
         return Ref{grown, ref.indices};
       });
-      for (size_t k = loops.size(); --k > 0;) body = {For{loops[k]->var, loops[k]->extent, body, loops[k]->marks}};
+      for (size_t k = loops.size(); --k > 0;) body = {around(*loops[k], body)};
       return For{var, outermost.extent, substitute(std::move(body), outermost.var, var), outermost.marks};
     };
     return {Alloc{grown, {in_nest(rest, outermost.var), in_nest(last, renamed)}}};

@@ -8,8 +8,6 @@
 namespace convmill::ir {
 namespace {
 
-For around(const For& loop, Block body) { return {loop.var, loop.extent, std::move(body), loop.marks}; }
-
 /// Sorts loops by insertion: each sinks through its sorted body until nothing inside should be outside it.
 class Sorter {
  public:

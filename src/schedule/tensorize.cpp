@@ -128,7 +128,7 @@ Schedule& Schedule::tensorize(const Site& site, const std::shared_ptr<const Inst
         throw ScheduleError{"tensorize", "{} is part of the meaning of {}", name, instruction->name};
       match.arguments[k] = advice.at(name);
     }
-    return {Call{instruction.get(), std::move(match.arguments), instruction}};
+    return {call_of(instruction, std::move(match.arguments))};
   });
 }
 

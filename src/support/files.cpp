@@ -31,9 +31,11 @@ OutputFile::OutputFile(std::string name, std::string content)
 
 void write_files(const fs::path& folder, const std::vector<OutputFile>& files) {
   std::error_code failure;
+  auto held = hold_interrupts();
   fs::create_directories(folder, failure);
   if (failure) throw UsageError{folder.string(), "cannot make the folder: {}", failure.message()};
   const TemporaryFolder draft{folder};
+  held.unlock();
   for (const OutputFile& file : files) {
     const fs::path destination = folder / file.name;
     if (fs::is_directory(destination, failure)) throw UsageError{destination.string(), "a folder is in the way"};
@@ -42,22 +44,31 @@ void write_files(const fs::path& folder, const std::vector<OutputFile>& files) {
     out.close();
     if (!out) throw UsageError{destination.string(), "cannot write the file: {}", std::strerror(errno)};
   }
+  held = hold_interrupts();
   for (const OutputFile& file : files) {
     fs::rename(draft.path() / file.name, folder / file.name, failure);
     if (failure) throw UsageError{(folder / file.name).string(), "cannot write the file: {}", failure.message()};
   }
 }
 
+void write_file(const fs::path& file, std::string content) {
+  write_files(fs::absolute(file).parent_path(), {{file.filename().string(), std::move(content)}});
+}
+
 TemporaryFolder::TemporaryFolder(const fs::path& parent) {
+  const auto held = hold_interrupts();
   std::string name = fs::absolute(parent / ".convmill-XXXXXX").string();
   if (mkdtemp(name.data()) == nullptr)
     throw UsageError{parent.string(), "cannot write to the folder: {}", std::strerror(errno)};
   path_ = name;
 }
 
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
+void TemporaryFolder::remove() const {
+  // During an interrupt, files may still be appearing in it.
+  constexpr int most_attempts = 10;
+  std::error_code failure;
+  for (int attempt = 0; attempt < most_attempts && fs::exists(path_, failure); ++attempt)
+    fs::remove_all(path_, failure);
 }
 
 }  // namespace convmill

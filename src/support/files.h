@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "support/interrupt.h"
+
 namespace convmill {
 
 constexpr uintmax_t max_file_bytes = uintmax_t{1} << 31;
@@ -24,19 +26,23 @@ struct OutputFile {
 
 /// Writes the files into `folder`, which is made if need be. None appears until all have been written whole.
 void write_files(const std::filesystem::path& folder, const std::vector<OutputFile>& files);
+void write_file(const std::filesystem::path& file, std::string content);
 
-/// A new folder that is removed, with its content, at the end of the scope.
+/// A new folder that is removed, with its content, at the end of the scope or on an interrupt.
 class TemporaryFolder {
  public:
   explicit TemporaryFolder(const std::filesystem::path& parent = std::filesystem::temp_directory_path());
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder();
+  ~TemporaryFolder() { remove(); }
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
+  void remove() const;
+
   std::filesystem::path path_;
+  Undo undo_{[this] { remove(); }};
 };
 
 }  // namespace convmill

@@ -1,15 +1,11 @@
 #include "targets/target.h"
 
-#include <algorithm>
-#include <ranges>
+#include <array>
 
+#include "ir/walk.h"
 #include "lower/conv.h"
 #include "schedule/schedule.h"
 #include "targets/c/portable.h"
-#include "targets/cortex_m/cortex_m.h"
-#include "targets/cuda/cuda.h"
-#include "targets/gemmini/gemmini.h"
-#include "targets/x86/x86.h"
 
 namespace convmill {
 
@@ -18,53 +14,24 @@ std::string_view name_of(Precision precision) {
   return names.at(static_cast<size_t>(precision));
 }
 
-const std::vector<Target>& all_targets() {
-  static const std::vector<Target> targets = [] {
-    std::vector<Target> all{portable_target(), x86::avx2_target(), x86::avx512_target()};
-    for (Target& target : cortex_m::cortex_m_targets()) all.push_back(std::move(target));
-    for (Target& target : cuda::cuda_targets()) all.push_back(std::move(target));
-    all.push_back(gemmini::gemmini_target());
-    return all;
-  }();
-  return targets;
-}
-
-const Target& target_named(const std::string& name) {
-  std::string names = "native";
-  for (const Target& target : std::views::reverse(all_targets())) {
-    if (name == target.name || (name == "native" && target.runs_here)) return target;
-    names += ", " + target.name;
-  }
-  throw UsageError{"--target", "there is no target '{}'", name}.hint("the targets are {}", names);
-}
-
-Target target_with(const std::string& name, const TargetOptions& options) {
-  const Target& plain = target_named(name);
-  Target target = plain.configured != nullptr ? plain.configured(options) : plain;
-  if (!target.simulator && (options.requantizes || !options.description.empty()))
-    throw UsageError{options.requantizes ? "--requantize" : "--accelerator", "the target {} has no accelerator",
-                     target.name};
-  if (!target.has_threads && options.threads > 1)
-    throw UsageError{"--threads", "the target {} has no threads", target.name};
-  if (options.precision && std::ranges::count(target.precisions, *options.precision) == 0)
-    throw UsageError{"--precision", "the target {} does not compute in {}", target.name, name_of(*options.precision)};
-  if (options.tile > 0 && target.choices == 1)
-    throw UsageError{"--tile", "the target {} has one schedule for each layer", target.name};
-  return target;
-}
-
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer) {
-  std::string reasons;
+  std::vector<std::pair<std::string, std::string>> declined;
   for (const Strategy& strategy : target.strategies) {
     if (!strategy.suits(graph, layer)) continue;
     try {
-      return strategy.build(graph, layer);
+      Scheduled scheduled = strategy.build(graph, layer);
+      scheduled.declined = std::move(declined);
+      return scheduled;
     } catch (const ir::ScheduleError& refusal) {
-      reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", strategy.name, refusal.message());
+      declined.emplace_back(strategy.name, refusal.message());
     }
   }
   Scheduled portable =
       target.last_resort ? target.last_resort(graph, layer) : Scheduled{schedule_portable(graph, layer)};
+  std::string reasons;
+  for (const auto& [name, reason] : declined)
+    reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", name, reason);
+  portable.declined = std::move(declined);
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.simulator)
     portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;
@@ -85,8 +52,14 @@ bool is_conv(const graph::Graph&, const graph::Layer& layer) {
   return std::holds_alternative<graph::Conv2d>(layer.head().op);
 }
 
-bool is_depthwise(const graph::Graph& graph, const graph::Layer& layer) {
-  return is_conv(graph, layer) && ConvShape::of(graph, layer.head()).is_depthwise();
+bool is_channelwise(const graph::Graph& graph, const graph::Layer& layer) {
+  return is_conv(graph, layer) && ConvShape::of(graph, layer.head()).is_channelwise();
+}
+
+bool has_sum(const ir::Kernel& conv) { return touches(conv.body, "kernel"); }
+
+void require_sum(const ir::Kernel& conv) {
+  if (!has_sum(conv)) throw ir::ScheduleError{conv.name, "every tap falls on padding"};
 }
 
 }  // namespace convmill

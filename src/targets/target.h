@@ -18,6 +18,8 @@ struct Scheduled : Lowered {
 
   /// For a convolution that none of the target's own strategies took: why not.
   std::optional<std::string> fallback;
+  /// Each strategy that was meant for the layer and declined it, with its reason.
+  std::vector<std::pair<std::string, std::string>> declined;
   Remarks remarks;
   std::vector<Launch> launches;
 };
@@ -86,6 +88,8 @@ struct Target {
   std::vector<Precision> precisions{Precision::float32};
   /// For a CUDA target, such as "90a".
   std::string cuda_architecture;
+  /// For a CUDA target: the kernel that shows a result to a function of the user's.
+  Launch (*epilogue)(const graph::TensorType&) = nullptr;
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
   int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;
   /// How many values of TargetOptions::tile are worth trying.
@@ -93,17 +97,16 @@ struct Target {
   graph::ChainCosts chain_costs{cost_of_bands};
 };
 
-const std::vector<Target>& all_targets();
-/// `native` is the last target that runs here. Throws UsageError for an unknown name.
-const Target& target_named(const std::string& name);
-/// Throws UsageError if the target cannot take the options.
-Target target_with(const std::string& name, const TargetOptions& options);
-
 /// The work of the first strategy that takes the layer.
 Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const graph::Layer& layer);
 
 /// Kinds of layer, for `Strategy::suits`.
 bool is_conv(const graph::Graph& graph, const graph::Layer& layer);
-bool is_depthwise(const graph::Graph& graph, const graph::Layer& layer);
+bool is_channelwise(const graph::Graph& graph, const graph::Layer& layer);
+
+/// Whether a convolution's loops have a sum to schedule, as they do unless every tap falls on padding.
+bool has_sum(const ir::Kernel& conv);
+/// Declines them if not.
+void require_sum(const ir::Kernel& conv);
 
 }  // namespace convmill

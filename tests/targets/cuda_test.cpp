@@ -199,6 +199,7 @@ TEST(Cuda, RunWithShowsEachElementOnceAfterItIsStored) {
   const Compilation compilation = compile_for(graph, "cuda-sm80");
   Package package = make_package(compilation.program);
   package.files.emplace_back("user.cu", R"(#include "model.cuh"
+#include "driver/stages.h"
 extern "C" int user(const float *given, float *result) {
   float *input, *output;
   cudaMalloc(&input, MODEL_INPUT0_BYTES);

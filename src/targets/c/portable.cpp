@@ -1,8 +1,5 @@
 #include "targets/c/portable.h"
 
-#include <algorithm>
-
-#include "ir/walk.h"
 #include "lower/conv.h"
 #include "schedule/schedule.h"
 
@@ -28,8 +25,7 @@ Kernel schedule_conv(Kernel kernel, const ConvShape& shape, DType weights) {
 /// The narrowest that holds a weight less its zero point.
 DType weight_type(const graph::Element& filter) {
   if (!filter.quantization) return DType::float32;
-  const auto is_centred = [&](int32_t zero_point) { return zero_point == lowest(filter.dtype) + 128; };
-  return std::ranges::all_of(filter.quantization->zero_points, is_centred) ? DType::int8 : DType::int16;
+  return fits_int8(filter) ? DType::int8 : DType::int16;
 }
 
 }  // namespace
@@ -38,8 +34,7 @@ Target portable_target() { return {.name = "c", .summary = "portable C99", .dial
 
 Lowered schedule_portable(const graph::Graph& graph, const graph::Layer& layer) {
   Lowered lowered = lower(graph, layer);
-  // Where every tap falls on padding, no sum is left to schedule.
-  if (is_conv(graph, layer) && touches(lowered.kernel.body, "kernel"))
+  if (is_conv(graph, layer) && has_sum(lowered.kernel))
     lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()),
                                    weight_type(graph.type(layer.head().inputs[1])));
   return lowered;

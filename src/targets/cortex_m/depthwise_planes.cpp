@@ -142,12 +142,6 @@ class PlanesScheduler {
 
 }  // namespace
 
-bool is_channelwise(const graph::Graph& graph, const graph::Layer& layer) {
-  if (!is_conv(graph, layer)) return false;
-  const ConvShape shape = ConvShape::of(graph, layer.head());
-  return shape.op.groups > 1 && shape.in_channels == 1;
-}
-
 Lowered schedule_planes(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   return PlanesScheduler{machine, graph, layer}.run();
 }

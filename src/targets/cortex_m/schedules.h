@@ -8,11 +8,9 @@ namespace convmill::cortex_m {
 /// Any integer convolution or dense layer, as a matrix product of its windows.
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
-/// Whether each of several groups has one input channel, with any number of filters.
-bool is_channelwise(const graph::Graph& graph, const graph::Layer& layer);
-/// Such a layer, on a line of int16 for each channel.
+/// A channelwise layer, on a line of int16 for each channel.
 Lowered schedule_planes(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
-/// Such a layer, on Helium's gathers.
+/// The same on Helium's gathers.
 Lowered schedule_patches(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
 bool is_float_conv(const graph::Graph& graph, const graph::Layer& layer);

@@ -1,28 +1,20 @@
 #include "targets/cuda/cuda.h"
 
-#include "ir/walk.h"
-#include "lower/conv.h"
+#include "targets/cuda/epilogue.h"
 #include "targets/cuda/launches.h"
 #include "targets/cuda/schedules.h"
 
 namespace convmill::cuda {
 namespace {
 
-/// Depthwise, with any multiplier: no sum runs over channels, so tensor cores would be all but idle.
-bool is_channel_by_channel(const graph::Graph& graph, const graph::Layer& layer) {
-  if (!is_conv(graph, layer)) return false;
-  const ConvShape shape = ConvShape::of(graph, layer.head());
-  return shape.op.groups > 1 && shape.in_channels == 1;
-}
-
+/// Where no sum runs over channels, tensor cores would be all but idle.
 bool is_product(const graph::Graph& graph, const graph::Layer& layer) {
-  return is_conv(graph, layer) && !is_channel_by_channel(graph, layer);
+  return is_conv(graph, layer) && !is_channelwise(graph, layer);
 }
 
 Scheduled schedule_plainly(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
   Lowered lowered = lower(graph, layer);
-  // Where every tap falls on padding, no sum is left to schedule.
-  const bool sums = is_conv(graph, layer) && ir::touches(lowered.kernel.body, "kernel");
+  const bool sums = is_conv(graph, layer) && has_sum(lowered.kernel);
   return sums ? schedule_direct(gpu, graph, layer) : launched(gpu, std::move(lowered));
 }
 
@@ -35,11 +27,12 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
                             .is_cuda = true},
                 .alignment = arena_alignment,
                 .runs_here = false,
-                .strategies = {{"depthwise", is_channel_by_channel, on(schedule_direct)}},
+                .strategies = {{"depthwise", is_channelwise, on(schedule_direct)}},
                 .last_resort = on(schedule_plainly),
                 .configured = configured,
                 .precisions = {Precision::float32, Precision::float16},
-                .cuda_architecture = architecture};
+                .cuda_architecture = architecture,
+                .epilogue = epilogue_launch};
   // Later GPUs can run this PTX, but not that of an architecture whose name ends in "a".
   if (gpu.generation < 90)
     target.dialect.cflags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture));

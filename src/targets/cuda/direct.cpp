@@ -10,10 +10,6 @@ namespace convmill::cuda {
 
 using namespace ir;
 
-void require_sum(const Lowered& lowered) {
-  if (!touches(lowered.kernel.body, "kernel")) throw ScheduleError{lowered.kernel.name, "every tap falls on padding"};
-}
-
 /// Neighbouring threads take neighbouring channels, so a warp reads whole lines. The pixels of one thread share each
 /// weight and, in a depthwise layer, a window of the row.
 Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
@@ -31,7 +27,7 @@ Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var xi{"xi"}, lane{"v"};
   Lowered lowered = lower(graph, layer);
-  require_sum(lowered);
+  require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
   s.prove_parallel({n, y, x, k}).split(k, k, lane, run);
   s.pack("kernel", {ry, rx, c, k, lane}, {"weights", arena_memory, is_float(dtype) ? dtype : DType::int16});

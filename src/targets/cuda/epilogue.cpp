@@ -15,16 +15,14 @@ Launch epilogue_launch(const graph::TensorType& result) {
   const DType shown = is_float(result.dtype) ? DType::float32 : result.dtype;
   const Buffer out = make_buffer("out", result.dtype, {runs, length}),
                values = make_buffer("values", shown, {length}, stack_memory);
-  const auto visit = std::make_shared<const Instruction>(Instruction{
+  const Instruction visit{
       .name = "epilogue",
-      .operands = {operand(Role::in, "pixel", DType::int32, {}), operand(Role::in, "channel", DType::int32, {}),
-                   operand(Role::in, "values", shown, {length})},
-      .text = "epilogue($pixel, $channel, values);"});
+      .operands = {number("pixel"), number("channel"), operand(Role::in, "values", shown, {length})},
+      .text = "epilogue($pixel, $channel, values);"};
   const Var run{"run"}, lane{"v"};
-  const Block body{For{lane, length, {Store{{values, {lane}}, cast(shown, load({out, {run, lane}}))}}},
-                   Call{visit.get(),
-                        {run / (channels / length), run % (channels / length) * length, View{{values, {0}}, {1}}},
-                        visit}};
+  const Block body{
+      For{lane, length, {Store{{values, {lane}}, cast(shown, load({out, {run, lane}}))}}},
+      call_of(visit, {run / (channels / length), run % (channels / length) * length, View{{values, {0}}, {1}}})};
   Schedule s{{.parameters = {out}, .body = {For{run, runs, {Alloc{values, body}}}}}};
   tensorize_moves(s.bind(run, grid).widen(lane));
   return launched({}, {s.kernel()}).launches.front();

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "support/lists.h"
 #include "targets/cuda/moves.h"
 #include "targets/cuda/schedules.h"
 #include "targets/cuda/tf32.h"
@@ -13,12 +14,6 @@ namespace convmill::cuda {
 using namespace ir;
 
 namespace {
-
-std::vector<Var> concatenated(std::initializer_list<std::vector<Var>> lists) {
-  std::vector<Var> all;
-  for (const std::vector<Var>& list : lists) all.insert(all.end(), list.begin(), list.end());
-  return all;
-}
 
 std::vector<Var> vars_of(const Digits& digits, std::optional<Digit::Side> side = {}) {
   std::vector<Var> vars;
@@ -57,7 +52,7 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
       lowered_{lower(graph, layer, form_of(graph, layer.head()))},
       s{with_tf32_filter(lowered_.kernel, product.shape.op.filter_layout)} {
   const ConvLoops conv;
-  require_sum(lowered_);
+  require_sum(lowered_.kernel);
   s.prove_parallel({conv.n, conv.y, conv.x, k})
       .fuse(conv.n, conv.y, m)
       .fuse(m, conv.x, m)
@@ -73,7 +68,7 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
     outer.insert(outer.begin(), part);
   }
   s.split(m, mo, m, tile.rows, Tail::overrun).split(k, ko, k, tile.columns, Tail::overrun);
-  s.reorder(concatenated({outer, {m, k}}));
+  s.reorder(concatenated<Var>({outer, {m, k}}));
   for (const Var& loop : outer) s.bind(loop, blocks);
   s.defer(m, em).rename({k, em}, ek).reorder({step, m, k, c});
   s.gather("data", step, {{m}, {c}}, {"a", staging});
@@ -92,14 +87,15 @@ void Gemm::arrange(const Digits& digits, const std::vector<Var>& order, size_t t
   split_into(s, m, digits, Digit::row);
   split_into(s, k, digits, Digit::column);
   s.lay_out("sum", axes).split(c, kk, c, product.instruction_depth);
-  std::vector<Var> loops = concatenated({order, {c}});
+  std::vector<Var> loops = concatenated<Var>({order, {c}});
   loops.insert(loops.begin() + static_cast<ptrdiff_t>(teams), kk);
   s.reorder(loops);
 
   const std::vector<Var> columns = vars_of(digits_, Digit::column);
-  s.pack("kernel",
-         concatenated({tile.parts > 1 ? std::vector{part, g, ko, step} : std::vector{g, ko, step}, columns, {kk, c}}),
-         {"weights", arena_memory, product.weights});
+  s.pack(
+      "kernel",
+      concatenated<Var>({tile.parts > 1 ? std::vector{part, g, ko, step} : std::vector{g, ko, step}, columns, {kk, c}}),
+      {"weights", arena_memory, product.weights});
   s.gather("weights", step, {columns, {kk, c}}, {"b", staging_});
 }
 

@@ -26,11 +26,11 @@ static __device__ inline int @elect() {
 /// Makes one loop of directly nested ones that are bound to the same workers.
 Block with_joined_loops(Block block) {
   for (Stmt& stmt : block) {
-    std::vector<const For*> loops;
-    for (const For* loop = stmt.as<For>();
-         loop != nullptr && !loop->marks.bound_to.empty() && loop->marks.bound_to == stmt.as<For>()->marks.bound_to;
-         loop = loop->body.size() == 1 ? loop->body[0].as<For>() : nullptr)
-      loops.push_back(loop);
+    std::vector<const For*> loops = perfect_nest(stmt);
+    const auto is_apart = [&](const For* loop) {
+      return loop->marks.bound_to.empty() || loop->marks.bound_to != loops[0]->marks.bound_to;
+    };
+    loops.erase(std::ranges::find_if(loops, is_apart), loops.end());
     if (loops.size() > 1) {
       const Var joined{loops[0]->marks.bound_to == blocks ? "tile" : loops[0]->var.name + "_joined"};
       Block body = loops.back()->body;

@@ -32,11 +32,10 @@ std::shared_ptr<const Instruction> ldmatrix(const Gemm& gemm, DType dtype, Memor
   const Shape shape{16, gemm.product.instruction_depth};
   const Operand to = operand(Role::out, "to", dtype, shape, memory),
                 from = operand(Role::in, "from", dtype, shape).strided({gemm.depth, 1});
-  const Var i{"i"}, j{"j"};
   return std::make_shared<const Instruction>(
       Instruction{.name = "cuda.ldmatrix",
                   .operands = {to, from},
-                  .meaning = nest({{i, j}}, shape, {Store{to.at(i, j), from(i, j)}}),
+                  .meaning = copying(to, from),
                   .text = fmt::format("$to = @ldmatrix<{}, {}, {}>($from);", gemm.tile.step_bytes,
                                       memory == mma_columns, dtype == DType::float32),
                   .helpers = {shared_address_helper, ldmatrix_helper}});

@@ -3,17 +3,12 @@
 #include <sstream>
 
 #include "ir/walk.h"
+#include "support/lists.h"
 
 namespace convmill::cuda {
 namespace {
 
 using namespace ir;
-
-Block in_order(std::initializer_list<Block> parts) {
-  Block all;
-  for (const Block& part : parts) append(all, part);
-  return all;
-}
 
 For with_body(const For& loop, Block body) {
   return {loop.var, loop.extent, std::move(body), {loop.marks.unrolled, loop.marks.bound_to}};
@@ -68,8 +63,8 @@ class RoleSplitter {
       } else if (Exchange exchange{stmt}; !exchange.buffers.empty()) {
         const Block barrier = statements(in_warp ? "__syncwarp();" : "__syncthreads();");
         keep(exchange);
-        append(own, in_order({split(exchange.filling, others, in_warp), barrier,
-                              split(exchange.reading, others, in_warp), barrier}));
+        append(own, concatenated<Stmt>({split(exchange.filling, others, in_warp), barrier,
+                                        split(exchange.reading, others, in_warp), barrier}));
       } else {
         for (Block* inner : blocks_of(stmt)) *inner = split(std::move(*inner), others, in_warp);
         own.push_back(std::move(stmt));
@@ -97,27 +92,30 @@ class RoleSplitter {
     keep(exchange);
 
     std::vector<Block> inner;
-    const Block filling = in_order({statements(handover.before_filling), split(exchange.filling, inner, in_warp)});
+    const Block filling =
+        concatenated<Stmt>({statements(handover.before_filling), split(exchange.filling, inner, in_warp)});
     const Block filled = statements(handover.after_filling), awaited = statements(handover.before_reading);
-    const Block reading = in_order({split(exchange.reading, inner, in_warp), statements(handover.after_reading)});
+    const Block reading =
+        concatenated<Stmt>({split(exchange.reading, inner, in_warp), statements(handover.after_reading)});
     for (Block& role : inner) others.push_back({with_body(loop, std::move(role))});
     Block own;
     if (handover.filler == in_step) {
-      own = {with_body(loop, in_order({filling, filled, awaited, reading}))};
+      own = {with_body(loop, concatenated<Stmt>({filling, filled, awaited, reading}))};
     } else if (handover.filler == ahead) {
       // Every iteration ends its filling, even an empty one, so that waits can count them.
       const auto fill = [&](const Expr& iteration) {
-        return in_order({{If{less(iteration, loop.extent), substitute(filling, loop.var, iteration)}}, filled});
+        return concatenated<Stmt>(
+            {{If{less(iteration, loop.extent), substitute(filling, loop.var, iteration)}}, filled});
       };
       own = {For{loop.var, stages - 1, fill(loop.var), {.unrolled = true}},
-             with_body(loop, in_order({awaited, fill(loop.var + (stages - 1)), reading}))};
+             with_body(loop, concatenated<Stmt>({awaited, fill(loop.var + (stages - 1)), reading}))};
     } else {
-      const Block role{with_body(loop, in_order({filling, filled}))};
+      const Block role{with_body(loop, concatenated<Stmt>({filling, filled}))};
       others.push_back(role);
       if (handover.filler == first_thread) others.back() = {If{less(Var{pair}, 1), role}};
-      own = {with_body(loop, in_order({awaited, reading}))};
+      own = {with_body(loop, concatenated<Stmt>({awaited, reading}))};
     }
-    return in_order({own, statements(handover.after_loop)});
+    return concatenated<Stmt>({own, statements(handover.after_loop)});
   }
 
   const Teamwork& teamwork_;
@@ -130,11 +128,8 @@ class RoleSplitter {
 Block statements(const std::string& text, const std::vector<std::string>& helpers) {
   Block calls;
   std::istringstream lines{text};
-  for (std::string line; std::getline(lines, line);) {
-    const auto instruction =
-        std::make_shared<const Instruction>(Instruction{.name = line, .text = line, .helpers = helpers});
-    calls.emplace_back(Call{instruction.get(), {}, instruction});
-  }
+  for (std::string line; std::getline(lines, line);)
+    calls.emplace_back(call_of({.name = line, .text = line, .helpers = helpers}));
   return calls;
 }
 

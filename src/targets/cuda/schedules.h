@@ -14,9 +14,6 @@ Scheduled schedule_tcgen05(const Gpu& gpu, const graph::Graph& graph, const grap
 /// Any convolution, with a few channels of a few pixels for each thread.
 Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer);
 
-/// Declines a convolution that has no sum left to schedule.
-void require_sum(const Lowered& lowered);
-
 /// Gives a thread to each element, or short run of elements, of every nest that is not bound yet.
 ir::Kernel spread(const Gpu& gpu, ir::Kernel kernel);
 

@@ -11,15 +11,6 @@ namespace {
 
 using namespace ir;
 
-/// The outer loops that hold nothing but each other.
-std::vector<const For*> perfect_nest(const Stmt& stmt) {
-  std::vector<const For*> loops;
-  for (const For* loop = stmt.as<For>(); loop != nullptr && as_integer(loop->extent);
-       loop = loop->body.size() == 1 ? loop->body[0].as<For>() : nullptr)
-    loops.push_back(loop);
-  return loops;
-}
-
 /// Whether the loops inside each element only sum, so that several elements can go through them side by side.
 bool only_sums(const Block& body) {
   int allocations = 0, branches = 0;
@@ -44,7 +35,8 @@ int64_t run_length(const Gpu& gpu, const For& innermost, int64_t elements) {
 Block spread_nest(const Gpu& gpu, const Stmt& given) {
   const Var lane{"v"};
   const Stmt stmt = given.as<For>() != nullptr ? given : For{{"once"}, 1, {given}};
-  const std::vector<const For*> loops = perfect_nest(stmt);
+  std::vector<const For*> loops = perfect_nest(stmt);
+  loops.erase(std::ranges::find_if(loops, [](const For* loop) { return !as_integer(loop->extent); }), loops.end());
   const Block& body = loops.back()->body;
   const auto is_loop = [](const Stmt& each) { return each.as<For>() != nullptr; };
   if (body.size() > 1 && std::ranges::all_of(body, is_loop)) {  // such as a concatenation's parts

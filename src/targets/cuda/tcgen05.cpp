@@ -48,11 +48,10 @@ std::shared_ptr<const Instruction> tcgen05_ld(const Gemm& gemm, int64_t count) {
   const Operand to = operand(Role::out, "to", gemm.product.sum, shape, thread_memory);
   const Operand from =
       operand(Role::in, "from", gemm.product.sum, shape, tensor_memory).strided({gemm.tile.columns, 1});
-  const Var i{"i"}, j{"j"};
   return std::make_shared<const Instruction>(
       Instruction{.name = "cuda.tcgen05_ld",
-                  .operands = {to, from, operand(Role::in, "column", DType::int32, {})},
-                  .meaning = nest({{i, j}}, shape, {Store{to.at(i, j), from(i, j)}}),
+                  .operands = {to, from, number("column")},
+                  .meaning = copying(to, from),
                   .text = fmt::format("@load_sums<{}>($to, tensor + (warp * 32 << 16) + sums.slot * {} + $column);",
                                       count, gemm.tile.columns),
                   .helpers = {R"(template <int count, class Sum>

@@ -75,8 +75,6 @@ constexpr const char* pair_rows_helper =
                ::"r"(@shared_address(tile)), "l"(map), "r"(@in_first_block(barrier)), "r"(row) : "memory");
 })";
 
-Operand coordinate(const std::string& name) { return operand(Role::in, name, DType::int32, {}); }
-
 View whole_view(const Buffer& buffer, std::vector<int64_t> strides) {
   return {{buffer, std::vector<Expr>(buffer->shape.size(), 0)}, std::move(strides)};
 }
@@ -84,11 +82,6 @@ View whole_view(const Buffer& buffer, std::vector<int64_t> strides) {
 /// The rows of a staged factor that one block loads.
 View share_of(const Gemm& gemm, const std::string& name, const Expr& block) {
   return {{gemm.s.buffer(name), {block, 0, 0}}, {gemm.depth, 1}};
-}
-
-Call call_of(Instruction instruction, std::vector<Argument> arguments) {
-  const auto owned = std::make_shared<const Instruction>(std::move(instruction));
-  return {owned.get(), std::move(arguments), owned};
 }
 
 /// In im2col mode the engine walks from output pixel to output pixel, across rows and images, and reads for each the
@@ -100,8 +93,8 @@ Instruction load_pixels(const Gemm& gemm) {
   const Buffer whole = gemm.s.buffer("data");
   const Operand tile = operand(Role::out, "tile", whole->dtype, {gemm.tile.rows / gemm.tile.cluster, gemm.depth});
   const Operand data = operand(Role::in, "data", whole->dtype, whole->shape);
-  const Operand first = coordinate("first"), ry = coordinate("ry").within({0, shape.taps_down - 1}),
-                rx = coordinate("rx").within({0, shape.taps_across - 1}), channel = coordinate("channel");
+  const Operand first = number("first"), ry = number("ry").within({0, shape.taps_down - 1}),
+                rx = number("rx").within({0, shape.taps_across - 1}), channel = number("channel");
 
   // The element for a pixel and a channel that exist, with only the tests for padding that they need.
   const Var pixel{"pixel"}, y{"y"}, x{"x"}, c{"c"}, i{"i"}, j{"j"};
@@ -136,7 +129,7 @@ Instruction load_rows(const Gemm& gemm, int64_t all_rows) {
   const Operand tile =
       operand(Role::out, "tile", gemm.product.weights, {gemm.tile.columns / gemm.tile.cluster, gemm.depth});
   const Operand weights = operand(Role::in, "weights", gemm.product.weights, {all_rows, gemm.depth}),
-                row = coordinate("row");
+                row = number("row");
   const Var i{"i"}, j{"j"};
   Instruction rows{.name = "tma.load",
                    .operands = {tile, weights, row},
@@ -153,7 +146,7 @@ Instruction load_rows(const Gemm& gemm, int64_t all_rows) {
 /// What hangs over the matrix's edge is dropped.
 Instruction store_box(DType dtype, const Shape& matrix, const Shape& box) {
   const Operand out = operand(Role::out, "out", dtype, matrix), tile = operand(Role::in, "tile", dtype, box);
-  const Operand row = coordinate("row"), column = coordinate("column");
+  const Operand row = number("row"), column = number("column");
   const Var i{"i"}, j{"j"};
   const If inside{both(less(row() + i, matrix[0]), less(column() + j, matrix[1])),
                   {Store{out.at(row() + i, column() + j), tile(i, j)}}};

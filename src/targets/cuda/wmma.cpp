@@ -20,12 +20,8 @@ std::shared_ptr<const Instruction> fragment_move(std::string name, DType dtype, 
                                                  int64_t pitch, std::string text) {
   const Operand to = operand(Role::out, "to", dtype, {side, side}, to_memory),
                 from = operand(Role::in, "from", dtype, {side, side}, from_memory).strided({pitch, 1});
-  const Var i{"i"}, j{"j"};
-  return std::make_shared<const Instruction>(
-      Instruction{.name = std::move(name),
-                  .operands = {to, from},
-                  .meaning = nest({{i, j}}, {side, side}, {Store{to.at(i, j), from(i, j)}}),
-                  .text = std::move(text)});
+  return std::make_shared<const Instruction>(Instruction{
+      .name = std::move(name), .operands = {to, from}, .meaning = copying(to, from), .text = std::move(text)});
 }
 
 /// Turing copies through registers and has no pipeline, so several blocks on a multiprocessor hide each other's loads.

@@ -125,10 +125,9 @@ Scheduled schedule_conv(const Hardware& hardware, bool requantizes, const graph:
   if (size_of(dtype) != 1) throw ScheduleError{"conv", "the array multiplies int8, not {}", name_of(dtype)};
   if (!has_constant_weights(graph, layer.head())) throw ScheduleError{"conv", "its weights are not constant"};
   const graph::Element& filter = graph.type(layer.head().inputs[1]);
-  for (const int32_t zero_point : filter.quantization.value().zero_points)
-    if (size_of(filter.dtype) != 1 || zero_point != origin_of(filter.dtype))
-      throw ScheduleError{"conv", "its {} weights, less their zero point {}, do not fit int8", name_of(filter.dtype),
-                          zero_point};
+  if (!fits_int8(filter))
+    throw ScheduleError{"conv", "its {} weights, less their zero point {}, do not fit int8", name_of(filter.dtype),
+                        filter.zero_point()};
   std::string why_exact = "the accelerator's scaler is not exact";
   try {
     if (requantizes) {

@@ -11,7 +11,6 @@ namespace {
 
 using namespace ir;
 
-Operand number(std::string name) { return operand(Role::in, std::move(name), DType::int32, {}); }
 Operand extent(std::string name, int64_t most) { return number(std::move(name)).within({1, most}); }
 
 /// Operands that the meaning does not read.

@@ -2,6 +2,8 @@
 #include <array>
 
 #include "ir/walk.h"
+#include "support/lists.h"
+#include "targets/target.h"
 #include "targets/x86/conv_plan.h"
 #include "targets/x86/schedules.h"
 #include "targets/x86/transpose.h"
@@ -53,6 +55,7 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   const bool unrolls_taps = shape.taps_across <= most_unrolled_taps;
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
   Lowered lowered = lower(graph, layer, {.only_products = is_wide});
+  require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
   const DType weights = is_float(s.buffer("data")->dtype) ? DType::float32 : DType::int16;
   s.split(k, k, lane, isa.lanes).pack("kernel", {k, ry, rx, lane}, {"weights", arena_memory, weights});
@@ -61,7 +64,7 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   share_outer_loop(s, machine, shape.macs());
   s.partition(x).partition(k).guard(ry);
   s.unroll(unrolls_taps ? std::vector{xi, rx} : std::vector{xi});
-  if (is_wide)
+  if (is_wide || machine.finishes_by_lane)
     vectorize_taps(s, isa, c, false);
   else
     s.place("sum", isa.memory).vectorize(lane, isa.instructions);
@@ -137,7 +140,8 @@ Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, co
   const Var &longer = writes_far ? written_along : read_along, &shorter = writes_far ? read_along : written_along;
   std::erase_if(axes, [&](const Var& axis) { return axis == longer || axis == shorter; });
   s.split(read_along, read_along, row, transpose_side).split(written_along, written_along, column, transpose_side);
-  s.split(longer, stretch, longer, blocks_in_stretch).reorder(joined({axes, {stretch, shorter, longer, row, column}}));
+  s.split(longer, stretch, longer, blocks_in_stretch)
+      .reorder(concatenated<Var>({axes, {stretch, shorter, longer, row, column}}));
   share_outer_loop(s, machine, element_count(graph.type(layer.output()).shape));
   lowered.kernel = s.partition(stretch)
                        .partition(read_along)

@@ -1,6 +1,8 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "support/lists.h"
+#include "targets/target.h"
 #include "targets/x86/conv_plan.h"
 #include "targets/x86/schedules.h"
 
@@ -29,14 +31,12 @@ Arithmetic arithmetic_for(const Isa& isa, const graph::Graph& graph, const graph
   if (is_float(data.dtype)) return {DType::float32, DType::float32, 1};
   if (shape.in_channels == 1 && (shape.taps_across == 1 || !has_contiguous_taps(shape)))
     return {DType::int16, DType::int16, 1};
-  const auto is_centred = [&](int32_t zero_point) { return zero_point == lowest(filter.dtype) + 128; };
   // A window that is all padding adds nothing only once the zero point is removed.
   const auto can_miss = [](const graph::Slide& slide, int64_t taps) {
     return std::max(slide.pad_before, slide.pad_after) >= slide.span(taps);
   };
   if (isa.is_avx512 && !can_miss(shape.op.rows, shape.taps_down) && !can_miss(shape.op.columns, shape.taps_across) &&
-      size_of(data.dtype) == 1 && has_constant_weights(graph, conv) &&
-      std::ranges::all_of(filter.quantization.value().zero_points, is_centred))
+      size_of(data.dtype) == 1 && has_constant_weights(graph, conv) && fits_int8(filter))
     return {DType::uint8, DType::int8, 4, {.data_origin = static_cast<int32_t>(lowest(data.dtype))}};
   return {DType::int16, DType::int16, 2};
 }
@@ -65,12 +65,14 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
   ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);
   arithmetic.form.only_products = is_wide;
-  if (is_wide) plan.chunk = shape.in_channels;
+  const bool by_lane = is_wide || machine.finishes_by_lane;
+  if (by_lane) plan.chunk = shape.in_channels;
   const bool in_chunks = plan.chunk < shape.in_channels;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const auto [po, pi, ko, kv, lane, _, j] = TileLoops{};
   const Var slice{"slice"}, band{"band"}, chunk{"chunk"};
   Lowered lowered = lower(graph, layer, arithmetic.form);
+  require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
 
   // The reduction. Where a row of taps is contiguous it is one loop, so that three channels waste no lanes.
@@ -84,11 +86,11 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
 
   // The weights, in the order in which the tiles read them.
   s.split(k, slice, k, plan.slice).split(k, ko, kv, plan.tile.vectors * isa.lanes).split(kv, kv, lane, isa.lanes);
-  s.pack("kernel", joined({passes, {ko}, taps, vectors}), {"weights", arena_memory, arithmetic.weights});
+  s.pack("kernel", concatenated<Var>({passes, {ko}, taps, vectors}), {"weights", arena_memory, arithmetic.weights});
   const int64_t steps = s.buffer("weights")->shape[passes.size() + taps.size()];
 
   // The pixels of a band form one sequence, so that tiles run on from row to row. Padding goes into a copy of the band.
-  s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(joined({{band}, passes, {po, ko}, taps, vectors}));
+  s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(concatenated<Var>({{band}, passes, {po, ko}, taps, vectors}));
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
@@ -97,12 +99,12 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
     schedule_copy(s, isa, shape);
   }
   s.split(po, po, pi, plan.tile.pixels);
-  s.reorder(joined({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
+  s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
   const int64_t tiles = ceil_div(plan.rows * shape.columns, plan.tile.pixels);
-  if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, joined({passes, {ko}}), taps);
+  if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, concatenated<Var>({passes, {ko}}), taps);
   unroll_tiles(s.partition(slice), plan.tile, steps);
 
-  if (is_wide) {
+  if (by_lane) {
     vectorize_taps(s, isa, ry, arithmetic.depth > 1);
     lowered.kernel = s.kernel();
     return lowered;

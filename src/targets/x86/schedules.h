@@ -12,6 +12,8 @@ struct Machine {
   const Isa& isa;
   int threads;
   Choice choice;
+  /// If set, only the sums are vectors, and the rest of a convolution's layer is plain C. That can do anything.
+  bool finishes_by_lane = false;
 };
 
 /// Any convolution, as tiles of pixels by output channels.

@@ -45,12 +45,6 @@ Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channe
   return tiles[std::min<size_t>(rank, tiles.size() - 1)];
 }
 
-std::vector<Var> joined(std::initializer_list<std::vector<Var>> parts) {
-  std::vector<Var> all;
-  for (const std::vector<Var>& part : parts) all.insert(all.end(), part.begin(), part.end());
-  return all;
-}
-
 void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<Var>& panel,
                          const std::vector<Var>& steps) {
   Ref start{schedule.buffer("weights"), as_indices(panel)};

@@ -28,14 +28,12 @@ struct TileLoops {
   ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, j{"j"};
 };
 
-std::vector<ir::Var> joined(std::initializer_list<std::vector<ir::Var>> parts);
-
 /// Has `tiles` tiles, while they use one panel of `weights`, share the work of fetching the next. `panel` holds the
 /// loops that choose the panel, and `steps` those that run through it.
 void prefetch_next_panel(ir::Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<ir::Var>& panel,
                          const std::vector<ir::Var>& steps);
 
-/// For sums that are finished in 64 bits, a lane at a time: keeps them in registers only inside the loop `taps`, and
+/// For sums that are finished a lane at a time: keeps them in registers only inside the loop `taps`, and
 /// vectorizes that.
 void vectorize_taps(ir::Schedule& schedule, const Isa& isa, const ir::Var& taps, bool in_pairs);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "support/lists.h"
 #include "targets/x86/conv_plan.h"
 #include "targets/x86/schedules.h"
 
@@ -29,14 +30,14 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   // The products, panel by panel: each weight is used by every tile of the block while it is in L1.
   if (!is_float(operands)) s.split(c, c, j, 2, Tail::pad);
   s.split(w.k, ko, kv, plan->tile.vectors * isa.lanes).split(kv, kv, lane, isa.lanes);
-  s.pack("kernel", joined({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
+  s.pack("kernel", concatenated<Var>({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
   try {
     if (sharers > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
   } catch (const ScheduleError&) {
     // Direct convolution would round differently from one thread's Winograd.
     return schedule_winograd({isa, 1, machine.choice}, graph, layer);
   }
-  s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(joined({{ko, po, c, pi}, vectors}));
+  s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(concatenated<Var>({{ko, po, c, pi}, vectors}));
   if (s.buffer("weights")->bytes() > l2_bytes)
     prefetch_next_panel(s, isa, ceil_div(plan->form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});
   unroll_tiles(s, plan->tile, s.buffer("weights")->shape[3]);

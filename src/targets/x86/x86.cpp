@@ -24,9 +24,7 @@ bool is_transpose(const graph::Graph&, const graph::Layer& layer) {
 
 /// Depthwise, with a multiplier that is too small to fill a vector and that an instruction can repeat lanes by.
 bool has_channels_apart(const graph::Graph& graph, const graph::Layer& layer) {
-  if (!is_conv(graph, layer)) return false;
-  const ConvShape shape = ConvShape::of(graph, layer.head());
-  return shape.op.groups > 1 && shape.in_channels == 1 && 4 % shape.out_channels == 0;
+  return is_channelwise(graph, layer) && 4 % ConvShape::of(graph, layer.head()).out_channels == 0;
 }
 
 bool is_3x3(const graph::Graph& graph, const graph::Layer& layer) {
@@ -34,11 +32,13 @@ bool is_3x3(const graph::Graph& graph, const graph::Layer& layer) {
 }
 
 std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
-  const auto on = [&](auto schedule) {
-    return std::bind_front(schedule, Machine{isa, options.threads, Choice::numbered(options.tile)});
+  const auto on = [&](auto schedule, bool by_lane = false) {
+    return std::bind_front(schedule, Machine{isa, options.threads, Choice::numbered(options.tile), by_lane});
   };
   std::vector<Strategy> all{{"depthwise", has_channels_apart, on(schedule_depthwise)},
+                            {"depthwise sums", has_channels_apart, on(schedule_depthwise, true)},
                             {"tiles", is_conv, on(schedule_conv)},
+                            {"tiles of sums", is_conv, on(schedule_conv, true)},
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
                             {"transpose", is_transpose, on(schedule_transpose)}};

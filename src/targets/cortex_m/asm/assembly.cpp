@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "support/text.h"
+
 namespace convmill::cortex_m {
 namespace {
 
@@ -23,13 +25,6 @@ std::pair<Interval, Interval> reach_of(Isa isa, const std::string& mnemonic) {
 
 bool mentions(const std::vector<std::string>& lines, const std::string& name) {
   return std::ranges::any_of(lines, [&](const std::string& line) { return line.find(name) != std::string::npos; });
-}
-
-/// Tells apart the functions of one kind. This is FNV-1a, which unlike std::hash is the same everywhere.
-uint64_t fingerprint(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  return hash >> 16;
 }
 
 }  // namespace
@@ -202,7 +197,7 @@ MicroKernel Assembly::finish(ir::Instruction instruction) const {
     parameters.push_back(fmt::format("@UNUSED {}{}", type, operand.buffer->name));
     arguments.push_back("$" + operand.buffer->name);
   }
-  instruction.name += fmt::format("_{:012x}", fingerprint(body));
+  instruction.name += fmt::format("_{:012x}", stable_hash(body) >> 16);  // tells apart the functions of one kind
   std::string function = instruction.name;
   std::ranges::replace(function, '.', '_');
   instruction.text = fmt::format("@{}({});", function, fmt::join(arguments, ", "));
@@ -234,7 +229,7 @@ int64_t replicated(DType dtype, int64_t value) {
 }
 
 ir::Call call(const MicroKernel& kernel, const std::vector<std::variant<ir::Ref, ir::Expr>>& arguments) {
-  ir::Call result{kernel.get(), {}, kernel};
+  ir::Call result = call_of(kernel);
   for (const auto& argument : arguments) {
     const ir::Operand& operand = kernel->operands.at(result.arguments.size());
     result.arguments.push_back(operand.is_scalar() ? ir::Argument{std::get<ir::Expr>(argument)}

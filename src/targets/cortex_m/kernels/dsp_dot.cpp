@@ -28,7 +28,7 @@ Instruction dsp_dot_meaning(const DspDot& dot) {
   const Operand table = operand(Role::in, "table", DType::int32, {dot.tiles, words.all});
   const Operand out =
       operand(Role::out, "out", dot.finish.dtype, {rows, dot.tiles * dot.channels}).strided({dot.out_pitch, 1});
-  const Operand count = operand(Role::in, "count", DType::int32, {}).within({1, dot.most});
+  const Operand count = number("count").within({1, dot.most});
   const Var p{"p"}, tile{"tile"}, k{"k"}, c{"c"};
 
   const Expr word = table(tile, words.weights + c / 2 * words.step + k / words.sharing);

@@ -14,7 +14,7 @@ Instruction helium_dot_meaning(const HeliumDot& dot) {
   const Operand table = operand(Role::in, "table", DType::int8, {dot.tiles, dot.vectors(), dot.channels, dot.lanes});
   const Operand out =
       operand(Role::out, "out", DType::int32, {rows, dot.tiles * dot.channels}).strided({dot.out_pitch, 1});
-  const Operand count = operand(Role::in, "count", DType::int32, {}).within({1, dot.most});
+  const Operand count = number("count").within({1, dot.most});
   const Var p{"p"}, tile{"tile"}, k{"k"}, v{"v"}, lane{"lane"};
   const Ref sum = scalar("sum", DType::int32);
   const Expr product = (cast(DType::int32, x(p, min(v * dot.lanes, dot.depth - dot.lanes) + lane)) + dot.lift()) *

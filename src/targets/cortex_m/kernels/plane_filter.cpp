@@ -12,7 +12,7 @@ Instruction PlaneFilter::meaning(std::string name, std::string mnemonic, const A
   const Operand table = operand(Role::in, "table", arithmetic.table_type, {most * multiplier, arithmetic.table_length});
   const Operand out = operand(Role::out, "out", arithmetic.result_type, {rows, columns, most * multiplier})
                           .strided({out_row_pitch, out_pitch, 1});
-  const Operand count = operand(Role::in, "count", DType::int32, {}).within({1, most});
+  const Operand count = number("count").within({1, most});
   const Var k{"k"}, y{"y"}, j{"j"}, ry{"ry"}, rx{"rx"};
   const auto entry = [&](const Expr& index) { return table(k, index); };
   const Ref sum = scalar("sum", DType::int32);

@@ -12,7 +12,7 @@ Instruction thumb_dot_meaning(const ThumbDot& dot) {
   const Operand table = operand(Role::in, "table", DType::uint8, {dot.tiles, dot.depth, dot.channels});
   const Operand out =
       operand(Role::out, "out", DType::int32, {dot.most, dot.tiles * dot.channels}).strided({dot.out_pitch, 1});
-  const Operand count = operand(Role::in, "count", DType::int32, {}).within({1, dot.most});
+  const Operand count = number("count").within({1, dot.most});
   const Var p{"p"}, tile{"tile"}, k{"k"}, c{"c"};
   const Ref sum = scalar("sum", DType::int32);
   const Expr product = cast(DType::int32, x(p, c)) * (cast(DType::int32, table(tile, c, k)) + dot.offset);

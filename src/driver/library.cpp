@@ -1,0 +1,86 @@
+#include "driver/library.h"
+
+#include <dlfcn.h>
+
+#include <list>
+#include <mutex>
+
+#include "driver/board.h"
+#include "driver/host.h"
+#include "emit/package.h"
+#include "emit/source.h"
+#include "support/error.h"
+
+namespace convmill {
+namespace {
+
+/// With `--io arena` it copies each tensor to or from its place there.
+std::string entry_source(const Program& program) {
+  std::string before, arguments, after;
+  for (size_t k = 0; k < program.ports.size(); ++k) {
+    const ProgramPort& port = program.ports[k];
+    const std::string given = fmt::format("ports[{}]", k);
+    const std::string place = port.offset ? c_pointer(program, InArena{*port.offset}, port.type.dtype) : given;
+    arguments += place + ", ";
+    if (port.offset && k < program.input_count)
+      before += fmt::format("  memcpy({}, {}, {});\n", place, given, port.type.bytes());
+    if (port.offset && k >= program.input_count)
+      after += fmt::format("  memcpy({}, {}, {});\n", given, place, port.type.bytes());
+  }
+  return fmt::format(
+      "#include <string.h>\n#include \"{0}.c\"\n"
+      "void convmill_entry(void *const *ports, void *arena) {{\n{1}  {0}_run({2}arena);\n{3}}}\n",
+      program.name, before, arguments, after);
+}
+
+}  // namespace
+
+/// Those that no run is using. New pages are slow, so they are kept.
+struct Library::Arenas {
+  size_t bytes, alignment;
+  std::mutex taking;
+  std::list<std::vector<char>> idle;
+};
+
+bool Library::suits(const Compilation& compilation) {
+  const Target& target = *compilation.target;
+  return !target.simulator && !target.dialect.is_cuda && Board::of(target.name) == nullptr;
+}
+
+Library::Library(const Compilation& compilation) : arenas_{std::make_shared<Arenas>()} {
+  const Program program = for_this_cpu(compilation);
+  arenas_->bytes = program.arena_bytes;
+  arenas_->alignment = program.arena_align;
+  const TemporaryFolder folder;
+  Package package = make_package(program);
+  package.wrap("convmill-entry.c", entry_source(program));
+  write_files(folder.path(), package.files);
+  // -Bsymbolic keeps models of one name apart.
+  package.ldflags.insert(package.ldflags.end(), {"-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", "library.so"});
+  run_c_compiler(package.arguments(), folder.path());
+
+  // OpenMP's threads would outlive their code.
+  void* handle = dlopen((folder.path() / "library.so").c_str(), RTLD_NOW | (program.threads > 1 ? RTLD_NODELETE : 0));
+  if (handle == nullptr)
+    throw ToolError{program.name, "cannot load the compiled code: {}", dlerror()}.hint(
+        "set TMPDIR to a folder where programs may run");
+  handle_.reset(handle, dlclose);
+  entry_ = reinterpret_cast<decltype(entry_)>(dlsym(handle, "convmill_entry"));
+}
+
+void Library::run(std::span<void* const> ports) const {
+  std::list<std::vector<char>> own;
+  std::unique_lock lock{arenas_->taking};
+  if (arenas_->idle.empty()) arenas_->idle.emplace_back(arenas_->bytes + arenas_->alignment);
+  own.splice(own.begin(), arenas_->idle, arenas_->idle.begin());
+  lock.unlock();
+
+  void* arena = own.front().data();
+  size_t room = own.front().size();
+  entry_(ports.data(), std::align(arenas_->alignment, arenas_->bytes, arena, room));
+
+  lock.lock();
+  arenas_->idle.splice(arenas_->idle.begin(), own);
+}
+
+}  // namespace convmill

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+
+#include "driver/compile.h"
+
+namespace convmill {
+
+/// A model's generated C as a library of this process, which works on the caller's own memory. Instructions that the
+/// processor lacks are replaced by their meanings.
+class Library {
+ public:
+  /// The other targets need a `Build`.
+  static bool suits(const Compilation& compilation);
+
+  /// Throws ToolError if the C compiler is missing.
+  explicit Library(const Compilation& compilation);
+
+  /// `ports` has the inputs, and then the outputs, which overlap nothing. Any number of threads may call this at once.
+  void run(std::span<void* const> ports) const;
+
+ private:
+  struct Arenas;
+
+  std::shared_ptr<void> handle_;
+  void (*entry_)(void* const* ports, void* arena);
+  std::shared_ptr<Arenas> arenas_;
+};
+
+}  // namespace convmill
