@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "targets/x86/bfloat16.h"
+#include "targets/x86/functions.h"
 #include "targets/x86/scaling.h"
 #include "targets/x86/spelling.h"
 #include "targets/x86/transpose.h"
@@ -162,6 +163,7 @@ void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
       if (s.count % times == 0) all.push_back(load_repeated(s, dtype, times));
   }
   add_scaling(s, all);
+  add_functions(s, all);
   for (const DType dtype : {float32, int32}) {
     all.insert(all.end(), {binary(s, Op::add, dtype, "add"), binary(s, Op::subtract, dtype, "sub"),
                            binary(s, Op::multiply, dtype, is_float(dtype) ? "mul" : "mullo"),
