@@ -26,7 +26,7 @@ void optimize_if_small(const graph::Graph& graph) {
 }  // namespace
 
 bool read_with(std::string_view reader, std::string_view bytes) {
-  importer::Budget budget;
+  importer::Budget budget{8 << 20};  // Under the sanitizers, filling the usual one takes a minute.
   try {
     if (reader == "tflite")
       optimize_if_small(importer::tflite::translate(bytes, {}, budget));

@@ -16,6 +16,9 @@ void check_operator_count(int64_t count);
 /// constants or inlining; charging all of it here keeps time and memory in proportion to the file.
 class Budget {
  public:
+  /// The limit to which files add.
+  explicit Budget(int64_t bytes = int64_t{256} << 20) : limit_{bytes} {}
+
   /// Raises the limit for a file that is part of the model.
   void allow_for_file(int64_t file_bytes);
   /// Throws ModelError once the total is over the limit.
@@ -27,7 +30,7 @@ class Budget {
   Array copy(DType dtype, const Shape& shape, std::string_view bytes);
 
  private:
-  int64_t limit_ = int64_t{256} << 20, spent_ = 0;
+  int64_t limit_, spent_ = 0;
 };
 
 }  // namespace convmill::importer

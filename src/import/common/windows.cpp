@@ -120,6 +120,8 @@ ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, Val
                         const std::optional<graph::Element>& element) {
   const Shape data = builder.shape(image), f = builder.shape(filter);
   const int64_t groups = f[0], outputs = f[1];
+  if (f[4] * groups != data[3])
+    throw refusal("the data has {} channels, but the kernel takes {}", data[3], f[4] * groups);
   const Phases y{builder, conv.rows, data[1], f[2], rows}, x{builder, conv.columns, data[2], f[3], columns};
   const Shape parts{groups, outputs, y.count, y.taps, x.count, x.taps, f[4]};
   check_shape("", parts, builder.dtype(filter));
