@@ -139,6 +139,8 @@ TEST(Onnx, PoolsInCeilMode) {
       .expect({1, 1, 1, 1}, {1});
 }
 
+TEST(Onnx, Mish) { one("Mish", {3}, {}, {}, 18).expect({3}, {0.865098, 1.943959, 2.986535}); }
+
 TEST(Onnx, Reduces) {
   one("GlobalAveragePool", {1, 2, 1, 2}).expect({1, 2, 1, 1}, {1.5, 3.5});
   one("GlobalMaxPool", {1, 2, 2}).expect({1, 2, 1}, {2, 4});

@@ -35,6 +35,7 @@ def add_floats():
     x = given(2 * floats(2, 4, 5, 7))
     for approximate in ("none", "tanh"):
         case("Gelu", [x], approximate=approximate)
+    case("Mish", [x])
     case("LayerNormalization", [x, floats(7), floats(7)], epsilon=0.01)
     case("LayerNormalization", [x, floats(4, 5, 7)], axis=1)
     case("InstanceNormalization", [x, floats(4), floats(4)], epsilon=0.01)

@@ -91,6 +91,13 @@ ValueId hard_sigmoid(Node& node) {
 
 ValueId gelu_of(Node& node) { return gelu(node, node.input(0), node.attributes.text("approximate", "none") == "tanh"); }
 
+/// x * tanh(log(1 + e^x))
+ValueId mish(Node& node) {
+  const auto step = [&](Function kind, ValueId value) { return node.add_step(graph::Unary{kind}, {value}); };
+  const ValueId sum = scalar_step(node, Arithmetic::add, step(Function::exp, node.input(0)), 1);
+  return binary(node, Arithmetic::multiply, node.input(0), step(Function::tanh, step(Function::log, sum)));
+}
+
 ValueId power(Node& node) {
   const ValueId base = node.input(0), exponent = node.input(1);
   if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) &&
@@ -212,6 +219,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Max", variadic<Arithmetic::maximum>},
       {"MaxPool", max_pool},
       {"Min", variadic<Arithmetic::minimum>},
+      {"Mish", mish},
       {"Mul", arithmetic<Arithmetic::multiply>},
       {"PRelu", prelu},
       {"Pad", pad_axes},
