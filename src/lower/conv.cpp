@@ -145,7 +145,14 @@ Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, i
 }
 
 Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k) {
-  return repack(is_float(sum.dtype()) ? sum : requantize(builder, sum, k), builder.result_type());
+  const auto scales = [&](int64_t channel) {
+    return conv_multiplier(builder.graph, builder.layer.head(), channel).is_one() ? 0 : 1;
+  };
+  const graph::Element& result = builder.result_type();
+  if (is_float(sum.dtype())) return repack(sum, result);
+  if (sum.dtype() != DType::int32 || result.dtype != DType::int32 || std::ranges::max(per_channel(builder, scales)) > 0)
+    return repack(requantize(builder, sum, k), result);
+  return result.zero_point() == 0 ? sum : repack(sum, result);
 }
 
 Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {

@@ -12,6 +12,7 @@ struct Multiplier {
   int exponent = 0;
 
   static Multiplier of(double ratio);
+  bool is_one() const { return fraction == 1 << 30 && exponent == 1; }
   int64_t factor_before() const { return int64_t{1} << std::max(exponent, 0); }
   int64_t shift_after() const { return std::max(-exponent, 0); }
 };

@@ -89,15 +89,19 @@ Array compute(const Conv2d& conv, const Inputs& inputs, const TensorType& result
   if (!result.quantization) return tabulate(result, [&](int64_t at) { return sums[at] + bias.real(at % outputs); });
 
   std::vector<Multiplier> multipliers;
+  bool keeps_sums = result.dtype == DType::int32;
   for (int64_t k = 0; k < outputs; ++k) {
     const double product = double{data.type.scale()} * filter.type.scale(k);
     multipliers.emplace_back((conv.rounds_scale_product ? static_cast<float>(product) : product) / result.scale());
+    keeps_sums &= product == result.scale();
   }
   const bool wide = data.type.dtype == DType::int16 && bias.dtype() == DType::int64;
   return tabulate(result, [&](int64_t at) {
     const auto sum = static_cast<int64_t>(std::llround(sums[at]) + static_cast<uint64_t>(bias.integer(at % outputs)));
     const Multiplier& multiplier = multipliers[at % outputs];
-    return saturated(result, wide ? multiplier.rescale_wide(sum) : multiplier.rescale(sum));
+    return saturated(result, wide         ? multiplier.rescale_wide(sum)
+                             : keeps_sums ? static_cast<int32_t>(sum)
+                                          : multiplier.rescale(sum));
   });
 }
 

@@ -1,5 +1,7 @@
 #include "targets/cortex_m/scaler.h"
 
+#include <algorithm>
+
 #include "ir/simplify.h"
 #include "targets/cortex_m/kernels/scale.h"
 
@@ -26,9 +28,13 @@ Expr Scaler::scaled(const Expr& sum, const Expr& channel) const {
     return builder_.look_up(name_ + name, dtype, values, channel);
   };
   const Expr total = sum + table("bias", sum.dtype(), [](const Scaling::Channel& each) { return each.bias; });
-  const Expr value = rescale_sum(total, [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
-    return table(name, dtype, [&](const Scaling::Channel& each) { return part(each.multiplier); });
-  });
+  const bool is_result = scaling_.dtype == DType::int32 && !scaling_.is_wide &&
+                         std::ranges::all_of(scaling_.channels, &Multiplier::is_one, &Scaling::Channel::multiplier);
+  const Expr value =
+      is_result ? total
+                : rescale_sum(total, [&](const std::string& name, DType dtype, int64_t (*part)(const Multiplier&)) {
+                    return table(name, dtype, [&](const Scaling::Channel& each) { return part(each.multiplier); });
+                  });
   const int32_t zero = scaling_.zero_point;
   return cast(scaling_.dtype, min(max(value, scaling_.limits.low - zero), scaling_.limits.high - zero) + zero);
 }

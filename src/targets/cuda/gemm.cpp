@@ -28,17 +28,6 @@ Shape extents_of(const Digits& digits) {
   return extents;
 }
 
-/// An int32 result with the scale of the products is the sum itself.
-LowerOptions form_of(const graph::Graph& graph, const graph::Node& conv) {
-  const graph::Element &data = graph.type(conv.inputs[0]), &filter = graph.type(conv.inputs[1]),
-                       &result = graph.type(conv.output);
-  LowerOptions options{.only_products = true};
-  if (result.dtype == DType::int32 && !filter.per_channel() &&
-      static_cast<double>(data.scale()) * filter.scale() == result.scale())
-    options.scaling = [](const Expr& sum) { return sum; };
-  return options;
-}
-
 }  // namespace
 
 Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer, const Product& product,
@@ -49,7 +38,7 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
       steps{product.steps(tile.step_bytes, tile.tap_by_tap) / tile.parts},
       gpu_{gpu},
       staging_{staging},
-      lowered_{lower(graph, layer, form_of(graph, layer.head()))},
+      lowered_{lower(graph, layer, {.only_products = true})},
       s{with_tf32_filter(lowered_.kernel, product.shape.op.filter_layout)} {
   const ConvLoops conv;
   require_sum(lowered_.kernel);
