@@ -19,7 +19,7 @@
 #include "targets/cortex_m/kernels/thumb_depthwise.h"
 #include "targets/cortex_m/kernels/thumb_dot.h"
 #include "targets/cortex_m/kernels/wide_add.h"
-#include "targets/target.h"
+#include "targets/registry.h"
 
 namespace convmill::cortex_m {
 namespace {

@@ -11,7 +11,7 @@
 #include "graph/networks.h"
 #include "graph/reference.h"
 #include "import/import.h"
-#include "ir/interpret.h"
+#include "targets/interpreted.h"
 
 namespace convmill {
 namespace {
@@ -23,7 +23,6 @@ class LayerMaker : public Network {
  public:
   using Network::Network;
 
-  int64_t pick(const std::vector<int64_t>& choices) { return choices[between(0, std::ssize(choices) - 1)]; }
   DType any_type() { return std::array{DType::int8, DType::int8, DType::uint8, DType::int16}.at(between(0, 3)); }
 
   /// `filter` has the output channels, the taps, and the input channels of one group.
@@ -76,10 +75,8 @@ class LayerMaker : public Network {
   }
 
   ValueId port(DType dtype, const Shape& shape) {
-    return graph.add_input(fmt::format("in{}", graph.inputs().size()),
-                           {element_of(dtype, 0.01F * static_cast<float>(between(3, 9))), shape});
+    return Network::port({element_of(dtype, 0.01F * static_cast<float>(between(3, 9))), shape});
   }
-  void output(ValueId value) { graph.add_output(fmt::format("out{}", graph.outputs().size()), value); }
 
  private:
   Element element_of(DType dtype, float scale) {
@@ -121,15 +118,8 @@ RC_GTEST_PROP(CortexM, AnyLayerKeepsItsMeaning, (unsigned seed)) {
   RC_PRE(compilation.program.steps.size() == 1);
   const Step& step = compilation.program.steps[0];
   RC_ASSERT(step.fallback.value_or("") == "");
-  std::vector<Array> ports = random_inputs(net.graph, seed);
-  const Array expected = evaluate(net.graph, ports).at(0);
-  ports.emplace_back(step.result.dtype, step.result.shape);
-  std::map<std::string, Array> arrays;
-  for (size_t k = 0; k < step.arguments.size(); ++k)
-    if (const auto* port = std::get_if<InPort>(&step.arguments[k]))
-      arrays.emplace(step.kernel.parameters[k]->name, ports[port->index]);
-  ir::interpret(step.kernel.body, arrays);
-  RC_ASSERT(difference(ports.back(), expected).value_or("") == "");
+  const std::vector<Array> inputs = random_inputs(net.graph, seed);
+  RC_ASSERT(difference(interpreted(step, inputs), evaluate(net.graph, inputs).at(0)).value_or("") == "");
 }
 
 /// Builds with every warning, runs on QEMU, and compares each layer with the reference. With the manifest's own flags,

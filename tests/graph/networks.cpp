@@ -1,6 +1,7 @@
 #include "graph/networks.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace convmill::graph {
 namespace {
@@ -110,6 +111,30 @@ ValueId Network::dense(ValueId data, int64_t units) {
   const int64_t batch = shape(data)[0];
   const ValueId flat = add(Reshape{{batch, 1, 1, element_count(shape(data)) / batch}}, {data});
   return add(Reshape{{batch, units}}, {conv(flat, units)});
+}
+
+ValueId Network::port(const TensorType& type) {
+  return graph.add_input("in" + std::to_string(graph.inputs().size()), type);
+}
+
+void Network::output(ValueId value) { graph.add_output("out" + std::to_string(graph.outputs().size()), value); }
+
+Element Network::any_element(DType dtype, float scale) {
+  if (is_float(dtype)) return {dtype};
+  return quantized(dtype, scale,
+                   dtype == DType::int16 ? 0 : static_cast<int32_t>(between(lowest(dtype), highest(dtype))));
+}
+
+void Network::residual_layer(const Conv2d& op, ValueId data, ValueId filter, DType bias_type) {
+  const DType dtype = graph.type(data).dtype;
+  const int64_t channels = shape(filter)[op.filter_layout.o], depth = element_count(shape(filter)) / channels;
+  Array bias{bias_type, {channels}};
+  for (int64_t k = 0; k < channels; ++k)
+    bias.set_real(k, static_cast<double>(between(-3, 3) * (is_float(dtype) ? 1 : 1000)));
+  const float spread = 0.06F * std::sqrt(static_cast<float>(depth));
+  const ValueId sum = graph.add("conv", op, {data, filter, graph.add_constant("b", bias)}, any_element(dtype, spread));
+  const ValueId residual = port({any_element(dtype, spread / 2), shape(sum)});
+  output(add(Clamp{.low = -2}, {graph.add("add", Binary{}, {sum, residual}, any_element(dtype, spread))}, "clamp"));
 }
 
 const Graph& Network::finish(const std::vector<ValueId>& outputs) {

@@ -17,16 +17,24 @@ struct Network {
   explicit Network(unsigned seed = 0, Element element = {}) : random{seed}, element{std::move(element)} {}
 
   int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(random() % (high - low + 1)); }
+  int64_t pick(const Shape& choices) { return choices[between(0, std::ssize(choices) - 1)]; }
   Shape shape(ValueId id) const { return graph.type(id).shape; }
   Array noise(DType dtype, const Shape& shape);
 
   ValueId input(const Shape& shape);
+  /// An input of any type, and an output, each named by its number.
+  ValueId port(const TensorType& type);
+  void output(ValueId value);
   ValueId constant(const Shape& shape);
   ValueId add(Op op, std::vector<ValueId> inputs, std::string name = "node");
   /// A convolution of NHWC data, whose odd square kernel keeps the image's size.
   ValueId conv(ValueId data, int64_t channels, int64_t kernel = 1, std::string name = "conv");
   ValueId conv_nchw(ValueId data, int64_t channels, int64_t kernel = 1, std::string name = "conv");
   ValueId dense(ValueId data, int64_t units);
+  /// Of floats, or else of integers with this scale and a random zero point.
+  Element any_element(DType dtype, float scale);
+  /// Gives a convolution a bias, a residual from a new input and a clamp, and makes that an output.
+  void residual_layer(const Conv2d& op, ValueId data, ValueId filter, DType bias_type);
   const Graph& finish(const std::vector<ValueId>& outputs);
   std::vector<Array> random_inputs();
 

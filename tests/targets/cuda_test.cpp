@@ -7,12 +7,13 @@
 #include <cmath>
 
 #include "driver/precision.h"
+#include "driver/stages.h"
 #include "driver/verify.h"
 #include "emit/c_kernel.h"
 #include "graph/networks.h"
 #include "graph/reference.h"
-#include "ir/interpret.h"
 #include "support/error.h"
+#include "targets/interpreted.h"
 
 namespace convmill::cuda_test {
 namespace {
@@ -29,34 +30,16 @@ struct Geometry {
 /// Adds a convolution with a bias, a residual and a clamp, from new inputs to a new output.
 void add_layer(Network& net, const Geometry& geometry, DType dtype) {
   const bool is_real = is_float(dtype);
-  const auto element = [&](float scale) {
-    return is_real ? Element{dtype}
-                   : quantized(
-                         dtype, scale,
-                         dtype == DType::int16 ? 0 : static_cast<int32_t>(net.between(lowest(dtype), highest(dtype))));
-  };
-  const auto input = [&](const Element& type, const Shape& shape) {
-    return net.graph.add_input(fmt::format("in{}", net.graph.inputs().size()), {type, shape});
-  };
   const Shape shape{geometry.filter[2], geometry.filter[0], geometry.filter[1], geometry.data[3] / geometry.op.groups};
   Element filter = is_real                 ? Element{dtype}
                    : dtype == DType::uint8 ? quantized(dtype, 0.01F, 128)
                                            : quantized(DType::int8, 0.01F, 0);
   for (int64_t k = 1; dtype == DType::int8 && k < shape[0]; ++k)
     filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
-  Array bias{is_real ? dtype : DType::int32, {shape[0]}};
-  for (int64_t k = 0; k < shape[0]; ++k)
-    bias.set_real(k, static_cast<double>(net.between(-3, 3) * (is_real ? 1 : 1000)));
-  const float spread = 0.06F * std::sqrt(static_cast<float>(shape[1] * shape[2] * shape[3]));
-  const ValueId sum = net.graph.add("conv", geometry.op,
-                                    {input(element(0.05F), geometry.data),
-                                     net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization),
-                                     net.graph.add_constant("b", bias)},
-                                    element(spread));
-  const ValueId total =
-      net.graph.add("add", Binary{}, {sum, input(element(spread / 2), net.shape(sum))}, element(spread));
-  net.graph.add_output(fmt::format("out{}", net.graph.outputs().size()),
-                       net.graph.add("clamp", Clamp{.low = -2}, {total}));
+  const ValueId data = net.port({net.any_element(dtype, 0.05F), geometry.data});
+  net.residual_layer(geometry.op, data,
+                     net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization),
+                     is_real ? dtype : DType::int32);
 }
 
 Compilation compile_for(const Graph& graph, const std::string& target, int tile = 0) {
@@ -72,18 +55,17 @@ void expect_agreement(const Compilation& compilation, const CudaBuild& build) {
 void expect_right_meaning(unsigned seed) {
   SCOPED_TRACE(seed);
   Network net{seed};
-  const auto pick = [&](const Shape& choices) { return choices[net.between(0, std::ssize(choices) - 1)]; };
-  const int64_t groups = pick({1, 1, 2, 5}), channels = groups == 5 ? 1 : pick({3, 32, 40});
-  const Geometry geometry{{pick({1, 2}), 4, 5, groups * channels},
-                          {pick({1, 2}), pick({1, 2}), groups * pick({1, 8, 10})},
-                          {{pick({1, 2}), 1, pick({0, 1}), pick({0, 2})}, {1, pick({1, 2}), pick({0, 2}), 0}, groups}};
+  const int64_t groups = net.pick({1, 1, 2, 5}), channels = groups == 5 ? 1 : net.pick({3, 32, 40});
+  const Geometry geometry{
+      {net.pick({1, 2}), 4, 5, groups * channels},
+      {net.pick({1, 2}), net.pick({1, 2}), groups * net.pick({1, 8, 10})},
+      {{net.pick({1, 2}), 1, net.pick({0, 1}), net.pick({0, 2})}, {1, net.pick({1, 2}), net.pick({0, 2}), 0}, groups}};
   add_layer(net, geometry, seed / 4 % 2 == 0 ? DType::int8 : DType::float16);
   const Compilation compilation =
       compile_for(net.graph, std::array{"cuda-sm75", "cuda-sm80", "cuda-sm90a", "cuda-sm100a"}.at(seed % 4));
   const std::vector<Array> inputs = random_inputs(net.graph, 2);
-  const Array expected = evaluate(net.graph, inputs)[0], got{expected.dtype(), expected.shape()};
   const Step& step = compilation.program.steps.at(0);
-  ir::interpret(step.kernel.body, {{"data", inputs[0]}, {"in0", inputs[1]}, {"out", got}});
+  const Array expected = evaluate(net.graph, inputs)[0], got = interpreted(step, inputs);
   EXPECT_EQ(step.fallback, std::nullopt);
   EXPECT_EQ(difference(got, expected, 0, tolerance_of(Precision::float16).of_layer), std::nullopt);
 }
@@ -199,7 +181,6 @@ TEST(Cuda, RunWithShowsEachElementOnceAfterItIsStored) {
   const Compilation compilation = compile_for(graph, "cuda-sm80");
   Package package = make_package(compilation.program);
   package.files.emplace_back("user.cu", R"(#include "model.cuh"
-#include "driver/stages.h"
 extern "C" int user(const float *given, float *result) {
   float *input, *output;
   cudaMalloc(&input, MODEL_INPUT0_BYTES);

@@ -49,20 +49,22 @@ void add_conv(Network& net, const Conv& conv) {
 }
 
 void add_quantized_conv(Network& net) {
-  const auto pick = [&](const std::vector<int64_t>& from) { return from[net.between(0, std::ssize(from) - 1)]; };
-  const int64_t groups = pick({1, 1, 1, 2, 9, 19}), channels = groups > 2 ? 1 : pick({1, 3, 8, 21});
-  const Shape data{pick({1, 1, 3}), pick({1, 4, 7}), pick({1, 6, 11}), groups * channels};
-  const Shape filter{groups * (groups > 2 ? pick({1, 2}) : pick({1, 8, 19})), pick({1, 2, 3}), pick({1, 3}), channels};
+  const int64_t groups = net.pick({1, 1, 1, 2, 9, 19}), channels = groups > 2 ? 1 : net.pick({1, 3, 8, 21});
+  const Shape data{net.pick({1, 1, 3}), net.pick({1, 4, 7}), net.pick({1, 6, 11}), groups * channels};
+  const Shape filter{groups * (groups > 2 ? net.pick({1, 2}) : net.pick({1, 8, 19})), net.pick({1, 2, 3}),
+                     net.pick({1, 3}), channels};
   const auto slide = [&](int axis) {
-    Slide result{pick({1, 1, 2, 2, 3}), pick({1, 1, 1, 2}), pick({0, 0, 1})};
+    Slide result{net.pick({1, 1, 2, 2, 3}), net.pick({1, 1, 1, 2}), net.pick({0, 0, 1})};
     result.pad_before = std::min(result.pad_before, filter[axis] - 1);
-    result.pad_after = std::max(pick({0, 0, 1, 2}), result.span(filter[axis]) - data[axis] - result.pad_before);
+    result.pad_after = std::max(net.pick({0, 0, 1, 2}), result.span(filter[axis]) - data[axis] - result.pad_before);
     result.dilation = data[axis] == 1 ? 1 : result.dilation;
     return result;
   };
-  add_conv(
-      net,
-      {data, filter, {slide(1), slide(2), groups}, static_cast<int32_t>(pick({0, 0, -128, 5})), pick({0, 1}) == 1});
+  add_conv(net, {data,
+                 filter,
+                 {slide(1), slide(2), groups},
+                 static_cast<int32_t>(net.pick({0, 0, -128, 5})),
+                 net.pick({0, 1}) == 1});
 }
 
 void add_max_pool(Network& net, const Shape& shape, int64_t size, const Slide& slide) {

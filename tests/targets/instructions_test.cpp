@@ -10,6 +10,7 @@
 #include "driver/host.h"
 #include "emit/c_kernel.h"
 #include "ir/interpret.h"
+#include "ir/walk.h"
 
 namespace convmill {
 namespace {
@@ -89,6 +90,14 @@ Array random_operand(const Operand& operand, const Buffer& buffer, std::mt19937_
   return array;
 }
 
+/// No finite code computes these exactly, not even the C library's.
+bool is_transcendental(const Instruction& instruction) {
+  const auto* step =
+      instruction.meaning.empty() ? nullptr : perfect_nest(instruction.meaning[0]).back()->body[0].as<Store>();
+  return step != nullptr && std::ranges::any_of(std::array{ir::Op::exp, ir::Op::tanh, ir::Op::erf},
+                                                [&](ir::Op op) { return as_op(step->value, op) != nullptr; });
+}
+
 class Instructions : public testing::TestWithParam<std::tuple<const char*, const char*, Precision>> {};
 
 TEST_P(Instructions, TextAgreesWithMeaning) {
@@ -139,9 +148,14 @@ TEST_P(Instructions, TextAgreesWithMeaning) {
       text(pointers.data());
       interpret(trials[index].call, arrays);
       for (size_t k = 0; k < pointers.size(); ++k) {
-        const std::string_view meant = arrays.at(trials[index].parameters[k]->name).bytes();
-        ASSERT_EQ(std::string_view(static_cast<char*>(pointers[k]), meant.size()), meant)
-            << instruction.name << ", operand " << k;
+        const Array& meant = arrays.at(trials[index].parameters[k]->name);
+        const Array got{meant.dtype(), meant.shape(), {static_cast<char*>(pointers[k]), meant.bytes().size()}};
+        if (!is_transcendental(instruction)) {
+          ASSERT_EQ(got.bytes(), meant.bytes()) << instruction.name << ", operand " << k;
+          continue;
+        }
+        for (int64_t at = 0; at < meant.size(); ++at)
+          ASSERT_NEAR(got.real(at), meant.real(at), 1e-6 * std::abs(meant.real(at))) << instruction.name;
       }
     }
   }

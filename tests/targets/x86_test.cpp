@@ -10,10 +10,10 @@
 #include "emit/c_kernel.h"
 #include "graph/networks.h"
 #include "graph/reference.h"
-#include "ir/interpret.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "lower/conv.h"
+#include "targets/interpreted.h"
 
 namespace convmill {
 namespace {
@@ -29,73 +29,42 @@ struct Sizes {
 
 /// Adds a convolution with a residual and a clamp, from new inputs to a new output.
 void add_conv(Network& net, Conv2d op, const Sizes& sizes, DType dtype, bool constant_filter = true) {
-  const bool is_real = is_float(dtype);
-  const auto zero = [&] {
-    return dtype == DType::int16 ? 0 : static_cast<int32_t>(net.between(lowest(dtype), highest(dtype)));
-  };
-  const auto element = [&](float scale) { return is_real ? Element{} : quantized(dtype, scale, zero()); };
-  const auto input = [&](const Element& type, const Shape& shape) {
-    return net.graph.add_input(fmt::format("in{}", net.graph.inputs().size()), {type, shape});
-  };
   const int64_t channels = sizes.out * op.groups;
   Shape shape(4);
   shape[op.filter_layout.o] = channels;
   shape[op.filter_layout.h] = sizes.taps_down;
   shape[op.filter_layout.w] = sizes.taps_across;
   shape[op.filter_layout.i] = sizes.in;
-  Element filter = dtype == DType::uint8 ? element(0.01F) : is_real ? Element{} : quantized(DType::int8, 0.01F, 0);
+  Element filter =
+      dtype == DType::uint8 || is_float(dtype) ? net.any_element(dtype, 0.01F) : quantized(DType::int8, 0.01F, 0);
   if (dtype == DType::int8 && constant_filter) {
     filter.quantization->axis = op.filter_layout.o;
     for (int64_t k = 1; k < channels; ++k)
       filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
   }
   const bool is_wide = dtype == DType::int16 && constant_filter && channels % 2 == 1;
-  Array bias{is_real ? dtype : is_wide ? DType::int64 : DType::int32, {channels}};
-  for (int64_t k = 0; k < channels; ++k)
-    bias.set_real(k, static_cast<double>(net.between(-3, 3) * (is_real ? 1 : 1000)));
-
-  const ValueId data = input(element(0.05F), {sizes.batch, sizes.rows, sizes.columns, sizes.in * op.groups});
+  const ValueId data =
+      net.port({net.any_element(dtype, 0.05F), {sizes.batch, sizes.rows, sizes.columns, sizes.in * op.groups}});
   const ValueId weights = constant_filter
                               ? net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization)
-                              : input(filter, shape);
-  const float spread = 0.06F * std::sqrt(static_cast<float>(sizes.in * sizes.taps_down * sizes.taps_across));
-  const ValueId sum = net.graph.add("conv", op, {data, weights, net.graph.add_constant("b", bias)}, element(spread));
-  const ValueId total =
-      net.graph.add("add", Binary{}, {sum, input(element(spread / 2), net.shape(sum))}, element(spread));
-  net.graph.add_output(fmt::format("out{}", net.graph.outputs().size()),
-                       net.graph.add("clamp", Clamp{.low = -2}, {total}));
+                              : net.port({filter, shape});
+  net.residual_layer(op, data, weights, is_float(dtype) ? dtype : is_wide ? DType::int64 : DType::int32);
 }
 
 void add_random_conv(Network& net) {
-  const auto pick = [&](const std::vector<int64_t>& choices) {
-    return choices[net.between(0, std::ssize(choices) - 1)];
-  };
-  Sizes sizes{pick({1, 2, 5, 8}), pick({1, 3, 7, 10}), pick({1, 3, 4, 9}), pick({1, 5, 8, 17, 33}),
-              pick({1, 2, 3}),    pick({1, 3, 4, 8}),  pick({1, 1, 2})};
+  Sizes sizes{net.pick({1, 2, 5, 8}), net.pick({1, 3, 7, 10}), net.pick({1, 3, 4, 9}), net.pick({1, 5, 8, 17, 33}),
+              net.pick({1, 2, 3}),    net.pick({1, 3, 4, 8}),  net.pick({1, 1, 2})};
   const auto slide = [&](int64_t extent, int64_t taps) {
-    Slide result{pick({1, 1, 2, 3}), pick({1, 1, 2}), pick({0, 0, 1, 3})};
-    result.pad_after = std::max(pick({0, 0, 2}), result.span(taps) - extent - result.pad_before);
+    Slide result{net.pick({1, 1, 2, 3}), net.pick({1, 1, 2}), net.pick({0, 0, 1, 3})};
+    result.pad_after = std::max(net.pick({0, 0, 2}), result.span(taps) - extent - result.pad_before);
     return result;
   };
   const std::array layouts{ohwi, oihw, hwio, hwoi};
-  Conv2d op{slide(sizes.rows, sizes.taps_down), slide(sizes.columns, sizes.taps_across), pick({1, 1, 1, 2, 19}),
+  Conv2d op{slide(sizes.rows, sizes.taps_down), slide(sizes.columns, sizes.taps_across), net.pick({1, 1, 1, 2, 19}),
             layouts.at(net.between(0, 3))};
-  if (op.groups > 2) std::tie(sizes.in, sizes.out) = std::pair{1, pick({1, 1, 2})};
+  if (op.groups > 2) std::tie(sizes.in, sizes.out) = std::pair{1, net.pick({1, 1, 2})};
   const std::array types{DType::float32, DType::float32, DType::int8, DType::int8, DType::uint8, DType::int16};
   add_conv(net, op, sizes, types.at(net.between(0, 5)), net.between(0, 4) > 0);
-}
-
-/// The output of a model of one layer, from its scheduled loops in the interpreter.
-Array interpreted(const Compilation& compilation, const std::vector<Array>& inputs) {
-  const Step& step = compilation.program.steps.at(0);
-  std::vector<Array> ports = inputs;
-  ports.emplace_back(step.result.dtype, step.result.shape);
-  std::map<std::string, Array> arrays;
-  for (size_t k = 0; k < step.arguments.size(); ++k)
-    if (const auto* port = std::get_if<InPort>(&step.arguments[k]))
-      arrays.emplace(step.kernel.parameters[k]->name, ports[port->index]);
-  ir::interpret(step.kernel.body, arrays);
-  return ports.back();
 }
 
 /// Where every tap falls on padding, nothing is left to multiply.
@@ -125,7 +94,7 @@ RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)
     const std::string text = to_string(step.kernel);
     RC_LOG() << text;
     RC_ASSERT((needs_instructions(compilation, 0) ? step.fallback.value_or("") : "") == "");
-    RC_ASSERT(difference(interpreted(compilation, inputs), expected).value_or("") == "");
+    RC_ASSERT(difference(interpreted(compilation.program.steps.at(0), inputs), expected).value_or("") == "");
     RC_ASSERT(to_string(ir::parse_kernel(text, compilation.target->instructions)) == text);
   }
 }
@@ -157,6 +126,46 @@ TEST_P(GeneratedCode, LargeWeightsAsStringsInPanelsAndChunks) {
   add_conv(net, {same, halving}, {3, 4, 192, 64, 3, 3}, DType::int8);
   add_conv(net, {}, {4, 4, 512, 256}, DType::float32);
   expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, EndsThatHaveNoVectorInstruction) {
+  Network net;
+  const ValueId x = net.input({1, 5, 6, 12});
+  for (const ValueId sum : {net.conv(x, 20, 3), net.add(Conv2d{.groups = 12}, {x, net.constant({12, 3, 3, 1})})})
+    net.output(net.graph.add("narrow", Convert{}, {sum}, quantized(DType::int16, 0.01F, 0)));
+  const Element whole = quantized(DType::int8, 1, 0);
+  const ValueId bytes = net.port({whole, {1, 4, 5, 12}});
+  for (const int64_t groups : {1, 12}) {
+    const ValueId filter =
+        net.graph.add_constant("w", net.noise(DType::int8, {24, 2, 2, 12 / groups}), whole.quantization);
+    const ValueId sum = net.graph.add("conv", Conv2d{.groups = groups}, {bytes, filter}, quantized(DType::int32, 1, 0));
+    const auto number = [&](double value) {
+      return net.graph.add_constant("n", Array::of(DType::int32, {1, 1, 1, 1}, {value}));
+    };
+    const ValueId stored = net.graph.add("cast", Cast{}, {sum}, Element{DType::int32});
+    net.output(net.graph.add("scale", Rescale{}, {stored, number(1234567890), number(40)}, Element{DType::int8}));
+  }
+  expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, FunctionsOfAnyFloat) {
+  using enum Unary::Kind;
+  std::vector<double> values{NAN, INFINITY, -INFINITY, 0, 88.7, 88.8, 1e-30, 1e30, -1e30, -200};
+  for (int k = -1500; k < 1500; ++k)
+    values.insert(values.end(), {k / 17.3, std::copysign(std::pow(0.99, std::abs(k)), k) * 5});
+  Network net;
+  const ValueId x = net.input({std::ssize(values)});
+  const Graph& graph = net.finish({net.add(Unary{exp}, {x}), net.add(Unary{tanh}, {x}), net.add(Unary{erf}, {x}),
+                                   net.add(Unary{sqrt}, {x}), net.add(Unary{logistic}, {x})});
+  const Array input = Array::of(DType::float32, net.shape(x), values);
+  const std::vector<Array> got = HostBuild{compile(graph, {.target = GetParam()})}.run({input}),
+                           expected = evaluate(graph, {input});
+  for (size_t k = 0; k < got.size(); ++k) {
+    for (int64_t at = 0; at < input.size(); ++at) {
+      const double meant = expected[k].real(at), bound = std::isfinite(meant) ? 1e-6 * std::abs(meant) + 1e-38 : 0;
+      ASSERT_THAT(got[k].real(at), testing::NanSensitiveDoubleNear(meant, bound)) << k << " of " << input.real(at);
+    }
+  }
 }
 
 TEST_P(GeneratedCode, TransposesOfAnySize) {
@@ -230,7 +239,8 @@ RC_GTEST_PROP(X86, EveryOtherChoiceKeepsTheMeaning, (unsigned seed)) {
   const auto choice = static_cast<int>(net.between(1, target_named("x86-avx2").choices - 1));
   const Compilation compilation = compile(net.graph, {.target = "x86-avx2", .for_target = {.tile = choice}});
   RC_ASSERT(!needs_instructions(compilation, 0) || !compilation.program.steps[0].fallback);
-  RC_ASSERT(difference(interpreted(compilation, inputs), evaluate(net.graph, inputs).at(0)).value_or("") == "");
+  RC_ASSERT(difference(interpreted(compilation.program.steps.at(0), inputs), evaluate(net.graph, inputs).at(0))
+                .value_or("") == "");
 }
 
 TEST(X86, QuantizesInVectorsWithTiesAwayFromZero) {

@@ -8,7 +8,7 @@ namespace {
 using namespace ir;
 
 std::string with_width(std::string text, int64_t bits) {
-  for (const std::string_view stem : {"_mm_", "__m", "_si"}) {
+  for (const std::string_view stem : {"_mm_", "__m", "si"}) {
     const std::string mark = std::string{stem} + "V";
     const std::string wide = fmt::format("{}{}", stem == "_mm_" ? "_mm" : stem, bits);
     for (size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) text.replace(at, mark.size(), wide);
