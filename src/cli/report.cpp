@@ -7,6 +7,7 @@
 #include "cli/table.h"
 #include "driver/occupancy.h"
 #include "driver/stages.h"
+#include "emit/flash.h"
 #include "ir/print.h"
 #include "support/text.h"
 
@@ -18,7 +19,7 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 76em; margin: 2em auto;
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .2em .6em; border-bottom: 1px solid #dde2e8; white-space: nowrap }
 td.name { max-width: 17em; overflow: hidden; text-overflow: ellipsis }
-td.bar { width: 16%; text-align: right; background: linear-gradient(90deg, #b5d3f2 var(--share), transparent 0) }
+td.bar { width: 16%; border-left: .6em solid #fff; text-align: right; background: linear-gradient(90deg, #b5d3f2 var(--share), transparent 0) }
 pre { font-size: 12px; overflow: auto; background: #f4f6f8; padding: .8em; margin: .3em 0 }
 .sides { display: grid; grid-template-columns: minmax(0, 2fr) minmax(0, 3fr); gap: 1em }
 summary { cursor: pointer; overflow-wrap: anywhere }
@@ -99,16 +100,26 @@ std::string arena_picture(const Program& program) {
       with_commas(in_use[peak]), peak, shapes, box("peak", {0, program.arena_bytes, peak, peak}));
 }
 
-std::string constant_table(const Program& program) {
+std::string flash_table(const Program& program) {
   std::map<std::string, int64_t> by_name;
-  for (const Step& step : program.steps)
+  std::vector<const ir::Kernel*> kernels;
+  for (const Step& step : program.steps) {
+    kernels.push_back(&step.kernel);
     for (const ir::Buffer& parameter : step.kernel.parameters)
       if (parameter->data) by_name[parameter->name] += parameter->bytes();
+  }
+  int64_t all = program.weight_bytes();
+  std::vector<std::pair<std::string, int64_t>> parts{by_name.begin(), by_name.end()};
+  if (!program.dialect.is_cuda) {
+    all = FlashModel{program.dialect}.estimate(
+        kernels, std::ranges::count_if(program.steps, [](const Step& step) { return step.pace.has_value(); }));
+    parts.emplace_back("code, estimated", all - program.weight_bytes());
+  }
   std::string rows;
-  for (const auto& [name, bytes] : by_name)
-    rows += fmt::format("<tr><td>{}{}\n", name, bar(bytes, program.weight_bytes()));
+  for (const auto& [name, bytes] : parts) rows += fmt::format("<tr><td>{}{}\n", name, bar(bytes, all));
   return fmt::format(
-      "<h2>Flash</h2>\n<p>The constants, by their names in the loops. The code's size is up to your compiler.\n"
+      "<h2>Flash</h2>\n<p>In bytes, with the constants by their names in the loops. The code's real size is up to your "
+      "compiler.\n"
       "<table style=\"width: 30em\"><col style=\"width: 10%\">{}</table>\n",
       rows);
 }
@@ -140,7 +151,7 @@ std::string html_report(const Compilation& compilation) {
 )",
                      program.name, program.target, report_style, with_commas(program.arena_bytes),
                      with_commas(program.weight_bytes()), as_html(show(compilation, Stage::graph)),
-                     layer_table(program), arena_picture(program), constant_table(program), loop_listings(compilation));
+                     layer_table(program), arena_picture(program), flash_table(program), loop_listings(compilation));
 }
 
 }  // namespace convmill

@@ -26,13 +26,13 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Value& chose
 
 void add_model_options(CLI::App& command, Request& request) {
   command.add_option("MODEL", request.model, "A .tflite, .onnx or .relay file")->required();
-  command.add_option("--target", request.options.target, "One of those that `convmill targets` lists")
-      ->capture_default_str();
+  command.add_option("--target", request.options.target,
+                     "One of those that `convmill targets` lists; by default native");
   command.add_option("--name", request.options.name,
                      "The prefix of every file, symbol and macro; by default the file's name");
   command
       .add_option("--input-shape", request.input_shapes,
-                  "NAME=1x3x224x224[:TYPE] fixes a dynamic or untyped input; may repeat")
+                  "Fixes a dynamic or untyped input, as in data=1x3x224x224[:int8]; may repeat")
       ->allow_extra_args(false);
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
@@ -61,11 +61,9 @@ void add_model_options(CLI::App& command, Request& request) {
   command
       .add_option("--tile", request.options.for_target.tile,
                   "On x86 or a GPU, give every layer its N-th other schedule")
-      ->check(CLI::Range(0, 1000))
-      ->capture_default_str();
+      ->check(CLI::Range(0, 1000));
   command.add_option("--threads", request.options.for_target.threads, "How many threads share each layer, on x86")
-      ->check(CLI::Range(1, 256))
-      ->capture_default_str();
+      ->check(CLI::Range(1, 256));
   command.add_option("--accelerator", request.options.for_target.description,
                      "A JSON file with the sizes of an accelerator's array and memories");
   add_choice(command, "--requantize", request.options.for_target.requantizes, {{"exact", false}, {"hardware", true}},
@@ -124,18 +122,15 @@ void add_commands(CLI::App& app, Request& request) {
   for (CLI::App* command : {&compile, &execute})
     command->add_option("-o,--output", request.folder, "The folder to write to")->required();
   tune.add_option("-o,--output", request.folder, "The tuning file, which is continued if it exists")->required();
-  tune.add_option("--seconds", request.budget, "How long to search")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
+  tune.add_option("--seconds", request.budget, "How long to search; by default 300")->check(CLI::NonNegativeNumber);
   for (CLI::App* command : {&compile, &execute, &verify, &bench, &show})
     command->add_option("--tuning", request.tuning, "A file that `convmill tune` wrote for this model and target");
   for (CLI::App* command : {&execute, &verify, &bench, &tune}) add_input_options(*command, request);
   execute.add_option("--labels", request.labels, "A file with a class's name on each line; prints the top five");
   for (CLI::App* command : {&verify, &bench, &tune})
     command->add_option("--seed", request.seed, "For the random inputs that stand in for --input");
-  bench.add_option("--seconds", request.seconds, "How long to keep running")
-      ->check(CLI::Range(0.0, 3600.0))
-      ->capture_default_str();
+  bench.add_option("--seconds", request.seconds, "How long to keep running; by default 1")
+      ->check(CLI::Range(0.0, 3600.0));
   compile.add_option("--report", request.report, "Also write an HTML page on the layers, the arena and the loops");
   bench.add_flag("--json", request.json, "Print JSON");
   add_choice(
@@ -143,6 +138,19 @@ void add_commands(CLI::App& app, Request& request) {
       {{"graph", Stage::graph}, {"loops", Stage::loops}, {"scheduled", Stage::scheduled}, {"source", Stage::source}},
       "What to print")
       ->required();
+}
+
+/// In the help, in place of CLI11's names for their types.
+void name_values(CLI::App& command) {
+  const std::map<std::string, std::vector<std::string>> options{
+      {"FILE", {"MODEL", "--params", "--accelerator", "--tuning", "--input", "--labels", "--report"}},
+      {"NAME", {"--target", "--name"}},
+      {"NAME=SHAPE", {"--input-shape"}},
+      {"N", {"--tile", "--threads", "--seed", "--seconds", "--mean", "--scale", "--crop"}},
+      {command.get_name() == "tune" ? "FILE.json" : "DIR", {"--output"}}};
+  for (const auto& [value, names] : options)
+    for (const std::string& name : names)
+      if (CLI::Option* option = command.get_option_no_throw(name)) option->option_text(value);
 }
 
 /// CLI11 would only say that a command is required.
@@ -165,6 +173,7 @@ std::optional<Request> parse_request(const std::vector<std::string>& words) {
   app.get_formatter()->label("SUBCOMMAND", "COMMAND");
   Request request;
   add_commands(app, request);
+  for (CLI::App* command : app.get_subcommands({})) name_values(*command);
   app.footer(R"(Examples:
   convmill compile kws.tflite -o out --target cortex-m4
   convmill run resnet.onnx --input cat.jpg --labels labels.txt -o out

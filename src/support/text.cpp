@@ -71,9 +71,9 @@ std::optional<std::string> nearest_word(std::string_view mistyped, std::span<con
   std::optional<std::string> nearest;
   size_t least = std::min<size_t>(typed.size() / 2, 3) + 1;
   for (const std::string& word : words) {
-    // People often leave out a word's family: "m4" for "cortex-m4".
-    const size_t distance =
-        std::min(edit_distance(typed, word), edit_distance(typed, word.substr(word.rfind('-') + 1)));
+    // People often leave out a word's end or its family: "cuda-sm90" for "cuda-sm90a", "m4" for "cortex-m4".
+    const size_t edits = std::min(edit_distance(typed, word), edit_distance(typed, word.substr(word.rfind('-') + 1)));
+    const size_t distance = word.starts_with(typed) ? 0 : edits;
     if (distance >= least) continue;
     least = distance;
     nearest = word;

@@ -44,6 +44,15 @@ def test_takes_bytes_and_converts_floats(shapes, file, target):
         assert model(picture.astype(">f8")).argmax() == index
 
 
+@pytest.mark.parametrize("target", ["c", "native", "cortex-m4", "gemmini"])
+def test_integer_sums_use_all_of_int32(target):
+    depth = 70_000
+    text = b'fn (%x, %w) { nn.dense(%x, %w, out_dtype="int32") }'
+    weights = np.int8([[-128], [127]]).repeat(depth, axis=1)
+    model = convmill.compile(text, target, input_shapes={"x": f"1x{depth}:int8"}, params={"w": weights})
+    assert model(weights[:1]).tolist() == [[128 * 128 * depth, -128 * 127 * depth]]
+
+
 def test_binds_params_and_takes_any_layout():
     weights = np.array([1, 10, 100, 1000], np.float32).reshape(2, 2, 1, 1)
     model = convmill.compile(CONV, input_shapes={"data": (1, 2, 3, 1)}, params={"file": weights})
