@@ -68,3 +68,19 @@ target_sources(cortex_m_test PRIVATE graph/networks.cpp)
 add_test(NAME firmware COMMAND make -C ${PROJECT_SOURCE_DIR}/examples/firmware run CONVMILL=$<TARGET_FILE:convmill>
   OUT=${PROJECT_BINARY_DIR}/firmware)
 set_tests_properties(firmware PROPERTIES PASS_REGULAR_EXPRESSION "square, saw a square.*cross, saw a cross.* [1-9][0-9]* ticks")
+
+add_executable(extend_example ../examples/extend/vec4.cpp)
+target_link_libraries(extend_example PRIVATE convmill_driver)
+
+# Makes a test of the Python tests in the folder tests/NAME.
+function(convmill_pytest test name)
+  add_test(NAME ${test} COMMAND ${CONVMILL_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${name})
+  set_tests_properties(${test} PROPERTIES
+    ENVIRONMENT "CONVMILL=$<TARGET_FILE:convmill>;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endfunction()
+
+if(CONVMILL_PYTHON_MODULE)
+  convmill_pytest(python python)
+  convmill_pytest(interactive cli)
+  convmill_pytest(docs docs)
+endif()

@@ -85,10 +85,14 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
 }  // namespace
 
 Compilation compile(graph::Graph model, const CompileOptions& options) {
+  return compile(std::move(model), target_with(options.target, options.for_target), options);
+}
+
+Compilation compile(graph::Graph model, Target target, const CompileOptions& options) {
   if (options.name != identifier(options.name))
     throw UsageError{"--name", "'{}' cannot start a C identifier", printable(options.name)}.hint(
         "try {}", identifier(options.name));
-  Compilation result{std::make_shared<Target>(target_with(options.target, options.for_target)), std::move(model)};
+  Compilation result{std::make_shared<Target>(std::move(target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
   result.layering = graph::group_layers(result.optimized);

@@ -32,6 +32,8 @@ struct Compilation {
 };
 
 Compilation compile(graph::Graph model, const CompileOptions& options);
+/// The same for a target that need not be in the registry.
+Compilation compile(graph::Graph model, Target target, const CompileOptions& options);
 
 /// What a tuning file calls a layer. Layers that share it are tuned as one.
 std::string tuning_name(const graph::Graph& graph, const graph::Layer& layer);

@@ -68,8 +68,8 @@ class Planner {
 
   const Target& configured(const TargetOptions& options) {
     const auto key = [](const TargetOptions& each) { return std::tuple{each.optimize, each.threads, each.tile}; };
-    if (key(options) == key(options_.for_target)) return target_;
-    if (!others_.contains(key(options))) others_.emplace(key(options), target_with(options_.target, options));
+    if (target_.configured == nullptr || key(options) == key(options_.for_target)) return target_;
+    if (!others_.contains(key(options))) others_.emplace(key(options), target_.configured(options));
     return others_.at(key(options));
   }
 
