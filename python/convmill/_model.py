@@ -44,8 +44,8 @@ class Model:
     def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
         """Runs the generated code, without the GIL.
 
-        On this CPU it reads contiguous arrays of the model's own types where they lie, and writes straight to the results.
-        Other floats are converted or quantised first. A bfloat16 output comes as float32.
+        On this CPU it reads contiguous arrays of the model's own types where they lie, and writes straight to the
+        results. Other floats are converted or quantised first. A bfloat16 output comes as float32.
         """
         arrays = [np.asarray(given) for given in inputs]
         arrays = [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in arrays]

@@ -12,7 +12,7 @@ __all__ = ["emulate", "to_cuda", "to_numpy"]
 
 
 def emulate(architecture: int) -> None:
-    """From now on, `conv2d` and the rest of this module use the CUDA emulator, of compute capability 75, 80, 90 or 100."""
+    """From now on the GPU is the CUDA emulator, of compute capability 75, 80, 90 or 100."""
     _core.emulate(architecture)
 
 

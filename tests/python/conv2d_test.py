@@ -1,8 +1,9 @@
 import shutil
 
-import convmill
 import numpy as np
 import pytest
+
+import convmill
 from convmill import gpu
 
 RANDOM = np.random.default_rng(0)

@@ -5,11 +5,12 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
-import convmill
 import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+
+import convmill
 
 CONV = b'fn (%data, %file) { nn.conv2d(%data, %file, data_layout="NHWC", kernel_layout="HWIO") }'
 LABELS = ["circle", "square", "triangle", "cross"]
@@ -92,7 +93,8 @@ def test_other_threads_go_on_during_a_call(shapes, tmp_path, monkeypatch):
     """The compiler of the first call waits for a file, which only a thread that has the GIL can write."""
     compiler = tmp_path / "compiler"
     compiler.write_text(
-        f'#!/bin/sh\ntouch {tmp_path}/started\nfor _ in $(seq 600); do [ -e {tmp_path}/go ] && exec cc "$@"; sleep 0.1; done\nexit 1\n'
+        f"#!/bin/sh\ntouch {tmp_path}/started\n"
+        f'for _ in $(seq 600); do [ -e {tmp_path}/go ] && exec cc "$@"; sleep 0.1; done\nexit 1\n'
     )
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
