@@ -11,6 +11,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # it is not ours to lint
 convmill_group_by_folder(_core)
 target_link_libraries(_core PRIVATE convmill_cli convmill_api)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY convmill INSTALL_RPATH "$ORIGIN")

@@ -75,7 +75,7 @@ Tensor Tensor::empty(DType dtype, const Shape& shape, std::optional<int> gpu) {
   return {"the output", nb::ndarray<nb::ro>{writable}};
 }
 
-nb::str to_str(std::string_view text) {
+nb::str to_str(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
 }
 

@@ -31,7 +31,7 @@ struct Tensor {
 };
 
 /// Names from a model may hold any bytes.
-nb::str to_str(std::string_view text);
+nb::str to_str(const std::string& text);
 inline std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 /// Each adds its part of the module.

@@ -30,9 +30,10 @@ class CudaBuild : public TimedBuild {
   /// What the emulator counted in each layer during the last run.
   const std::vector<cudasim::Counters>& counters() const { return counters_; }
 
- private:
+ protected:
   std::string output_of(const std::string& inputs, const std::string& mode, double seconds) const override;
 
+ private:
   std::optional<Gpu> gpu_;
   cudasim::Options emulated_;
   std::optional<EmulatedLibrary> library_;
