@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "lower/quantized.h"
+#include "lower/quantized_sum.h"
 #include "support/error.h"
 
 namespace convmill {
@@ -30,13 +31,7 @@ Op op_of(Binary::Kind kind) {
 Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
   if (is_float(result.dtype) || op == Op::min || op == Op::max) return apply(op, {a, b});
   if (op == Op::multiply) return rescale(a * b, Multiplier::of(a_type.scale() * b_type.scale() / result.scale()));
-  const int64_t headroom = result.dtype == DType::int16 ? 1 << 15 : 1 << 20;
-  const double common = 2.0 * std::max(a_type.scale(), b_type.scale());
-  const auto aligned = [&](const Expr& value, const Element& type) {
-    return rescale(value * headroom, Multiplier::of(type.scale() / common));
-  };
-  return rescale(apply(op, {aligned(a, a_type), aligned(b, b_type)}),
-                 Multiplier::of(common / (static_cast<double>(headroom) * result.scale())));
+  return quantized_sum(op, a, a_type, b, b_type, result);
 }
 
 /// On the stored values, and wide enough that nothing overflows before the result wraps.

@@ -4,6 +4,7 @@
 #include "graph/print.h"
 #include "graph/reference.h"
 #include "ir/interpret.h"
+#include "ir/print.h"
 #include "lower/lower.h"
 
 namespace convmill::graph {
@@ -49,6 +50,31 @@ void expect_like_reference(const Op& op, const Element& element, const std::opti
     if (!buffer->data) memory.emplace(buffer->name, arrays[lowered.values.at(buffer->name)].reshaped(buffer->shape));
   ir::interpret(lowered.kernel.body, memory);
   EXPECT_THAT(values_of(arrays.back()), testing::Pointwise(testing::NanSensitiveDoubleNear(1e-4), values_of(expected)));
+}
+
+TEST(Lower, SumsOfEveryPairOfBytes) {
+  constexpr int cases = 24;
+  int planes = 0;
+  for (int seed = 0; seed < cases; ++seed) {
+    Network net(seed);
+    const DType dtype = seed % 3 == 0 ? uint8 : int8;
+    // The first scales make exact ties, which go away from zero and so lie on no plane nearby.
+    const auto element = [&](float round) {
+      return net.any_element(dtype, seed < 4 ? round : 1e-6F * net.between(3000, 90000));
+    };
+    const ValueId a = net.port({element(0.25F), {256, 1}}), b = net.port({element(0.03125F), {1, 256}});
+    const Binary op{seed % 2 == 0 ? Binary::Kind::add : Binary::Kind::subtract};
+    const Graph& graph = net.finish({net.graph.add("sum", op, {a, b}, element(0.5F))});
+    Array all{dtype, {256, 1}};
+    for (int byte = 0; byte < 256; ++byte) all.set_integer(byte, byte);
+    const Array across = all.reshaped({1, 256}), got{dtype, {256, 256}};
+    const ir::Kernel kernel = lower(graph, {graph.nodes()}).kernel;
+    ir::interpret(kernel.body, {{"in0", all}, {"in1", across}, {"out", got}});
+    EXPECT_TRUE(got == evaluate(graph, {all, across})[0]) << to_string(kernel);
+    planes += to_string(kernel).find("multiply_high") == std::string::npos ? 1 : 0;
+  }
+  EXPECT_GT(planes, cases / 2);
+  EXPECT_LT(planes, cases);
 }
 
 TEST(Lower, WhatAnyNumberAllows) {

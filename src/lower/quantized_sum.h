@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lower/quantized.h"
+
+namespace convmill {
+
+/// The sum or difference of two unpacked, quantised values, in steps of the result. It has yet to be saturated.
+ir::Expr quantized_sum(ir::Op op, const ir::Expr& a, const graph::Element& a_type, const ir::Expr& b,
+                       const graph::Element& b_type, const graph::Element& result);
+
+}  // namespace convmill
