@@ -192,6 +192,15 @@ TEST(Tflite, DividesBytes) {
               ElementsAre(-2, -2, 127, -128, -2));
 }
 
+TEST(Tflite, QuantisedRootsDropTheirFractions) {
+  for (const auto& [type, dtype] : {std::pair{TensorType::INT8, DType::int8}, {TensorType::INT16, DType::int16}}) {
+    Model model{{"x", {5}, type, {1}, {0}}};
+    model.call<void>(Builtin::SQRT, {0}, {}, {"y", {}, type, {0.25F}, {0}});
+    // 4 times the roots are 5.66, 6.93, 8 and 45.08.
+    expect_output(model.load(), {Array::of(dtype, {5}, {2, 3, 4, 127, -1})}, Array::of(dtype, {5}, {5, 6, 8, 45, 0}));
+  }
+}
+
 TEST(Tflite, NormalisesRowsOfBytes) {
   const auto normalized = [](TensorType type, int64_t zero, float scale = 0x1p-7F) {
     Model model{{"x", {4, 3}, type, {0.05F}, {zero + 3}}};

@@ -103,6 +103,7 @@ def add_functions(m, dtype, scale, zero):
         m.case((dtype, approximate), "GELU", [x], result, "GeluOptions", approximate=approximate)
     if dtype != np.uint8:
         m.case(dtype, "LOG", [x], result)
+        m.case(dtype, "SQRT", [m.input(np.maximum(every(dtype), zero).astype(dtype), scale, zero)], result)
     if dtype != np.int16:
         rows = m.input(noise(dtype, 40, 12), scale, zero)
         m.case((dtype, "to int16"), "SOFTMAX", [rows], (np.int16, (), 2**-16, -32768), "SoftmaxOptions", beta=1.0)

@@ -53,6 +53,25 @@ float approximate_gelu(float x) {
   return 0.5F * x * (1 + rounded_tanh(root_of_2_over_pi * (x + 0.044715F * x * x * x)));
 }
 
+/// TFLite drops the fraction of a step, and refuses a negative number, for which we give 0.
+ValueId square_root(Operator& op) {
+  const graph::Element from = op.type(op.input(0)), to = element_of(op.output);
+  if (from.dtype != DType::int16) {
+    return tabulated(op, op.input(0), [&](int64_t stored) {
+      return std::trunc(std::sqrt(std::max(from.scale() * static_cast<float>(stored - from.zero_point()), 0.0F)) /
+                        to.scale());
+    });
+  }
+  if (to.dtype != DType::int16 || to.zero_point() != 0)
+    throw refusal("the result must be int16 too, with a zero point of 0");
+  const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
+  const ValueId root = op.add(graph::Unary{Function::sqrt}, {op.add_step(graph::Clamp{.low = 0}, {real})});
+  const ValueId steps = scalar_step(op, graph::Binary::Kind::divide, root, to.scale());
+  const ValueId whole =
+      op.add_step(graph::Cast{}, {op.add_step(graph::Clamp{.high = INT16_MAX}, {steps})}, graph::Element{DType::int16});
+  return op.add_step(graph::Cast{}, {whole}, to);
+}
+
 /// Where there is no logarithm, the result is the least that there is.
 ValueId logarithm(Operator& op) {
   const graph::Element to = element_of(op.output);
@@ -92,14 +111,14 @@ ValueId unary(Operator& op, Function kind) {
   if (!data.quantization) return op.add(graph::Unary{kind}, {op.input(0)});
   if (kind == Function::exp) return through_floats(op, rounded_exp);
   if (kind == Function::log) return logarithm(op);
+  if (kind == Function::sqrt) return square_root(op);
   if (data.dtype != DType::int16) {
     if (kind == Function::hard_swish) return hard_swish(op);
     if (kind == Function::tanh) return through_floats(op, rounded_tanh);
-    if (kind == Function::logistic) return through_floats(op, [](float x) { return 1 / (1 + rounded_exp(-x)); });
-    return through_floats(op, [](float x) { return std::sqrt(std::max(x, 0.0F)); });
+    return through_floats(op, [](float x) { return 1 / (1 + rounded_exp(-x)); });
   }
   if (kind == Function::tanh || kind == Function::logistic) return int16_sigmoid(op, kind == Function::tanh);
-  // TFLite has no integer kernel for the others.
+  // TFLite has no int16 kernel for hard swish.
   const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
   return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output));
 }
