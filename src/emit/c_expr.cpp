@@ -129,6 +129,7 @@ class ExprPrinter {
       case Op::pow: prelude_.uses_math = true; return fmt::format("powf({}, {})", print(a), print(b));
       case Op::exp:
       case Op::rint:
+      case Op::floor:
       case Op::log:
       case Op::sqrt:
       case Op::tanh:

@@ -138,6 +138,14 @@ std::vector<int64_t> fixed_point_normalized(std::vector<int64_t> row, bool is_un
   return row;
 }
 
+int64_t fixed_point_inverse_root(int64_t value, Multiplier scale) {
+  constexpr int bits = 20;
+  Multiplier inverse = inverse_root(value);
+  inverse.exponent += bits;
+  scale.exponent = std::clamp(scale.exponent - bits, -32, 0);
+  return scale.rescale(inverse.rescale(1));
+}
+
 std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step, int bits) {
   const Multiplier to_exponent{std::min<double>(std::ldexp(step, 26), INT32_MAX)};
   const int64_t radius = (31 * power(26)) >> to_exponent.exponent;

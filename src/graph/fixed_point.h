@@ -28,6 +28,9 @@ int64_t fixed_point_quotient(int64_t a, int64_t b, const Multiplier& scale);
 /// A row over its Euclidean length, in units of 1/128. TFLite rounds in other places for unsigned data.
 std::vector<int64_t> fixed_point_normalized(std::vector<int64_t> row, bool is_unsigned);
 
+/// `scale` over the square root of a positive integer of up to 8 bits.
+int64_t fixed_point_inverse_root(int64_t value, Multiplier scale);
+
 /// The softmax of integers that are `step` apart as real numbers, in units of 2^-`bits`.
 std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double step, int bits);
 /// The same for int16 data, in units of 1/32768.

@@ -58,7 +58,7 @@ void check_inputs(const Candidate& node) {
   } else if (std::holds_alternative<Concat>(node.op)) {
     node.require(count > 0, "there are no inputs");
   } else {
-    const size_t wanted = is_any<Rescale>(node.op) ? 3 : is_any<Binary>(node.op) ? 2 : 1;
+    const size_t wanted = is_any<Rescale, Select>(node.op) ? 3 : is_any<Binary, Compare, Take>(node.op) ? 2 : 1;
     node.require(count == wanted, "there are {} inputs, but it takes {}", count, wanted);
   }
   for (const Value* input : node.inputs)

@@ -113,7 +113,8 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
   if (is_whole(result)) {
     check_dtype(node, "second input", b, a.dtype);
     check_dtype(node, "result", result, a.dtype);
-    node.require(binary.kind != Binary::Kind::power && binary.kind != Binary::Kind::prelu,
+    node.require(binary.kind != Binary::Kind::power && binary.kind != Binary::Kind::prelu &&
+                     binary.kind != Binary::Kind::squared_difference,
                  "integers without a scale are not supported");
     return;
   }
@@ -122,6 +123,8 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
   check_like_data(node, "first input", a);
   check_like_data(node, "second input", b);
   check_like_data(node, "result", result);
+  node.require(binary.kind != Binary::Kind::squared_difference || a.quantization,
+               "the data is {}, but must be quantised", to_string(a));
   if (!a.quantization) return;
   switch (binary.kind) {
     case Binary::Kind::add:
@@ -132,10 +135,43 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
     case Binary::Kind::prelu: check_multiplier(node, a.scale() / result.scale()); [[fallthrough]];
     case Binary::Kind::multiply: check_multiplier(node, a.scale() * b.scale() / result.scale()); break;
     case Binary::Kind::divide: check_multiplier(node, a.scale() / (b.scale() * result.scale())); break;
+    case Binary::Kind::squared_difference:
+      check_multiplier(node, std::pow(2 * std::max(a.scale(), b.scale()), 2) / result.scale(),
+                       a.dtype == DType::int16 ? 0 : 14);
+      break;
     case Binary::Kind::minimum:
     case Binary::Kind::maximum: check_uniform(node, result); break;
     default: node.require(false, "quantised inputs are not supported");
   }
+}
+
+/// Requires a type that generated code can hold.
+void check_storable(const Candidate& node, const TensorType& type) {
+  if (type.quantization || is_float(type.dtype)) check_number(node, "data", type);
+}
+
+void check(const Candidate& node, const Compare& /*compare*/, const TensorType& result) {
+  const TensorType &a = node.type(0), &b = node.type(1);
+  check_storable(node, a);
+  check_dtype(node, "second input", b, a.dtype);
+  check_dtype(node, "result", result, DType::boolean);
+  if (!a.quantization && !b.quantization) return;
+  check_number(node, "first input", a);
+  check_number(node, "second input", b);
+  check_multiplier(node, std::max(a.scale(), b.scale()), 6);
+}
+
+void check(const Candidate& node, const Select& /*select*/, const TensorType& result) {
+  node.require(node.type(0).dtype == DType::boolean, "the condition is {}, but must be bool", to_string(node.type(0)));
+  check_storable(node, result);
+  check_uniform({node.name, node.op, node.inputs.subspan(1)}, result);
+}
+
+void check(const Candidate& node, const Take& /*take*/, const TensorType& result) {
+  node.require(node.type(1).is_unscaled_integer() && node.type(1).dtype != DType::boolean,
+               "the indices are {}, but must be integers", to_string(node.type(1)));
+  check_storable(node, node.type(0));
+  check_unchanged(node, result);
 }
 
 void check(const Candidate& node, const Unary& /*unary*/, const TensorType& result) {
@@ -310,7 +346,8 @@ Quantization reshaped_scales(const Candidate& node, const Shape& shape) {
 }  // namespace
 
 Element default_element(const Candidate& node, const Shape& shape) {
-  Element element = node.type(0);
+  if (is_any<Compare>(node.op)) return {DType::boolean};
+  Element element = node.type(is_any<Select>(node.op) ? 1 : 0);
   if (!element.quantization || !element.per_channel()) return element;
   int& axis = element.quantization->axis;
   if (const auto* transpose = std::get_if<Transpose>(&node.op))

@@ -119,23 +119,17 @@ Shape common_shape(const Candidate& node, const Shape& a, const Shape& b) {
   return shape;
 }
 
-Shape result_shape(const Candidate& node, const Binary& /*binary*/) {
-  return common_shape(node, node.type(0).shape, node.type(1).shape);
-}
-
-Shape result_shape(const Candidate& node, const Rescale& /*rescale*/) {
-  return common_shape(node, common_shape(node, node.type(0).shape, node.type(1).shape), node.type(2).shape);
-}
-
 Shape result_shape(const Candidate& node, const Clamp& clamp) {
   node.require(clamp.low <= clamp.high, "the range from {} to {} is empty", clamp.low, clamp.high);
   return node.type(0).shape;
 }
 
-/// Unary, Lookup, Curve, Convert and Cast.
+/// The other elementwise operators.
 template <class Elementwise>
 Shape result_shape(const Candidate& node, const Elementwise& /*op*/) {
-  return node.type(0).shape;
+  Shape shape = node.type(0).shape;
+  for (const Value* input : node.inputs) shape = common_shape(node, shape, input->type.shape);
+  return shape;
 }
 
 void check_axis(const Candidate& node, int axis) {
@@ -221,6 +215,12 @@ Shape result_shape(const Candidate& node, const Gather& gather) {
     shape[axis] = std::ssize(gather.positions[axis]);
   }
   return shape;
+}
+
+Shape result_shape(const Candidate& node, const Take& /*take*/) {
+  const Shape &data = shape_of_rank(node, 0, "data", 4), &indices = shape_of_rank(node, 1, "list of indices", 2);
+  node.require(data[0] == indices[0], "the data has {} batches, but the indices {}", data[0], indices[0]);
+  return {data[0], data[1], indices[1], data[3]};
 }
 
 Shape result_shape(const Candidate& node, const Concat& concat) {

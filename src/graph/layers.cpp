@@ -21,7 +21,8 @@ bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.h
 bool can_follow(const Op& op, const Element& result) {
   if (const auto* unary = std::get_if<Unary>(&op)) return unary->kind == Unary::Kind::hard_swish;
   if (const auto* binary = std::get_if<Binary>(&op))
-    return binary->kind != Binary::Kind::power && !(binary->kind == Binary::Kind::divide && result.quantization);
+    return binary->kind != Binary::Kind::power && binary->kind != Binary::Kind::squared_difference &&
+           !(binary->kind == Binary::Kind::divide && result.quantization);
   return is_any<Clamp, Convert, Rescale>(op);
 }
 

@@ -55,15 +55,36 @@ struct Pool2d {
 /// (a, b), of equal rank, where an axis of extent 1 is repeated. `prelu` is a where that is positive, and otherwise
 /// a * b. Quantised tensors have no `power`. An integer result without a scale comes from the stored integers, and
 /// wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31]. Its `divide` takes a
-/// b below 1 for 1, and rounds towards zero, as do averages and means of such integers.
+/// b below 1 for 1, and rounds towards zero, as do averages and means of such integers. Only quantised tensors
+/// have `squared_difference`.
 struct Binary {
-  enum class Kind : uint8_t { add, subtract, multiply, divide, minimum, maximum, power, prelu, shift_right };
+  enum class Kind : uint8_t {
+    add,
+    subtract,
+    multiply,
+    divide,
+    minimum,
+    maximum,
+    power,
+    prelu,
+    shift_right,
+    squared_difference
+  };
   Kind kind = Kind::add;
 };
 
-/// (data): a function of each float.
+/// (a, b), of one dtype, which repeat as in Binary: a bool that says whether the relation holds. None holds for a NaN.
+struct Compare {
+  enum class Kind : uint8_t { less, less_equal, equal };
+  Kind kind = Kind::less;
+};
+
+/// (condition, a, b), which repeat as in Binary: a where the bool is true, and otherwise b.
+struct Select {};
+
+/// (data): a function of each float. `round` takes ties to even.
 struct Unary {
-  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish };
+  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round };
   Kind kind = Kind::exp;
 };
 
@@ -154,13 +175,18 @@ struct Gather {
   std::vector<std::vector<int64_t>> positions;
 };
 
+/// (data, indices): with data of (batches, rows, extent, run) and integers of (batches, count), the runs that these
+/// pick, as (batches, rows, count, run). A negative index counts from the end, and one out of range picks the nearer
+/// end.
+struct Take {};
+
 /// (parts...): tensors of one element type, joined along `axis`.
 struct Concat {
   int axis = 0;
 };
 
 using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
-                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize>;
+                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize, Compare, Select, Take>;
 
 /// Whether the operator is one of these.
 template <class... Kinds>
@@ -170,7 +196,7 @@ bool is_any(const Op& op) {
 
 /// Whether each output element depends only on the inputs' elements at the same position.
 inline bool is_elementwise(const Op& op) {
-  return is_any<Binary, Unary, Lookup, Clamp, Convert, Cast, Curve, Rescale>(op);
+  return is_any<Binary, Unary, Lookup, Clamp, Convert, Cast, Curve, Rescale, Compare, Select>(op);
 }
 
 }  // namespace convmill::graph

@@ -87,9 +87,10 @@ std::string definition(const Graph& graph, ValueId id, std::string_view meaning)
 }  // namespace
 
 std::string_view name_of(const Op& op) {
-  static constexpr std::array binaries{"add",     "subtract", "multiply", "divide",     "minimum",
-                                       "maximum", "power",    "prelu",    "shift_right"};
-  static constexpr std::array unaries{"exp", "log", "sqrt", "tanh", "erf", "logistic", "hard_swish"};
+  static constexpr std::array binaries{"add",     "subtract", "multiply", "divide",      "minimum",
+                                       "maximum", "power",    "prelu",    "shift_right", "squared_difference"};
+  static constexpr std::array unaries{"exp", "log", "sqrt", "tanh", "erf", "logistic", "hard_swish", "floor", "round"};
+  static constexpr std::array relations{"less", "less_equal", "equal"};
   static constexpr std::array reductions{"sum", "reduce_max", "arg_max"};
   return std::visit(
       Overloaded{[](const Conv2d&) { return "conv2d"; },
@@ -97,6 +98,9 @@ std::string_view name_of(const Op& op) {
                  [](const Binary& binary) { return binaries.at(static_cast<size_t>(binary.kind)); },
                  [](const Unary& unary) { return unaries.at(static_cast<size_t>(unary.kind)); },
                  [](const Reduction& reduction) { return reductions.at(static_cast<size_t>(reduction.kind)); },
+                 [](const Compare& compare) { return relations.at(static_cast<size_t>(compare.kind)); },
+                 [](const Select&) { return "select"; },
+                 [](const Take&) { return "take"; },
                  [](const Curve&) { return "curve"; },
                  [](const Rescale&) { return "rescale"; },
                  [](const Lookup&) { return "lookup"; },

@@ -56,6 +56,7 @@ inline double compute(Op op, double a, double b) {
     case Op::erf: return std::erf(a);
     case Op::pow: return std::pow(a, b);
     case Op::round: return std::round(a);
+    case Op::floor: return std::floor(a);
     case Op::rint: return std::rint(a);
     default: throw InternalError{"'{}' of floats", info_of(op).spelling};
   }

@@ -48,7 +48,8 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::erf, "erf", 1},
                                        {Op::pow, "pow", 2},
                                        {Op::round, "round", 1},
-                                       {Op::rint, "rint", 1}};
+                                       {Op::rint, "rint", 1},
+                                       {Op::floor, "floor", 1}};
   return ops;
 }
 

@@ -40,6 +40,7 @@ enum class Op : uint8_t {
   pow,
   round,  ///< To a whole float, with ties away from zero.
   rint,   ///< To a whole float, with ties to even.
+  floor,
 };
 
 /// An operation's spelling: a symbol with its precedence, or a function's name with precedence 0.

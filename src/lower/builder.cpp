@@ -46,7 +46,8 @@ Store KernelBuilder::store_through(std::span<const graph::Node> nodes, const std
   int operands = 0;
   const auto read = [&](graph::ValueId id) {
     const graph::Value& value = graph.value(id);
-    if (value.constant && value.constant->size() == 1) return ir::constant(value.type.dtype, value.constant->real(0));
+    if (const DType dtype = value.type.dtype; value.constant && value.constant->size() == 1)
+      return is_float(dtype) ? real(dtype, value.constant->real(0)) : integer(dtype, value.constant->integer(0));
     Ref element{parameter(id, fmt::format("in{}", operands++)), indices};
     for (size_t axis = 0; axis < indices.size(); ++axis)
       if (value.type.shape[axis] == 1) element.indices[axis] = 0;

@@ -11,6 +11,7 @@ namespace {
 
 using namespace ir;
 using graph::Binary;
+using graph::Compare;
 using graph::Element;
 using graph::Unary;
 
@@ -60,6 +61,17 @@ Expr prelu(const Expr& a, const Element& a_type, const Expr& b, const Element& b
   return (is_float(result.dtype) ? above : rescale(above, Multiplier::of(a_type.scale() / result.scale()))) + below;
 }
 
+Expr relation(Compare::Kind kind, const Expr& a, const Expr& b) {
+  if (kind == Compare::Kind::equal) return both(less_equal(a, b), less_equal(b, a));
+  return kind == Compare::Kind::less ? less(a, b) : less_equal(a, b);
+}
+
+/// A quantised number is compared in steps of 1/256.
+Expr comparable(const Expr& stored, const Element& type) {
+  if (type.dtype == DType::int64) return stored;
+  return type.quantization ? rescale(unpack(stored, type) * 256, Multiplier::of(type.scale())) : unpack(stored, type);
+}
+
 Expr unary(Unary::Kind kind, const Expr& x) {
   switch (kind) {
     case Unary::Kind::exp: return apply(Op::exp, {x});
@@ -67,6 +79,8 @@ Expr unary(Unary::Kind kind, const Expr& x) {
     case Unary::Kind::sqrt: return apply(Op::sqrt, {x});
     case Unary::Kind::tanh: return apply(Op::tanh, {x});
     case Unary::Kind::erf: return apply(Op::erf, {x});
+    case Unary::Kind::floor: return apply(Op::floor, {x});
+    case Unary::Kind::round: return apply(Op::rint, {x});
     case Unary::Kind::logistic: return 1 / (1 + apply(Op::exp, {0 - x}));
     case Unary::Kind::hard_swish: return x * (min(6, max(0, x + 3)) * real(DType::float32, 1.0 / 6));
   }
@@ -108,13 +122,17 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   if (const auto* op = std::get_if<graph::Rescale>(&node.op)) return rescale_once(*op, inputs, result.dtype);
   if (const auto* op = std::get_if<Binary>(&node.op); op != nullptr && result.is_unscaled_integer())
     return cast(result.dtype, integer_binary(op->kind, inputs[0], inputs[1]));
+  if (const auto* op = std::get_if<Compare>(&node.op))
+    return relation(op->kind, comparable(inputs[0], first), comparable(inputs[1], last));
+  if (std::holds_alternative<graph::Select>(node.op)) return select(inputs[0], inputs[1], inputs[2]);
   const Expr a = unpack(inputs.front(), first), b = unpack(inputs.back(), last);
   if (const auto* op = std::get_if<Unary>(&node.op)) return repack(unary(op->kind, a), result);
-  if (const auto* op = std::get_if<Binary>(&node.op))
-    return repack(op->kind == Binary::Kind::prelu ? prelu(a, first, b, last, result)
-                                                  : binary(op_of(op->kind), a, first, b, last, result),
-                  result);
-  return convert(a, first, result);
+  const auto* op = std::get_if<Binary>(&node.op);
+  if (op == nullptr) return convert(a, first, result);
+  if (op->kind == Binary::Kind::prelu) return repack(prelu(a, first, b, last, result), result);
+  if (op->kind == Binary::Kind::squared_difference)
+    return repack(quantized_squared_difference(a, first, b, last, result), result);
+  return repack(binary(op_of(op->kind), a, first, b, last, result), result);
 }
 
 }  // namespace convmill

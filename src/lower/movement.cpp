@@ -80,6 +80,17 @@ Block lower_gather(KernelBuilder& builder, const graph::Gather& op) {
   });
 }
 
+Block lower_take(KernelBuilder& builder) {
+  const int64_t extent = builder.input_type(0).shape[2];
+  return builder.each_element([&](const std::vector<Expr>& at) {
+    const Buffer data = builder.data(), indices = builder.parameter(builder.layer.head().inputs[1], "indices");
+    const Expr given =
+        cast(indices->dtype == DType::int64 ? DType::int64 : DType::int32, load({indices, {at[0], at[2]}}));
+    const Expr index = cast(DType::int32, min(max(given, -extent), extent - 1));
+    return builder.store(at, load({data, {at[0], at[1], index % extent, at[3]}}));
+  });
+}
+
 /// Each part gives one run of elements to each row of the result.
 Block lower_concat(KernelBuilder& builder, const graph::Concat& op) {
   const Shape& shape = builder.result_type().shape;

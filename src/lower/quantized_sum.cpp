@@ -95,4 +95,14 @@ Expr quantized_sum(Op op, const Expr& a, const graph::Element& a_type, const Exp
   return rescale(apply(op, {scale.aligned(a, scale.of_a), scale.aligned(b, scale.of_b)}), scale.of_sum);
 }
 
+Expr quantized_squared_difference(const Expr& a, const graph::Element& a_type, const Expr& b,
+                                  const graph::Element& b_type, const graph::Element& result) {
+  const int headroom = result.dtype == DType::int16 ? 1 : 128;
+  const double common = 2.0 * std::max(a_type.scale(), b_type.scale());
+  const Expr difference = rescale(a * headroom, Multiplier::of(a_type.scale() / common)) -
+                          rescale(b * headroom, Multiplier::of(b_type.scale() / common));
+  return rescale(difference * difference,
+                 Multiplier::of(common * common / (headroom * headroom * double{result.scale()})));
+}
+
 }  // namespace convmill

@@ -8,4 +8,8 @@ namespace convmill {
 ir::Expr quantized_sum(ir::Op op, const ir::Expr& a, const graph::Element& a_type, const ir::Expr& b,
                        const graph::Element& b_type, const graph::Element& result);
 
+/// The same for the square of the difference.
+ir::Expr quantized_squared_difference(const ir::Expr& a, const graph::Element& a_type, const ir::Expr& b,
+                                      const graph::Element& b_type, const graph::Element& result);
+
 }  // namespace convmill

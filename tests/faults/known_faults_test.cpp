@@ -187,7 +187,7 @@ void add_transposed_convolution(Faults& f) {
 }
 
 /// The operators that random graphs lack: those of quantised Relay, a function of int16, the quantised ones that
-/// divide, and a cast of floats.
+/// divide, a cast of floats, comparisons, and indices that come at run time.
 Graph rarer_operators() {
   Graph graph = import_bytes("qnn.relay", read_file(CONVMILL_ROOT "/tests/fuzz/inputs/relay/seed-quantized"),
                              {.params = {{"w", cycling(DType::int8, {3, 3, 2, 4}, {127, -128, 5, 90, -44})},
@@ -202,6 +202,11 @@ Graph rarer_operators() {
   const ValueId reals = graph.add("reals", graph::Convert{}, {quotients}, Element{});
   graph.add_output("whole", graph.add("cast", graph::Cast{}, {reals}, Element{DType::uint8}));
   graph.add_output("quotients", quotients);
+  append(graph, import_bytes("picks.relay",
+                             R"(fn (%x: Tensor[(5, 7), float32], %i: Tensor[(3), int64], %j: Tensor[(9), int8]) {
+    %0 = take(%x, %j, axis=1, mode="fast");
+    (take(where(less(%0, 0.5f), floor(%0), abs(%0)), %i, axis=0), not_equal(%j, cast(%0, dtype="int8")))
+  })"));
   return graph;
 }
 

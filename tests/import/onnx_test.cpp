@@ -72,9 +72,10 @@ class Model {
   std::string list(const std::vector<double>& values) { return constant(int64s({std::ssize(values)}, values)); }
 
   std::string node(const std::string& op_type, const std::vector<std::string>& inputs,
-                   const AttributeMap& attributes = {}) {
+                   const AttributeMap& attributes = {}, const std::vector<std::string>& further_outputs = {}) {
     output_ = fmt::format("y{}", ++count_);
     std::string node = text_field(2, output_) + text_field(3, "my" + op_type) + text_field(4, op_type);
+    for (const std::string& output : further_outputs) node += text_field(2, output);
     for (const std::string& input : inputs) node += text_field(1, input);
     for (const auto& [name, value] : attributes) node += text_field(5, text_field(1, name) + attribute(value));
     graph_ += text_field(1, node);
@@ -141,7 +142,92 @@ TEST(Onnx, PoolsInCeilMode) {
 
 TEST(Onnx, Mish) { one("Mish", {3}, {}, {}, 18).expect({3}, {0.865098, 1.943959, 2.986535}); }
 
+TEST(Onnx, ComputesFunctions) {
+  const auto of = [](const std::string& op_type, const std::vector<double>& values,
+                     const AttributeMap& attributes = {}) {
+    SCOPED_TRACE(op_type);
+    expect_output(one(op_type, {4}, {}, attributes).load(), {floats({4}, {-2.5, -1, 0.5, 100})}, floats({4}, values));
+  };
+  of("Abs", {2.5, 1, 0.5, 100});
+  of("Neg", {2.5, 1, -0.5, -100});
+  of("Floor", {-3, -1, 0, 100});
+  of("Ceil", {-2, -1, 1, 100});
+  of("Round", {-2, -1, 0, 100});
+  of("Reciprocal", {-0.4, -1, 2, 0.01});
+  of("Elu", {-1.83583, -1.264241, 0.5, 100}, {{"alpha", 2.0}});
+  of("Selu", {-1.83583, -1.264241, 1, 200}, {{"alpha", 1.0}, {"gamma", 2.0}});
+  of("Softplus", {0.07889, 0.313262, 0.974077, 100});
+  of("Softsign", {-0.714286, -0.5, 0.333333, 0.990099});
+  of("Swish", {-0.189645, -0.268941, 0.31123, 100});
+  of("LogSoftmax", {-102.5, -101, -99.5, 0});
+}
+
+TEST(Onnx, Normalises) {
+  one("LpNormalization", {2, 2}, {}, {{"p", 1}}).expect({2, 2}, {1.0 / 3, 2.0 / 3, 3.0 / 7, 4.0 / 7});
+  expect_output(one("LpNormalization", {2, 2}).load(), {floats({2, 2}, {0, 0, 3, 4})},
+                floats({2, 2}, {0, 0, 0.6, 0.8}));
+  one("LRN", {1, 3, 1}, {}, {{"size", 2}, {"alpha", 2.0}, {"beta", 1.0}}).expect({1, 3, 1}, {1.0 / 6, 1.0 / 7, 0.3});
+  const AttributeMap groups{{"num_groups", 2}, {"epsilon", 0.0}};
+  one("GroupNormalization", {1, 4, 1}, {counting({4}), counting({4})}, groups, 21).expect({1, 4, 1}, {0, 4, 0, 8});
+  one("GroupNormalization", {1, 4, 1}, {counting({2}), counting({2})}, groups, 18).expect({1, 4, 1}, {0, 2, 0, 4});
+  one("BatchNormalization", {2, 2}, std::vector(4, counting({2})), {{"training_mode", 1}, {"epsilon", 0.0}})
+      .expect({2, 2}, {0, 0, 2, 4});
+}
+
+TEST(Onnx, ComparesAndSelects) {
+  Model model{{5}};
+  const auto is = [&](const std::string& relation, double value) {
+    return model.node(relation, {"x", model.constant(floats({}, {value}))});
+  };
+  const std::string inside = model.node("And", {is("Greater", 1), model.node("Not", {is("GreaterOrEqual", 4)})});
+  model.node("Where", {model.node("Or", {inside, is("Equal", 5)}), "x", model.constant(floats({}, {-1}))});
+  model.expect({5}, {-1, 2, 3, -1, 5});
+}
+
+TEST(Onnx, ExpandsAsPyTorchDoes) {
+  Model model{{2, 1}};
+  const std::string shape = model.list({-1, 2});
+  model.node("Expand",
+             {"x", model.node("Where", {model.node("Equal", {shape, model.list({-1})}), model.list({1}), shape})});
+  model.expect({2, 2}, {1, 1, 2, 2});
+}
+
+TEST(Onnx, CountsAtCompileTime) {
+  Model model{{2, 3}};
+  const std::string count = model.node("ReduceProd", {model.node("Shape", {"x"})});
+  const std::string range =
+      model.node("Range", {model.node("Neg", {model.node("Size", {"x"})}), count, model.list({5})});
+  model.node("Gather", {model.node("Reshape", {"x", count}), model.node("Mod", {range, model.list({4})})});
+  model.expect({3}, {3, 4, 1});
+}
+
+TEST(Onnx, LooksUpIndicesThatComeAtRunTime) {
+  Model model{{5}};
+  model.node("Gather", {model.constant(counting({3, 2})), model.node("Cast", {"x"}, {{"to", 7}})});
+  expect_output(model.load(), {floats({5}, {1, -1, 3, -4, 1e12})}, floats({5, 2}, {3, 4, 5, 6, 5, 6, 1, 2, 5, 6}));
+}
+
+TEST(Onnx, MultipliesStacksOfMatrices) {
+  one("MatMul", {2, 1, 2}, {counting({2, 2, 2})}).expect({2, 1, 2}, {7, 10, 43, 50});
+  one("MatMul", {2}, {counting({2, 2, 1})}).expect({2, 1}, {5, 11});
+  one("MatMul", {2, 2}, {counting({2})}).expect({2}, {5, 11});
+  EXPECT_THAT(one("MatMul", {2, 1, 2}, {counting({3, 2, 2})}).error(), HasSubstr("do not broadcast"));
+}
+
+TEST(Onnx, QuantisesByTheDatasOwnRange) {
+  Model model{{1, 1, 3}};
+  const std::string data = model.node("DynamicQuantizeLinear", {"x"}, {}, {"scale", "zero"});
+  const std::string weights = model.node("Cast", {model.constant(floats({1, 1, 2}, {1, 10}))}, {{"to", 2}});
+  const std::string sums = model.node("ConvInteger", {data, weights, "zero"}, {{"pads", Ints{1, 1}}});
+  model.node("Mul", {model.node("Cast", {sums}, {{"to", 1}}), "scale"});
+  // The scale is 2, so 7 becomes 8.
+  expect_output(model.load(), {floats({1, 1, 3}, {-10, 7, 500})}, floats({1, 1, 4}, {-100, 70, 5008, 500}));
+  expect_output(model.load(), {floats({1, 1, 3}, {0, 0, 0})}, floats({1, 1, 4}, {0, 0, 0, 0}));
+}
+
 TEST(Onnx, Reduces) {
+  one("ReduceMin", {2, 2}, {}, {{"axes", Ints{1}}}).expect({2, 1}, {1, 3});
+  one("ReduceL2", {2, 2}, {}, {{"axes", Ints{1}}}).expect({2, 1}, {2.236068, 5});
   one("GlobalAveragePool", {1, 2, 1, 2}).expect({1, 2, 1, 1}, {1.5, 3.5});
   one("GlobalMaxPool", {1, 2, 2}).expect({1, 2, 1}, {2, 4});
   one("ReduceMean", {2, 2}).expect({1, 1}, {2.5});
@@ -251,6 +337,7 @@ TEST(Onnx, PicksElementsAtRunTime) {
   one("Pad", {3}, {int64s({2}, {2, 1})}, {{"mode", "reflect"}}).expect({6}, {3, 2, 1, 2, 3, 2});
   one("Pad", {3}, {int64s({2}, {-1, 1})}).expect({3}, {2, 3, 0});
   one("Gather", {2, 2}, {int64s({}, {-1})}, {{"axis", 1}}).expect({2}, {2, 4});
+  one("Tile", {1, 2}, {int64s({2}, {2, 2})}).expect({2, 4}, {1, 2, 1, 2, 1, 2, 1, 2});
   one("Expand", {2, 1}, {int64s({3}, {1, 1, 2})}).expect({1, 2, 2}, {1, 1, 2, 2});
   one("Concat", {2, 1}, {floats({2, 1}, {8, 9})}, {{"axis", -1}}).expect({2, 2}, {1, 8, 2, 9});
   one("DepthToSpace", {1, 8, 1, 1}, {}, {{"blocksize", 2}}).expect({1, 2, 2, 2}, {1, 3, 5, 7, 2, 4, 6, 8});
@@ -260,6 +347,7 @@ TEST(Onnx, Resizes) {
   const std::vector<Array> doubling{floats({0}, {}), floats({3}, {1, 1, 2})};
   one("Resize", {1, 1, 2}, doubling).expect({1, 1, 4}, {1, 1, 2, 2});
   one("Resize", {1, 1, 2}, doubling, {{"mode", "linear"}}).expect({1, 1, 4}, {1, 1.25, 1.75, 2});
+  one("Resize", {1, 1, 2}, doubling, {{"mode", "cubic"}}).expect({1, 1, 4}, {0.894531, 1.226562, 1.773438, 2.105469});
 }
 
 TEST(Onnx, TransposesAGroupedAndDilatedConvolution) {

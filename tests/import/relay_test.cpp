@@ -294,6 +294,35 @@ TEST(Relay, PointsAtTheFault) {
   EXPECT_THAT(error("def @main() { @main() }"), HasSubstr("1:15: error: recursion is not supported"));
 }
 
+TEST(Relay, ResizesAsTheFrontEndsAsk) {
+  const auto resized = [](const std::string& attributes) {
+    return run("image.resize2d(%x, size=[1, 4], roi=[0f, 0f, 0f, 0f], " + attributes + ")", {1, 1, 1, 2});
+  };
+  expect_array(resized(R"(rounding_method="")"), floats({1, 1, 1, 4}, {1, 1.25, 1.75, 2}));
+  const std::string nearest = R"(method="nearest_neighbor", coordinate_transformation_mode="asymmetric")";
+  expect_array(resized(nearest + R"(, rounding_method="")"), floats({1, 1, 1, 4}, {1, 1, 2, 2}));
+  expect_array(resized(nearest), floats({1, 1, 1, 4}, {1, 2, 2, 2}));
+  expect_array(resized(R"(method="cubic", cubic_alpha=-0.75f)"),
+               floats({1, 1, 1, 4}, {0.894531, 1.226562, 1.773438, 2.105469}));
+}
+
+TEST(Relay, NormalisesByTheDatasOwnStatistics) {
+  const std::vector<Array> terms{floats({2}, {1, 10}), floats({2}, {0, 100})};
+  expect_array(run("nn.layer_norm(%x, %w, %w1, epsilon=0f)", {2, 2}, terms), floats({2, 2}, {-1, 110, -1, 110}));
+  expect_array(run("nn.instance_norm(%x, %w, %w1, epsilon=0f)", {1, 2, 2}, terms), floats({1, 2, 2}, {-1, 1, 90, 110}));
+  expect_array(run("nn.group_norm(%x, %w, %w1, num_groups=1, epsilon=0f, center=False)", {1, 2}, terms),
+               floats({1, 2}, {-1, 10}));
+  expect_array(run("nn.lrn(%x, size=3, alpha=3f, beta=1f)", {1, 3}), floats({1, 3}, {1.0 / 7, 0.125, 0.2}));
+  expect_array(run("nn.log_softmax(%x)", {2}), floats({2}, {-1.313262, -0.313262}));
+}
+
+TEST(Relay, TakesRepeatsAndReverses) {
+  const Array indices = Array::of(DType::int32, {2}, {-1, 2});
+  expect_array(run("take(%x, %w)", {2, 2}, {indices}), floats({2}, {1, 3}));
+  expect_array(run("tile(reverse(%x, axis=0), reps=[1, 2])", {2}), floats({1, 4}, {2, 1, 2, 1}));
+  expect_array(run("min(broadcast_to(%x, shape=[3, 2]), axis=[0])", {2}), floats({2}, {1, 2}));
+}
+
 TEST(Relay, LimitsNestingAndInlining) {
   for (const char* start : {"", "nn.relu(%x, a=", "let %y: "})
     EXPECT_THAT(run_error(start + std::string(100000, start[0] == 'n' ? '[' : '('), {1}),

@@ -192,6 +192,53 @@ TEST(Tflite, DividesBytes) {
               ElementsAre(-2, -2, 127, -128, -2));
 }
 
+TEST(Tflite, ComputesTheFunctionsOfKerasNormalisations) {
+  const auto of = [](Builtin code, float scale, const std::vector<double>& values) {
+    Model model{{"x", {4}, TensorType::INT8, {0.25F}, {-4}}};
+    const int two = model.add({"two", {}, TensorType::INT8, {0.5F}, {1}}, int8s({}, {5}).bytes());
+    model.call<void>(code, code == Builtin::SQUARED_DIFFERENCE ? std::vector{0, two} : std::vector{0}, {},
+                     {"y", {}, TensorType::INT8, {scale}, {0}});
+    // The data stands for -1, 0, 4 and 25.
+    expect_output(model.load(), {int8s({4}, {-8, -4, 12, 96})}, int8s({4}, values));
+  };
+  of(Builtin::ABS, 0.5F, {2, 0, 8, 50});
+  of(Builtin::RSQRT, 0.01F, {127, 127, 50, 20});
+  of(Builtin::ELU, 0.1F, {-6, 0, 40, 127});
+  of(Builtin::SQUARED_DIFFERENCE, 0.5F, {18, 8, 8, 127});
+}
+
+TEST(Tflite, ComparesAcrossScales) {
+  Model model{{"x", {3}, TensorType::INT8, {0.25F}, {-4}}};
+  const int two = model.add({"two", {}, TensorType::INT8, {0.5F}, {1}}, int8s({}, {5}).bytes());
+  model.call<void>(Builtin::GREATER_EQUAL, {0, two}, {}, {"y", {}, TensorType::BOOL});
+  expect_output(model.load(), {int8s({3}, {3, 4, 5})}, Array::of(DType::boolean, {3}, {0, 1, 1}));
+}
+
+TEST(Tflite, FindsTheLeastOfBytes) {
+  Model model{{"x", {2, 2}, TensorType::INT8, {1}, {3}}};
+  model.call<void>(Builtin::REDUCE_MIN, {0, model.add_integers({1}, {1})}, {}, {"y", {}, TensorType::INT8, {1}, {3}});
+  expect_output(model.load(), {int8s({2, 2}, {127, -128, 127, 126})}, int8s({2}, {-128, 126}));
+}
+
+TEST(Tflite, GathersWithinEachBatch) {
+  Model model{{"x", {2, 3}}};
+  model.call(Builtin::GATHER, {0, model.add_integers({2, 2}, {2, 0, 1, 1})},
+             schema::CreateGatherOptions(model.file, 1, 1));
+  expect_output(model.load(), {counting({2, 3})}, floats({2, 2}, {3, 1, 5, 5}));
+}
+
+TEST(Tflite, MultipliesMatricesByTheirTransposes) {
+  Model model{{"x", {2, 1, 2}}};
+  model.call(Builtin::BATCH_MATMUL, {0, 0}, schema::CreateBatchMatMulOptions(model.file, false, true));
+  expect_output(model.load(), {counting({2, 1, 2})}, floats({2, 1, 1}, {5, 25}));
+}
+
+TEST(Tflite, RefusesFloatFunctionsOfQuantisedData) {
+  Model model{{"x", {3}, TensorType::INT8, {1}, {0}}};
+  model.call<void>(Builtin::LOG_SOFTMAX, {0}, {}, {"y", {}, TensorType::INT8, {0.0625F}, {127}});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("LOG_SOFTMAX 'y'"), HasSubstr("must not be quantised")));
+}
+
 TEST(Tflite, QuantisedRootsDropTheirFractions) {
   for (const auto& [type, dtype] : {std::pair{TensorType::INT8, DType::int8}, {TensorType::INT16, DType::int16}}) {
     Model model{{"x", {5}, type, {1}, {0}}};

@@ -100,7 +100,7 @@ TEST(Lower, WhatAnyNumberAllows) {
 
 TEST(Lower, FunctionsOfFloats) {
   using enum Unary::Kind;
-  for (const Unary::Kind kind : {exp, log, sqrt, tanh, erf, logistic, hard_swish})
+  for (const Unary::Kind kind : {exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round})
     expect_like_reference(Unary{kind}, reals);
   expect_like_reference(Binary{Binary::Kind::power}, reals, {}, {{8}, {8}});
 }
@@ -122,6 +122,24 @@ TEST(Lower, QuantisedDivision) {
     expect_like_reference(Normalize{}, quantized(int8, 1, -128), quantized(int8, 1.0F / 128, 0), {shape});
     expect_like_reference(Normalize{}, unsigned_bytes, quantized(uint8, 1.0F / 128, 128), {shape});
   }
+}
+
+TEST(Lower, Comparisons) {
+  using enum Compare::Kind;
+  for (const Element& element : {reals, bytes, unsigned_bytes, shorts, Element{int8}, Element{int64}, Element{float16}})
+    for (const Compare::Kind kind : {less, less_equal, equal})
+      expect_like_reference(Compare{kind}, element, {}, {{40, 1}, {1, 40}});
+}
+
+TEST(Lower, SquaredDifferences) {
+  for (const Element& element : {bytes, unsigned_bytes, shorts})
+    expect_like_reference(Binary{Binary::Kind::squared_difference}, element,
+                          quantized(element.dtype, 10 * element.scale(), 0), {{40, 1}, {1, 40}});
+}
+
+TEST(Lower, TakesIndicesFromAnywhereInTheirRange) {
+  for (const DType dtype : {int8, uint8, int32, int64})
+    expect_like_reference(Take{}, {dtype}, {}, {{2, 3, 90, 2}, {2, 50}});
 }
 
 TEST(Lower, Tables) {

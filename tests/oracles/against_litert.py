@@ -47,6 +47,7 @@ class Model:
         code, op = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if kind == "BROADCAST_TO" else 1  # LiteRT has no first version of that one
         op.opcodeIndex, op.inputs, op.outputs = len(self.file.operatorCodes), inputs, [self.tensor(*result)]
         if options:
             op.builtinOptionsType = getattr(schema.BuiltinOptions, options)
@@ -58,7 +59,7 @@ class Model:
 
     def case(self, note, kind, *arguments, truth=None, **fields):
         """`truth` is a mask of where LiteRT is known to go wrong, and the right result there."""
-        self.truths.append(truth or (False, 0))
+        self.truths.append(truth or (False, False))
         self.graph.outputs.append(self.call(kind, *arguments, **fields))
         self.names.append(f"{kind} {note}")
 
@@ -78,7 +79,7 @@ class Model:
 
 def noise(dtype, *shape):
     if dtype == np.float32:
-        return rng.normal(size=shape).astype(dtype)
+        return np.asarray(rng.normal(size=shape), dtype)
     return rng.integers(np.iinfo(dtype).min + 1, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
@@ -195,6 +196,70 @@ def add_others(m, dtype):
     )
 
 
+def add_logic(m, dtype):
+    name, scale, zero = np.dtype(dtype).name, 0.05, {np.int8: -7, np.uint8: 121}.get(dtype, 0)
+    scale = None if dtype in (np.int32, np.int64) else scale
+    values = (
+        np.round(3 * noise(np.float32, 20, 5)).astype(dtype) if scale is None or dtype == np.float32 else every(dtype)
+    )
+    x = m.input(values.reshape(-1, 1), scale, zero)
+    y = m.input(values.ravel(), scale and scale * 0.6, zero // 2)
+    for kind in ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"):
+        m.case(name, kind, [x, y], (np.bool_,))
+    truths = [m.input(rng.random(shape) < 0.5, None) for shape in ((values.size, 1), (values.size,))]
+    m.case(name, "SELECT_V2", [truths[1], x, m.input(values.ravel(), scale, zero)], (dtype, (), scale, zero))
+    matrices = [m.input(rng.permutation(np.tile(values.ravel(), 3)).reshape(-1, 3), scale, zero) for _ in range(2)]
+    m.case(name, "SELECT", [truths[1], *matrices], (dtype, (), scale, zero))
+    if dtype == np.float32:
+        m.case(name, "CAST", [x], (np.bool_,))
+        m.case(name, "LOGICAL_NOT", truths[:1], (np.bool_,))
+        for kind in ("LOGICAL_AND", "LOGICAL_OR"):
+            m.case(name, kind, truths, (np.bool_,))
+
+
+def add_keras_layers(m, dtype):
+    """What Keras's embeddings, normalisations, upsampling and attention become."""
+    name, scale, zero = np.dtype(dtype).name, 0.001 if dtype == np.int16 else 0.05, -7 * (dtype == np.int8)
+    same, other = (dtype, (), scale, zero), (dtype, (), scale * 0.7, zero * -2)
+    x = m.input(noise(dtype, 2, 3, 6, 8), scale, zero)
+    values = noise(dtype, 500) if dtype == np.float32 else every(dtype)
+    line, positive = (m.input(each, scale, zero) for each in (values, np.maximum(values, dtype(zero + 0.01))))
+    for result in (same, other):
+        m.case(name, "ABS", [line], result)
+        m.case(name, "RSQRT", [positive], result)
+    m.case(name, "REVERSE_V2", [x, m.constant([1, 2])], same)
+    m.case(name, "BROADCAST_TO", [m.input(noise(dtype, 3, 1), scale, zero), m.constant([2, 3, 4])], same)
+    m.case(name, "REDUCE_MIN", [x, m.constant([1, 3])], same, "ReducerOptions")
+    for batches, axis in ((0, 2), (1, 2), (2, 3)):
+        indices = m.input(rng.integers(6, size=(2, 3, 4)), None)
+        m.case((name, batches), "GATHER", [x, indices], same, "GatherOptions", axis=axis, batchDims=batches)
+    if dtype != np.int16:
+        result = (dtype, (), scale * 12, zero)
+        for shape, flipped in (((3, 8, 5), False), ((2, 1, 5, 8), True), ((8, 5), False)):
+            y = m.input(noise(dtype, *shape), scale * 0.6, zero * 2)
+            m.case((name, shape), "BATCH_MATMUL", [x, y], result, "BatchMatMulOptions", adjY=flipped)
+        m.case(name, "RELU_0_TO_1", [line], other)
+        m.case(name, "TILE", [x, m.constant([1, 2, 1, 3])], same)
+        m.case(name, "ELU", [line], other)
+        m.case(name, "ARG_MIN", [x, m.constant([2])], (np.int32,), "ArgMinOptions", outputType=schema.TensorType.INT32)
+        column = m.input(values[:, None], scale * 0.6, zero * 3)
+        m.case(name, "SQUARED_DIFFERENCE", [line, column], (dtype, (), 0.3, -128))
+    if dtype == np.float32:
+        for kind in ("NEG", "SQUARE", "FLOOR", "CEIL", "ROUND", "LOG_SOFTMAX"):
+            m.case(name, kind, [x], same)
+        m.case(name, "ADD_N", [x, x, m.input(noise(dtype, 2, 3, 6, 8), None)], same)
+        fields = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.6}
+        row = noise(dtype, 1, 1, 1, 9)  # docs/numerics.md says what the reference kernel leaves out
+        truth = (True, row / (1.5 + 0.3 * np.convolve(row.ravel() ** 2, np.ones(5, dtype), "same")) ** 0.6)
+        kind, options = "LOCAL_RESPONSE_NORMALIZATION", "LocalResponseNormalizationOptions"
+        m.case(name, kind, [m.input(row, None)], same, options, truth=truth, **fields)
+        count = m.call("REDUCE_PROD", [m.constant([2, 3]), m.constant([0])], (np.int32,), "ReducerOptions")
+        list_ = m.call(
+            "RANGE", [m.constant(np.array(2, np.int32)), count, m.constant(np.array(3, np.int32))], (np.int32,)
+        )
+        m.case(name, "FILL", [list_, m.input(noise(dtype), None)], same)
+
+
 def add_dilations(m, dtype):
     same, result = (dtype, (), 0.05, 9), (dtype, (), 0.4, -3)
     bias = m.constant(np.zeros(5, dtype if dtype == np.float32 else np.int32), 0.05 * 0.01)
@@ -226,4 +291,8 @@ for each, scale, zero in ((np.int8, 0.05, -7), (np.uint8, 0.03, 121), (np.int16,
 for each, zero in ((np.int8, -7), (np.int8, -128), (np.uint8, 121), (np.uint8, 255)):
     add_normalizations(model, each, zero)
 add_casts(model)
+for each in (np.float32, np.int8, np.uint8, np.int32, np.int64):
+    add_logic(model, each)
+for each in (np.float32, np.int8, np.int16):
+    add_keras_layers(model, each)
 common.report(model.compare())

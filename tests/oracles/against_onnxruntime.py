@@ -29,6 +29,7 @@ def case(kind, operands, domain="", **attributes):
     operands = [each if isinstance(each, str) else constant(each) for each in operands]
     nodes.append(helper.make_node(kind, operands, [f"y{len(nodes)}"], domain=domain, **attributes))
     names[nodes[-1].output[0]] = f"{kind} {inputs[operands[0]].dtype if operands[0] in inputs else ''} {attributes}"
+    return nodes[-1].output[0]
 
 
 def add_floats():
@@ -46,8 +47,42 @@ def add_floats():
     places = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
     for size, place in itertools.product(sizes, places):
         case("Resize", [x, *size], mode="linear", coordinate_transformation_mode=place)
+        case("Resize", [x, *size], mode="cubic", coordinate_transformation_mode=place, exclude_outside=len(place) % 2)
         for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"):
             case("Resize", [x, *size], nearest_mode=rounding, coordinate_transformation_mode=place)
+
+
+def add_layers():
+    """What PyTorch's other layers and functions become."""
+    x, y = given(2 * floats(2, 4, 5, 7)), given(floats(4, 1, 7))
+    for kind in ("Abs", "Neg", "Floor", "Ceil", "Round", "Reciprocal", "Selu", "Softplus", "Softsign"):
+        case(kind, [x])
+    case("Elu", [x], alpha=0.7)
+    case("Mean", [x, x, y])
+    case("LogSoftmax", [x], axis=1)
+    case("ArgMin", [x], axis=2)
+    case("LRN", [x], size=3, alpha=0.4, bias=2.0)
+    case("Tile", [x, np.int64([1, 2, 1, 3])])
+    case("Gather", [x, given(np.int64([[4, -5], [-1, 2]]))], axis=2)
+    for order in (1, 2):
+        case("LpNormalization", [x], axis=1, p=order)
+    for kind in ("ReduceMin", "ReduceL1", "ReduceL2"):
+        case(kind, [x, np.int64([1, 3])], keepdims=0)
+    for shape in ((4, 7, 3), (2, 1, 7, 6), (7,)):
+        case("MatMul", [x, given(floats(*shape))])
+    case("MatMul", [floats(3, 5), x])
+    truths = [case(kind, [x, y]) for kind in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")]
+    for kind in ("And", "Or", "Xor"):
+        case(kind, [truths[0], case("Not", [given(floats(7) > 0)])])
+    case("Where", [truths[2], x, np.float32(0.5)])
+    for zero in (0, 131):
+        data, weights = (
+            rng.integers(256, size=(1, 4, 5, 7), dtype=np.uint8),
+            rng.integers(256, size=(6, 2, 3, 2), dtype=np.uint8),
+        )
+        zeros = [given(np.array(zero, np.uint8)), np.uint8(120)]
+        case("ConvInteger", [given(data), weights, *zeros], group=2, pads=[1, 0, 2, 1], dilations=[2, 1])
+        case("MatMulInteger", [given(data), rng.integers(256, size=(7, 3), dtype=np.uint8), *zeros])
 
 
 def add_quantized(dtype):
@@ -87,6 +122,7 @@ def add_quantized(dtype):
 
 
 add_floats()
+add_layers()
 add_quantized(np.uint8)
 add_quantized(np.int8)
 ports = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in inputs.items()]

@@ -21,7 +21,8 @@ def run(name, model, inputs):
         for k, array in enumerate(inputs):
             np.save(folder / f"input{k}.npy", array)
             words += ["--input", folder / f"input{k}.npy"]
-        subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+        if status := subprocess.run(words, check=False, stdout=subprocess.DEVNULL).returncode:
+            sys.exit(status)
         return [np.load(folder / f"output{k}.npy") for k in range(len(list(folder.glob("output*.npy"))))]
 
 

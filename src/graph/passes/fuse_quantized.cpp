@@ -165,7 +165,7 @@ class Fuser {
 
   /// Follows each of the 256 stored numbers through elementwise nodes whose other inputs are single constants.
   void tabulate(const Node& node) {
-    if (!is_elementwise(node.op) || !is_float(old_.type(node.output).dtype)) return;
+    if (!is_elementwise(node.op) || !(is_float(old_.type(node.output).dtype) || is_any<Compare>(node.op))) return;
     std::optional<ValueId> source;
     std::vector<Value> operands;
     for (const ValueId input : node.inputs) {

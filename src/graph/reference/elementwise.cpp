@@ -50,6 +50,18 @@ Array quantized_sum(const Tensor& a, const Tensor& b, int64_t sign, const Tensor
   });
 }
 
+/// The same with less headroom, which leaves room for the square.
+Array quantized_squared_difference(const Tensor& a, const Tensor& b, const TensorType& result) {
+  const double common = 2.0 * std::max(a.type.scale(), b.type.scale());
+  const Multiplier from_a{a.type.scale() / common}, from_b{b.type.scale() / common};
+  const int bits = result.dtype == DType::int16 ? 0 : 7;
+  const Multiplier to_result{common * common / std::ldexp(result.scale(), 2 * bits)};
+  return tabulate(result, [&](int64_t at) {
+    const int64_t difference = from_a.rescale(a.steps(at) << bits) - from_b.rescale(b.steps(at) << bits);
+    return saturated(result, to_result.rescale(difference * difference));
+  });
+}
+
 }  // namespace
 
 Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result) {
@@ -64,6 +76,7 @@ Array compute(const Binary& binary, const Inputs& inputs, const TensorType& resu
   const Tensor a{first, inputs[0].type}, b{second, inputs[1].type};
   if (binary.kind == Binary::Kind::add || binary.kind == Binary::Kind::subtract)
     return quantized_sum(a, b, binary.kind == Binary::Kind::add ? 1 : -1, result);
+  if (binary.kind == Binary::Kind::squared_difference) return quantized_squared_difference(a, b, result);
   if (binary.kind == Binary::Kind::divide) {
     const float sa = a.type.scale(), sb = b.type.scale(), sy = result.scale();
     const Multiplier scale{result.dtype == DType::uint8 ? sa / (sb * sy) : sa / (double{sb} * sy)};
@@ -78,6 +91,29 @@ Array compute(const Binary& binary, const Inputs& inputs, const TensorType& resu
   });
 }
 
+Array compute(const Compare& compare, const Inputs& inputs, const TensorType& result) {
+  const Array first = broadcast(inputs[0].array, result.shape), second = broadcast(inputs[1].array, result.shape);
+  const auto holds = [&](auto a, auto b) {
+    return (a < b && compare.kind != Compare::Kind::equal) || (a == b && compare.kind != Compare::Kind::less);
+  };
+  const auto whole = [](const Tensor& x, int64_t at) {
+    return x.type.quantization ? Multiplier{x.type.scale()}.rescale(x.steps(at) * 256) : x.steps(at);
+  };
+  return tabulate(result, [&](int64_t at) {
+    return is_float(first.dtype()) ? holds(first.real(at), second.real(at))
+                                   : holds(whole({first, inputs[0].type}, at), whole({second, inputs[1].type}, at));
+  });
+}
+
+Array compute(const Select& /*select*/, const Inputs& inputs, const TensorType& result) {
+  const auto whole = [&](size_t k) { return broadcast(inputs[k].array, result.shape); };
+  const Array condition = whole(0), a = whole(1), b = whole(2);
+  Array output{result.dtype, result.shape};
+  for (int64_t at = 0, count = output.size(); at < count; ++at)
+    copy_element(condition.integer(at) != 0 ? a : b, at, output, at);
+  return output;
+}
+
 Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result) {
   return tabulate(result, [&](int64_t at) {
     const double x = inputs[0].array.real(at);
@@ -87,6 +123,8 @@ Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result
       case Unary::Kind::sqrt: return std::sqrt(x);
       case Unary::Kind::tanh: return std::tanh(x);
       case Unary::Kind::erf: return std::erf(x);
+      case Unary::Kind::floor: return std::floor(x);
+      case Unary::Kind::round: return std::nearbyint(x);
       case Unary::Kind::logistic: return 1 / (1 + std::exp(-x));
       default: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
     }

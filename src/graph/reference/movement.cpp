@@ -9,6 +9,18 @@ Array compute(const Gather& gather, const Inputs& inputs, const TensorType& /*re
   return gathered(inputs[0].array, gather.positions);
 }
 
+Array compute(const Take& /*take*/, const Inputs& inputs, const TensorType& result) {
+  const int64_t rows = result.shape[1], count = result.shape[2], run = result.shape[3];
+  const int64_t extent = inputs[0].type.shape[2];
+  Array output{result.dtype, result.shape};
+  for (int64_t at = 0, size = output.size(); at < size; ++at) {
+    const int64_t row = at / run / count, index = inputs[1].array.integer(row / rows * count + at / run % count);
+    const int64_t position = std::clamp<int64_t>(index < 0 ? index + extent : index, 0, extent - 1);
+    copy_element(inputs[0].array, (row * extent + position) * run + at % run, output, at);
+  }
+  return output;
+}
+
 Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result) {
   std::vector<Array> parts;
   for (const Tensor& input : inputs) parts.push_back(input.array);

@@ -13,6 +13,8 @@ Array compute(const Bilinear& places, const Inputs& inputs, const TensorType& re
 
 // elementwise.cpp
 Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result);
+Array compute(const Compare& compare, const Inputs& inputs, const TensorType& result);
+Array compute(const Select& select, const Inputs& inputs, const TensorType& result);
 Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result);
 Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result);
 Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result);
@@ -29,6 +31,7 @@ Array compute(const Reduction& reduction, const Inputs& inputs, const TensorType
 
 // movement.cpp
 Array compute(const Gather& gather, const Inputs& inputs, const TensorType& result);
+Array compute(const Take& take, const Inputs& inputs, const TensorType& result);
 Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result);
 Array compute(const Reshape& reshape, const Inputs& inputs, const TensorType& result);
 Array compute(const Transpose& transpose, const Inputs& inputs, const TensorType& result);

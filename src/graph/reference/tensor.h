@@ -42,6 +42,12 @@ Array tabulate(const TensorType& type, Function element) {
   return result;
 }
 
+/// Copies one element, of any type, without rounding an int64.
+inline void copy_element(const Array& from, int64_t source, Array& to, int64_t at) {
+  const int64_t size = size_of(from.dtype());
+  std::ranges::copy(from.bytes().substr(source * size, size), to.elements<char>().begin() + at * size);
+}
+
 /// Maps a flat index to the channel whose scale applies to it.
 inline auto channel_finder(const TensorType& type) {
   const bool varies = type.quantization && type.per_channel();

@@ -1,19 +1,14 @@
 #include "import/common/composites.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 
+#include "import/common/logic.h"
+#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 
 namespace convmill::importer {
 namespace {
-
-std::vector<ValueId> with_equal_ranks(Builder& builder, ValueId a, ValueId b) {
-  const int rank = std::max(builder.rank(a), builder.rank(b));
-  return {aligned_at(builder, a, rank - builder.rank(a), rank), aligned_at(builder, b, rank - builder.rank(b), rank)};
-}
 
 int64_t combine(graph::Binary::Kind kind, int64_t a, int64_t b) {
   using enum graph::Binary::Kind;
@@ -41,17 +36,19 @@ ValueId integer_arithmetic(Builder& builder, graph::Binary::Kind kind, ValueId a
   return builder.add_constant(result);
 }
 
-ValueId deviation(Builder& builder, ValueId variance, double epsilon) {
-  return builder.add_step(graph::Unary{graph::Unary::Kind::sqrt},
-                          {scalar_step(builder, graph::Binary::Kind::add, variance, epsilon)});
-}
-
 }  // namespace
+
+std::vector<ValueId> with_equal_ranks(Builder& builder, std::vector<ValueId> values) {
+  int rank = 0;
+  for (const ValueId value : values) rank = std::max(rank, builder.rank(value));
+  for (ValueId& value : values) value = aligned_at(builder, value, rank - builder.rank(value), rank);
+  return values;
+}
 
 ValueId binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b,
                const std::optional<graph::Element>& element) {
   if (builder.type(a).is_unscaled_integer()) return integer_binary(builder, kind, a, b);
-  return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), element);
+  return builder.add(graph::Binary{kind}, with_equal_ranks(builder, {a, b}), element);
 }
 
 ValueId integer_binary(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {
@@ -68,31 +65,15 @@ ValueId integer_binary(Builder& builder, graph::Binary::Kind kind, ValueId a, Va
       if (const double amount = amounts.real(at); kind == divide ? amount < 1 : amount < 0 || amount > 31)
         throw refusal("{} is {}, but must be {}", role, amount, kind == divide ? "positive" : "from 0 to 31");
   }
-  return builder.add(graph::Binary{kind}, with_equal_ranks(builder, a, b), graph::Element{builder.dtype(a)});
+  return builder.add(graph::Binary{kind}, with_equal_ranks(builder, {a, b}), graph::Element{builder.dtype(a)});
 }
 
 ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b) {
-  return builder.add_step(graph::Binary{kind}, with_equal_ranks(builder, a, b));
+  return builder.add_step(graph::Binary{kind}, with_equal_ranks(builder, {a, b}));
 }
 
 ValueId scalar_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b) {
   return binary_step(builder, kind, a, builder.add_scalar(builder.dtype(a), b));
-}
-
-ValueId gelu(Builder& builder, ValueId data, bool approximate) {
-  using enum graph::Binary::Kind;
-  ValueId curve = 0;
-  if (approximate) {
-    const ValueId square = binary_step(builder, multiply, data, data);
-    const ValueId factor = scalar_step(builder, add, scalar_step(builder, multiply, square, 0.044715), 1);
-    const ValueId argument =
-        scalar_step(builder, multiply, binary_step(builder, multiply, factor, data), std::sqrt(2 / std::numbers::pi));
-    curve = builder.add_step(graph::Unary{graph::Unary::Kind::tanh}, {argument});
-  } else {
-    curve = builder.add_step(graph::Unary{graph::Unary::Kind::erf},
-                             {scalar_step(builder, divide, data, std::numbers::sqrt2)});
-  }
-  return binary(builder, multiply, scalar_step(builder, multiply, scalar_step(builder, add, curve, 1), 0.5), data);
 }
 
 ValueId aligned_at(Builder& builder, ValueId value, int axis, int rank) {
@@ -124,28 +105,37 @@ ValueId dense(Builder& builder, ValueId data, const Weights& weights, std::optio
   return builder.reshape(builder.add(conv, inputs, element), shape);
 }
 
-ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& norm) {
-  const graph::TensorType type = builder.type(data);
-  if (!is_float(type.dtype)) throw refusal("the data is {}, but must be floating-point", name_of(type.dtype));
-  const int64_t channels = type.shape[axis];
-  const auto per_channel = [&](ValueId value, std::string_view role) {
-    if (builder.shape(value) != Shape{channels})
-      throw refusal("{} has the shape {}, but the data has {} channels", role, to_string(builder.shape(value)),
-                    channels);
-    return cast(builder, value, DType::float32);
-  };
-  const auto gamma = norm.gamma ? per_channel(*norm.gamma, "the scale") : builder.add_scalar(DType::float32, 1);
-  const auto beta = norm.beta ? per_channel(*norm.beta, "the bias") : builder.add_scalar(DType::float32, 0);
-  const ValueId mean = per_channel(norm.mean, "the mean"), variance = per_channel(norm.variance, "the variance");
+ValueId matrix_product(Builder& builder, ValueId a, ValueId b, const std::optional<graph::Element>& element,
+                       bool rounds_scale_product) {
+  if (builder.rank(b) == 1) {
+    const ValueId column = builder.reshape(b, unsqueezed(builder.shape(b), {1}));
+    const ValueId result = matrix_product(builder, a, column, element, rounds_scale_product);
+    return builder.reshape(result, squeezed(builder.shape(result), {-1}));
+  }
+  if (builder.rank(b) <= 2) return dense(builder, a, {b, graph::hwio, rounds_scale_product}, {}, element);
+  const bool is_row = builder.rank(a) == 1;
+  const std::vector<ValueId> aligned = with_equal_ranks(builder, {a, b});
+  Shape left = builder.shape(aligned[0]), right = builder.shape(aligned[1]);
+  const size_t stacks = left.size() - 2;
+  const int64_t rows = left[stacks], depth = left.back(), columns = right.back();
+  if (right[stacks] != depth)
+    throw refusal("the shapes {} and {} cannot be multiplied", to_string(builder.shape(a)),
+                  to_string(builder.shape(b)));
+  for (size_t axis = 0; axis < stacks; ++axis) left[axis] = right[axis] = std::max(left[axis], right[axis]);
 
-  using enum graph::Binary::Kind;
-  const ValueId scale = binary_step(builder, divide, gamma, deviation(builder, variance, norm.epsilon));
-  const ValueId shift = binary_step(builder, subtract, beta, binary_step(builder, multiply, mean, scale));
-  const auto along_axis = [&](ValueId value) {
-    return aligned_at(builder, cast(builder, value, type.dtype), axis, builder.rank(data));
+  // Each pair of matrices is one group of a convolution.
+  const auto side_by_side = [&](ValueId value, const Shape& shape) {
+    const ValueId whole = expand(builder, value, shape);
+    const Shape parts{1, 1, element_count(shape) / shape[stacks] / shape.back(), shape[stacks], shape.back()};
+    return shuffle(builder, whole, parts, {0, 1, 3, 2, 4}, {1, 1, 1, 2});
   };
-  const ValueId scaled = binary(builder, multiply, data, along_axis(scale));
-  return binary_step(builder, add, scaled, along_axis(shift));
+  const std::vector<ValueId> inputs{side_by_side(aligned[0], left), side_by_side(aligned[1], right)};
+  const int64_t groups = element_count(left) / rows / depth;
+  const graph::Conv2d conv{
+      .groups = groups, .filter_layout = graph::hwio, .rounds_scale_product = rounds_scale_product};
+  const ValueId products = builder.reshape(builder.add(conv, inputs, element), {rows, groups, columns});
+  left.back() = columns;
+  return builder.reshape(builder.transpose(products, {1, 0, 2}), is_row ? squeezed(left, {-2}) : left);
 }
 
 ValueId reduce(Builder& builder, std::optional<graph::Reduction::Kind> kind, ValueId data,
@@ -159,13 +149,24 @@ ValueId reduce(Builder& builder, std::optional<graph::Reduction::Kind> kind, Val
   return keep_axes ? result : builder.reshape(result, squeezed(builder.shape(result), ascending));
 }
 
-ValueId standardized(Builder& builder, ValueId data, int axis, double epsilon) {
-  using enum graph::Binary::Kind;
-  graph::Mean mean;
-  while (axis < builder.rank(data)) mean.axes.push_back(axis++);
-  const ValueId centred = binary_step(builder, subtract, data, builder.add_step(mean, {data}));
-  const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
-  return binary(builder, divide, centred, deviation(builder, variance, epsilon));
+ValueId reversed_order(Builder& builder, ValueId data) {
+  const graph::Element element = builder.type(data);
+  if (is_float(element.dtype)) return scalar_step(builder, graph::Binary::Kind::multiply, data, -1);
+  const ValueId ends =
+      builder.add_constant(Array::of(element.dtype, {}, {element.dtype == DType::uint8 ? 255.0 : -1.0}));
+  return builder.reinterpret(integer_binary(builder, graph::Binary::Kind::subtract, ends, data), element);
+}
+
+ValueId constant_product(Builder& builder, ValueId list, bool keep_axes) {
+  const Array factors = builder.constant(list, "the data");
+  if (is_float(factors.dtype()) || factors.shape().size() > 1) throw refusal("the data must be a list of integers");
+  builder.budget().spend(factors.size());
+  int64_t product = 1;
+  for (int64_t at = 0; at < factors.size(); ++at)
+    product = combine(graph::Binary::Kind::multiply, product, factors.integer(at));
+  Array result{factors.dtype(), Shape(keep_axes ? factors.shape().size() : 0, 1)};
+  result.set_integer(0, product);
+  return builder.add_constant(result);
 }
 
 ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image) {
@@ -184,6 +185,10 @@ ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, d
 
 ValueId cast(Builder& builder, ValueId data, DType dtype) {
   if (builder.dtype(data) == dtype) return data;
+  if (dtype == DType::boolean) {
+    const ValueId stored = builder.reinterpret(data, {builder.dtype(data)});
+    return compare(builder, Relation::unequal, stored, builder.add_constant(Array{builder.dtype(data), {}}));
+  }
   const bool converts = is_float(builder.dtype(data)) && is_float(dtype);
   return builder.add(converts ? graph::Op{graph::Convert{}} : graph::Cast{}, {data}, graph::Element{dtype});
 }

@@ -1,6 +1,7 @@
 #include "import/common/movement.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "import/common/composites.h"
 #include "import/common/refusal.h"
@@ -24,6 +25,16 @@ Shape image_shape(const Builder& builder, ValueId image, int64_t block) {
   if (shape.size() != 4) throw refusal("the data has the shape {}, but must have rank 4", to_string(shape));
   if (block < 1 || block > max_tensor_bytes) throw refusal("there is no block size {}", block);
   return shape;
+}
+
+/// Constant indices as positions, each of which is checked.
+Positions positions_at(Builder& builder, const Array& indices, int64_t extent) {
+  return positions_of(builder, indices.size(), [&](int64_t k) {
+    const int64_t index = indices.integer(k);
+    if (index < -extent || index >= extent)
+      throw refusal("index {} is out of range for an extent of {}", index, extent);
+    return index < 0 ? index + extent : index;
+  });
 }
 
 }  // namespace
@@ -59,20 +70,46 @@ ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis) {
   return builder.add(gather, {data});
 }
 
-ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis) {
-  const Array list = builder.constant(indices, "the indices");
-  if (is_float(list.dtype())) throw refusal("the indices are {}, but must be integers", name_of(list.dtype()));
+ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes) {
+  if (is_float(builder.dtype(indices)))
+    throw refusal("the indices are {}, but must be integers", name_of(builder.dtype(indices)));
   const int along = normalize_axis(axis, builder.rank(data));
-  Shape shape = builder.shape(data);
-  const int64_t extent = shape[along];
-  const Positions positions = positions_of(builder, list.size(), [&](int64_t k) {
-    const int64_t index = list.integer(k);
-    if (index < -extent || index >= extent)
-      throw refusal("index {} is out of range for an extent of {}", index, extent);
-    return index < 0 ? index + extent : index;
-  });
-  shape.insert(shape.erase(shape.begin() + along), list.shape().begin(), list.shape().end());
-  return builder.reshape(take(builder, data, {{along, positions}}), shape);
+  const Shape from = builder.shape(data), picks = builder.shape(indices);
+  if (batch_axes < 0 || batch_axes > std::min(along, builder.rank(indices)) ||
+      !std::equal(from.begin(), from.begin() + batch_axes, picks.begin()))
+    throw refusal("the shapes {} and {} do not share {} axes before axis {}", to_string(from), to_string(picks),
+                  batch_axes, along);
+  Shape shape = from;
+  shape.insert(shape.erase(shape.begin() + along), picks.begin() + batch_axes, picks.end());
+  const Shape list = flattened(picks, static_cast<int>(batch_axes));
+  if (builder.is_constant(indices)) {
+    const Positions positions = positions_at(builder, builder.constant(indices, "the indices"), from[along]);
+    if (list[0] <= 1) return builder.reshape(take(builder, data, {{along, positions}}), shape);
+  }
+  const Shape parts{list[0], element_count({from.begin() + batch_axes, from.begin() + along}), from[along],
+                    flattened(from, along + 1)[1]};
+  return builder.reshape(builder.add(graph::Take{}, {builder.reshape(data, parts), builder.reshape(indices, list)}),
+                         shape);
+}
+
+ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes) {
+  std::map<int, Positions> backwards;
+  for (const int axis : normalize_axes(axes, builder.rank(data)))
+    backwards[axis] = slice_of(builder, builder.shape(data)[axis], -1, INT64_MIN, -1);
+  return take(builder, data, std::move(backwards));
+}
+
+ValueId tile(Builder& builder, ValueId data, Shape repeats) {
+  check_shape("", repeats, DType::int8, 0);
+  const int rank = std::max(builder.rank(data), static_cast<int>(repeats.size()));
+  repeats.insert(repeats.begin(), rank - repeats.size(), 1);
+  data = aligned_at(builder, data, rank - builder.rank(data), rank);
+  std::map<int, Positions> copies;
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t extent = builder.shape(data)[axis];
+    copies[axis] = positions_of(builder, extent * repeats[axis], [&](int64_t k) { return k % extent; });
+  }
+  return take(builder, data, std::move(copies));
 }
 
 ValueId expand(Builder& builder, ValueId data, Shape shape) {
@@ -86,7 +123,17 @@ ValueId expand(Builder& builder, ValueId data, Shape shape) {
     if (own[axis] != 1) throw refusal("the shapes {} and {} do not broadcast", to_string(own), to_string(shape));
     repeats[axis] = positions_of(builder, shape[axis], [](int64_t) { return 0; });
   }
-  return take(builder, data, std::move(repeats));
+  return repeats.empty() ? data : take(builder, data, std::move(repeats));
+}
+
+ValueId number_range(Call& call) {
+  const double start = call.scalar(call.input(0), "the start"), end = call.scalar(call.input(1), "the end"),
+               step = call.scalar(call.input(2), "the step"), count = std::ceil((end - start) / step);
+  if (!(count <= max_tensor_bytes && std::max(std::abs(start), std::abs(end)) <= 0x1p53))
+    throw refusal("the range from {} to {} in steps of {} is too large", start, end, step);
+  Array list = call.budget().allocate(call.dtype(call.input(0)), {static_cast<int64_t>(std::max(count, 0.0))});
+  for (int64_t k = 0, size = list.size(); k < size; ++k) list.set_real(k, start + static_cast<double>(k) * step);
+  return call.add_constant(list);
 }
 
 ValueId concat(Builder& builder, std::vector<ValueId> parts, int64_t axis) {

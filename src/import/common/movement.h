@@ -19,10 +19,17 @@ Positions slice_of(Builder& builder, int64_t extent, int64_t start, int64_t end,
 
 /// The data at these positions along the listed axes. With no position along one, it is an empty constant.
 ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis);
-/// NumPy's `take`, for constant indices.
-ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis);
+/// NumPy's `take`, apart for each position along the first `batch_axes`, which the data and the indices share.
+ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes = 0);
+/// The data, backwards along these axes.
+ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes);
+/// NumPy's `tile`.
+ValueId tile(Builder& builder, ValueId data, Shape repeats);
 /// The data, repeated as NumPy's broadcasting with `shape` would repeat it.
 ValueId expand(Builder& builder, ValueId data, Shape shape);
+
+/// The constant list from input 0 up to input 1, in steps of input 2.
+ValueId number_range(Call& call);
 
 /// Empty parts are left out.
 ValueId concat(Builder& builder, std::vector<ValueId> parts, int64_t axis);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/common/composites.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
 
@@ -46,6 +47,26 @@ ValueId shape_of(Node& node) {
   Positions extents = slice_of(node, rank, node.attributes.integer("start", 0), node.attributes.integer("end", rank));
   for (int64_t& axis : extents) axis = shape[axis];
   return node.add_constant(int64_array(node.budget(), {std::ssize(extents)}, extents));
+}
+
+ValueId size_of_data(Node& node) {
+  return node.add_constant(int64_array(node.budget(), {}, {element_count(node.shape(node.any_input(0)))}));
+}
+
+ValueId range_of(Node& node) { return number_range(node); }
+
+/// The remainder has the sign of the divisor or, with `fmod`, of the dividend.
+ValueId modulo_of(Node& node) {
+  const Array dividends = node.constant_input(0, "the dividend");
+  const int64_t divisor = node.integer(1, "the divisor");
+  if (is_float(dividends.dtype()) || divisor < 1) throw refusal("it takes integers and one positive divisor");
+  Array result = node.budget().allocate(dividends.dtype(), dividends.shape());
+  const int64_t if_negative = node.attributes.flag("fmod") ? 0 : divisor;
+  for (int64_t at = 0, size = result.size(); at < size; ++at) {
+    const int64_t rest = dividends.integer(at) % divisor;
+    result.set_integer(at, rest < 0 ? rest + if_negative : rest);
+  }
+  return with_equal_ranks(node, {node.add_constant(result), node.input(1)})[0];
 }
 
 ValueId cast_constant(Node& node, DType dtype) {

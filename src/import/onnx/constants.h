@@ -8,6 +8,9 @@ namespace convmill::importer::onnx {
 ValueId constant(Node& node);
 ValueId constant_of_shape(Node& node);
 ValueId shape_of(Node& node);
+ValueId size_of_data(Node& node);
+ValueId range_of(Node& node);
+ValueId modulo_of(Node& node);
 
 /// Casts a constant of any type.
 ValueId cast_constant(Node& node, DType dtype);

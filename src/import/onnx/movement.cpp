@@ -1,7 +1,6 @@
 #include "import/onnx/movement.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "import/common/composites.h"
 #include "import/common/movement.h"
@@ -19,96 +18,6 @@ Border border_of(const std::string& mode) {
   if (mode == "wrap") return Border::wrap;
   if (mode == "reflect") return Border::reflect;
   throw refusal("the mode {} is not supported", quote(mode));
-}
-
-/// One axis of a resize.
-struct Resizing {
-  int64_t extent, outputs;
-  float scale;
-
-  bool changes() const { return outputs != extent || scale != 1; }
-
-  /// Where in the input an output lies.
-  float place(int64_t output, std::string_view mode) const {
-    const auto k = static_cast<float>(output), from = static_cast<float>(extent), to = static_cast<float>(outputs);
-    const float centred = (k + 0.5F) / scale - 0.5F;
-    if (mode == "half_pixel") return centred;
-    if (mode == "pytorch_half_pixel") return outputs > 1 ? centred : 0;
-    if (mode == "half_pixel_symmetric") return (from - to / scale) / 2 + centred;
-    if (mode == "tf_half_pixel_for_nn") return (k + 0.5F) / scale;
-    if (mode == "align_corners") return outputs > 1 ? k * (from - 1) / (to - 1) : 0;
-    if (mode == "asymmetric") return k / scale;
-    throw refusal("the coordinate_transformation_mode {} is not supported", quote(mode));
-  }
-};
-
-/// The scales are an attribute up to opset 8, input 1 up to opset 10, and then input 2.
-std::vector<double> scales_of(Node& node) {
-  if (const auto* listed = std::get_if<std::vector<double>>(node.attributes.find("scales"))) return *listed;
-  const Array given = node.constant_input(node.inputs.size() > 2 ? 2 : 1, "the scales");
-  std::vector<double> scales(std::min(given.size(), max_rank + 1));
-  for (int64_t k = 0; k < std::ssize(scales); ++k) scales[k] = given.real(k);
-  return scales;
-}
-
-std::vector<Resizing> resizings_of(Node& node) {
-  const int rank = node.rank(node.input(0));
-  std::vector<Resizing> all;
-  for (const int64_t extent : node.shape(node.input(0))) all.push_back({extent, extent, 1});
-  const std::vector<int> axes =
-      normalize_axes(node.attributes.has("axes") ? node.attributes.integers("axes") : other_axes({}, rank), rank);
-  const Shape sizes = node.optional_input(3) ? node.integers(3, "the sizes") : Shape{};
-  const std::vector<double> wanted = sizes.empty() ? scales_of(node) : std::vector<double>(sizes.begin(), sizes.end());
-  if (wanted.size() != axes.size())
-    throw refusal("there are {} sizes or scales for {} axes", wanted.size(), axes.size());
-  for (size_t k = 0; k < axes.size(); ++k) {
-    Resizing& along = all[axes[k]];
-    const auto extent = static_cast<float>(along.extent);
-    const double outputs = sizes.empty() ? std::floor(static_cast<float>(wanted[k] * extent)) : wanted[k];
-    if (!(outputs >= 1 && outputs <= max_tensor_bytes)) throw refusal("an axis would have {} elements", outputs);
-    along.outputs = static_cast<int64_t>(outputs);
-    along.scale = static_cast<float>(sizes.empty() ? wanted[k] : outputs / extent);
-  }
-  return all;
-}
-
-float rounded(float place, std::string_view mode) {
-  if (mode == "round_prefer_floor") return std::ceil(place - 0.5F);
-  if (mode == "round_prefer_ceil") return std::floor(place + 0.5F);
-  if (mode == "floor") return std::floor(place);
-  if (mode == "ceil") return std::ceil(place);
-  throw refusal("there is no nearest_mode {}", quote(mode));
-}
-
-ValueId nearest(Node& node, const std::vector<Resizing>& axes, std::string_view coordinates) {
-  std::map<int, Positions> sources;
-  for (int axis = 0; axis < std::ssize(axes); ++axis) {
-    const Resizing& along = axes[axis];
-    if (!along.changes()) continue;
-    const std::string mode = node.attributes.text("nearest_mode", node.opset >= 11  ? "round_prefer_floor"
-                                                                  : along.scale < 1 ? "ceil"
-                                                                                    : "floor");
-    sources[axis] = positions_of(node, along.outputs, [&](int64_t k) {
-      return std::clamp<int64_t>(std::llround(rounded(along.place(k, coordinates), mode)), 0, along.extent - 1);
-    });
-  }
-  return take(node, node.input(0), std::move(sources));
-}
-
-ValueId linear(Node& node, const std::vector<Resizing>& axes, std::string_view coordinates) {
-  const std::string_view layout = axes.size() == 3 ? "NCW" : axes.size() == 4 && axes[1].changes() ? "NHWC" : "NCHW";
-  const ValueId image = to_nhwc(node, node.input(0), layout);
-  if (axes[0].changes() || axes[layout.find('C')].changes())
-    throw refusal("only the rows and columns of an image can be interpolated");
-  const auto places = [&](char letter) {
-    const Resizing along = layout.find(letter) < axes.size() ? axes[layout.find(letter)] : Resizing{1, 1, 1};
-    node.budget().spend(along.outputs * size_of(DType::float32));
-    std::vector<float> result(along.outputs);
-    for (int64_t k = 0; k < along.outputs; ++k)
-      result[k] = std::clamp(along.place(k, coordinates), 0.0F, static_cast<float>(along.extent - 1));
-    return result;
-  };
-  return from_nhwc(node, node.add(graph::Bilinear{places('H'), places('W')}, {image}), layout);
 }
 
 }  // namespace
@@ -194,15 +103,6 @@ ValueId to_depth(Node& node) {
   return from_nhwc(node, space_to_depth(node, image, node.attributes.integer("blocksize")), "NCHW");
 }
 
-ValueId resize(Node& node) {
-  if (node.attributes.flag("antialias")) throw refusal("antialias is not supported");
-  if (node.attributes.text("keep_aspect_ratio_policy", "stretch") != "stretch")
-    throw refusal("keep_aspect_ratio_policy is not supported");
-  const std::string mode = node.attributes.text("mode", "nearest");
-  const std::string coordinates =
-      node.attributes.text("coordinate_transformation_mode", node.opset < 11 ? "asymmetric" : "half_pixel");
-  if (mode != "nearest" && mode != "linear") throw refusal("the mode {} is not supported", quote(mode));
-  return (mode == "nearest" ? nearest : linear)(node, resizings_of(node), coordinates);
-}
+ValueId tile_of(Node& node) { return tile(node, node.input(0), node.integers(1, "the repeats")); }
 
 }  // namespace convmill::importer::onnx

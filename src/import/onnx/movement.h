@@ -2,7 +2,7 @@
 
 #include "import/onnx/node.h"
 
-/// The operators that reshape, pick, join and resize.
+/// The operators that reshape, pick and join.
 namespace convmill::importer::onnx {
 
 ValueId reshape(Node& node);
@@ -18,6 +18,6 @@ ValueId split_all(Node& node);
 ValueId expand_to(Node& node);
 ValueId to_space(Node& node);
 ValueId to_depth(Node& node);
-ValueId resize(Node& node);
+ValueId tile_of(Node& node);
 
 }  // namespace convmill::importer::onnx

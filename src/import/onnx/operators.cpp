@@ -4,11 +4,16 @@
 #include <map>
 
 #include "import/common/composites.h"
+#include "import/common/functions.h"
+#include "import/common/logic.h"
+#include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/onnx/constants.h"
 #include "import/onnx/movement.h"
 #include "import/onnx/quantized.h"
+#include "import/onnx/resize.h"
+#include "import/onnx/statistics.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/windows.h"
 
@@ -39,14 +44,7 @@ ValueId gemm(Node& node) {
   return binary_step(node, Arithmetic::add, scaled(node, dense(node, data, weights), alpha), addend);
 }
 
-ValueId mat_mul(Node& node) { return dense(node, node.input(0), {node.input(1), graph::hwio}); }
-
-ValueId batch_normalization(Node& node) {
-  if (node.attributes.flag("training_mode")) throw refusal("training mode is not supported");
-  const BatchNorm norm{node.input(1), node.input(2), node.input(3), node.input(4),
-                       node.attributes.real("epsilon", 1e-5)};
-  return batch_norm(node, node.input(0), normalize_axis(1, node.rank(node.input(0))), norm);
-}
+ValueId mat_mul(Node& node) { return matrix_product(node, node.input(0), node.input(1)); }
 
 /// Before opset 7, `axis` says where the axes of the second input start.
 template <Arithmetic kind>
@@ -64,6 +62,28 @@ ValueId variadic(Node& node) {
   for (size_t k = 1; k < node.inputs.size(); ++k) result = binary(node, kind, result, node.input(k));
   return result;
 }
+
+ValueId mean_of_all(Node& node) {
+  return scalar_step(node, Arithmetic::divide, variadic<Arithmetic::add>(node),
+                     static_cast<double>(node.inputs.size()));
+}
+
+/// An operator without attributes, which is `operation` of its one or two inputs.
+template <auto operation>
+ValueId of_one(Node& node) {
+  return operation(node, node.input(0));
+}
+template <auto operation>
+ValueId of_two(Node& node) {
+  return operation(node, node.input(0), node.input(1));
+}
+
+template <Relation relation>
+ValueId comparison(Node& node) {
+  return compare(node, relation, node.input(0), node.input(1));
+}
+
+ValueId where_of(Node& node) { return where(node, node.input(0), node.input(1), node.input(2)); }
 
 ValueId relu(Node& node) { return node.add(graph::Clamp{.low = 0}, {node.input(0)}); }
 
@@ -89,6 +109,24 @@ ValueId hard_sigmoid(Node& node) {
   return node.add(graph::Clamp{0, 1}, {scalar_step(node, Arithmetic::add, line, node.attributes.real("beta", 0.5))});
 }
 
+ValueId elu_of(Node& node) { return elu(node, node.input(0), node.attributes.real("alpha", 1)); }
+
+ValueId selu(Node& node) {
+  const ValueId curve = elu(node, node.input(0), node.attributes.real("alpha", 1.6732632423543772));
+  return scaled(node, curve, node.attributes.real("gamma", 1.0507009873554805));
+}
+
+ValueId softsign(Node& node) {
+  const ValueId divisor = scalar_step(node, Arithmetic::add, absolute(node, node.input(0)), 1);
+  return binary(node, Arithmetic::divide, node.input(0), divisor);
+}
+
+ValueId swish(Node& node) {
+  const ValueId gate =
+      node.add_step(graph::Unary{Function::logistic}, {scaled(node, node.input(0), node.attributes.real("alpha", 1))});
+  return binary(node, Arithmetic::multiply, node.input(0), gate);
+}
+
 ValueId gelu_of(Node& node) { return gelu(node, node.input(0), node.attributes.text("approximate", "none") == "tanh"); }
 
 /// x * tanh(log(1 + e^x))
@@ -100,9 +138,8 @@ ValueId mish(Node& node) {
 
 ValueId power(Node& node) {
   const ValueId base = node.input(0), exponent = node.input(1);
-  if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) &&
-      element_count(node.shape(exponent)) == 1 && node.scalar(exponent, "the exponent") == 2)
-    return binary(node, Arithmetic::multiply, base, base);
+  if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) && element_count(node.shape(exponent)) == 1)
+    return raised(node, base, node.scalar(exponent, "the exponent"));
   return binary(node, Arithmetic::power, base, cast(node, exponent, node.dtype(base)));
 }
 
@@ -119,46 +156,6 @@ ValueId clip(Node& node) {
   return node.optional_input(2) ? binary(node, Arithmetic::minimum, data, node.input(2)) : data;
 }
 
-/// Before opset 13, all the axes from `axis` on count as one. QLinearSoftmax says which opset it follows.
-ValueId softmax(Node& node) {
-  const ValueId data = node.input(0);
-  const int64_t opset = node.attributes.integer("opset", node.opset);
-  const int axis = normalize_axis(node.attributes.integer("axis", opset < 13 ? 1 : -1), node.rank(data));
-  if (opset >= 13 || axis == node.rank(data) - 1) return node.add(graph::Softmax{axis}, {data});
-  const Shape shape = node.shape(data);
-  return node.reshape(node.add(graph::Softmax{1}, {node.reshape(data, flattened(shape, axis))}), shape);
-}
-
-ValueId reduced(Node& node, std::optional<graph::Reduction::Kind> kind) {
-  std::vector<int64_t> axes = node.moved_integers("axes", 1);
-  if (axes.empty() && !node.attributes.flag("noop_with_empty_axes")) axes = other_axes({}, node.rank(node.input(0)));
-  return reduce(node, kind, node.input(0), axes, node.attributes.flag("keepdims", true));
-}
-
-ValueId reduce_mean(Node& node) { return reduced(node, std::nullopt); }
-ValueId reduce_sum(Node& node) { return reduced(node, graph::Reduction::Kind::sum); }
-ValueId reduce_max(Node& node) { return reduced(node, graph::Reduction::Kind::max); }
-
-ValueId arg_max(Node& node) {
-  if (node.attributes.flag("select_last_index")) throw refusal("select_last_index is not supported");
-  return reduce(node, graph::Reduction::Kind::arg_max, node.input(0), {node.attributes.integer("axis", 0)},
-                node.attributes.flag("keepdims", true), graph::Element{DType::int64});
-}
-
-ValueId layer_normalization(Node& node) {
-  const int axis = normalize_axis(node.attributes.integer("axis", -1), node.rank(node.input(0)));
-  const ValueId standard = standardized(node, node.input(0), axis, node.attributes.real("epsilon", 1e-5));
-  const ValueId result = binary_step(node, Arithmetic::multiply, standard, node.input(1));
-  return node.optional_input(2) ? binary_step(node, Arithmetic::add, result, node.input(2)) : result;
-}
-
-ValueId instance_normalization(Node& node) {
-  const int rank = node.rank(node.input(0));
-  const ValueId standard = standardized(node, node.input(0), 2, node.attributes.real("epsilon", 1e-5));
-  const ValueId result = binary_step(node, Arithmetic::multiply, standard, aligned_at(node, node.input(1), 1, rank));
-  return binary_step(node, Arithmetic::add, result, aligned_at(node, node.input(2), 1, rank));
-}
-
 ValueId identity(Node& node) { return node.any_input(0); }
 
 ValueId dropout(Node& node) {
@@ -166,8 +163,9 @@ ValueId dropout(Node& node) {
   return node.input(0);
 }
 
+/// Cast has the type as an attribute, and CastLike takes that of a second input.
 ValueId cast_to(Node& node) {
-  const DType dtype = dtype_of(node.attributes.integer("to"));
+  const DType dtype = node.inputs.size() > 1 ? node.dtype(node.any_input(1)) : dtype_of(node.attributes.integer("to"));
   const ValueId data = node.any_input(0);
   return node.is_constant(data) && node.dtype(data) != dtype ? cast_constant(node, dtype) : cast(node, data, dtype);
 }
@@ -182,11 +180,16 @@ ValueId qlinear(Node& node) {
 
 const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
+      {"Abs", of_one<absolute>},
       {"Add", arithmetic<Arithmetic::add>},
+      {"And", of_two<logical_and>},
       {"ArgMax", arg_max},
+      {"ArgMin", arg_min},
       {"AveragePool", average_pool},
       {"BatchNormalization", batch_normalization},
       {"Cast", cast_to},
+      {"CastLike", cast_to},
+      {"Ceil", of_one<ceiling>},
       {"Clip", clip},
       {"Concat", concat_all},
       {"Constant", constant},
@@ -198,55 +201,87 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"DequantizeLinear", dequantize_linear},
       {"Div", arithmetic<Arithmetic::divide>},
       {"Dropout", dropout},
+      {"DynamicQuantizeLinear", dynamic_quantize_linear},
+      {"Elu", elu_of},
+      {"Equal", comparison<Relation::equal>},
       {"Erf", function<Function::erf>},
       {"Exp", function<Function::exp>},
       {"Expand", expand_to},
       {"Flatten", flatten},
+      {"Floor", function<Function::floor>},
       {"Gather", gather},
       {"Gelu", gelu_of},
       {"Gemm", gemm},
       {"GlobalAveragePool", global_average_pool},
       {"GlobalMaxPool", global_max_pool},
+      {"Greater", comparison<Relation::greater>},
+      {"GreaterOrEqual", comparison<Relation::greater_equal>},
+      {"GroupNormalization", group_normalization},
       {"HardSigmoid", hard_sigmoid},
       {"HardSwish", function<Function::hard_swish>},
       {"Identity", identity},
       {"InstanceNormalization", instance_normalization},
+      {"LRN", lrn},
       {"LayerNormalization", layer_normalization},
       {"LeakyRelu", leaky_relu},
+      {"Less", comparison<Relation::less>},
+      {"LessOrEqual", comparison<Relation::less_equal>},
       {"Log", function<Function::log>},
+      {"LogSoftmax", log_softmax_of},
+      {"LpNormalization", lp_normalization},
       {"MatMul", mat_mul},
       {"MatMulInteger", mat_mul_integer},
       {"Max", variadic<Arithmetic::maximum>},
       {"MaxPool", max_pool},
+      {"Mean", mean_of_all},
       {"Min", variadic<Arithmetic::minimum>},
       {"Mish", mish},
+      {"Mod", modulo_of},
       {"Mul", arithmetic<Arithmetic::multiply>},
+      {"Neg", of_one<negated>},
+      {"Not", of_one<logical_not>},
+      {"Or", of_two<logical_or>},
       {"PRelu", prelu},
       {"Pad", pad_axes},
       {"Pow", power},
       {"QLinearConv", qlinear_conv},
       {"QLinearMatMul", qlinear_mat_mul},
       {"QuantizeLinear", quantize_linear},
+      {"Range", range_of},
+      {"Reciprocal", of_one<reciprocal>},
+      {"ReduceL1", reduce_l1},
+      {"ReduceL2", reduce_l2},
       {"ReduceMax", reduce_max},
       {"ReduceMean", reduce_mean},
+      {"ReduceMin", reduce_min},
+      {"ReduceProd", reduce_prod},
       {"ReduceSum", reduce_sum},
       {"Relu", relu},
       {"Reshape", reshape},
       {"Resize", resize},
+      {"Round", function<Function::round>},
+      {"Selu", selu},
       {"Shape", shape_of},
       {"Sigmoid", function<Function::logistic>},
+      {"Size", size_of_data},
       {"Slice", slice},
       {"Softmax", softmax},
+      {"Softplus", of_one<softplus>},
+      {"Softsign", softsign},
       {"SpaceToDepth", to_depth},
       {"Split", split_all},
       {"Sqrt", function<Function::sqrt>},
       {"Squeeze", squeeze},
       {"Sub", arithmetic<Arithmetic::subtract>},
       {"Sum", variadic<Arithmetic::add>},
+      {"Swish", swish},
       {"Tanh", function<Function::tanh>},
+      {"Tile", tile_of},
       {"Transpose", transpose},
       {"Unsqueeze", unsqueeze},
       {"Upsample", resize},
+      {"Where", where_of},
+      {"Xor", comparison<Relation::unequal>},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear<arithmetic<Arithmetic::add>, 2>},

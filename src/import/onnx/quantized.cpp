@@ -1,9 +1,15 @@
 #include "import/onnx/quantized.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "import/common/composites.h"
+#include "import/common/functions.h"
+#include "import/common/logic.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
+#include "import/common/windows.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/windows.h"
 
@@ -49,6 +55,39 @@ ValueId quantized(Node& node, ValueId value, const graph::Element& element) {
 
 const graph::Element whole_sums{DType::int32, graph::Quantization{{1}, {0}}};
 
+/// The data's zero point, if that is not known until run time.
+std::optional<ValueId> late_zero_point(Node& node) {
+  const std::optional<ValueId> zero = node.optional_input(2);
+  if (!zero || node.is_constant(*zero)) return std::nullopt;
+  if (element_count(node.shape(*zero)) != 1) throw refusal("a zero point that comes at run time must be one number");
+  return node.reshape(*zero, {});
+}
+
+/// What the linear `layer` gives for data less `zero`: its sums of the data as stored, less `zero` times those of one
+/// `window` full of ones.
+template <class Layer>
+ValueId sums_about(Node& node, ValueId data, ValueId zero, const Shape& window, const Layer& layer) {
+  Array ones = node.budget().allocate(node.dtype(data), window);
+  std::ranges::fill(ones.elements<char>(), 1);
+  const auto sums_of = [&](ValueId stored) {
+    return layer(node.reinterpret(stored, {node.dtype(data), whole_sums.quantization}));
+  };
+  const ValueId sums = sums_of(data), of_ones = plain(node, sums_of(node.add_constant(ones)));
+  const ValueId excess = integer_binary(node, graph::Binary::Kind::multiply, of_ones, cast(node, zero, DType::int32));
+  return integer_binary(node, graph::Binary::Kind::subtract, plain(node, sums), excess);
+}
+
+/// The image with its padding written out as `zero`, which `conv` then loses. Bytes wrap, so nothing is lost.
+ValueId padded_with(Node& node, ValueId image, ValueId zero, graph::Conv2d& conv) {
+  if (!conv.rows.pads() && !conv.columns.pads()) return image;
+  std::vector<int64_t> pairs{0, 0};
+  for (graph::Slide* slide : {&conv.rows, &conv.columns})
+    pairs.insert(pairs.end(), {std::exchange(slide->pad_before, 0), std::exchange(slide->pad_after, 0)});
+  pairs.resize(8);
+  const ValueId lowered = integer_binary(node, graph::Binary::Kind::subtract, image, zero);
+  return integer_binary(node, graph::Binary::Kind::add, pad(node, lowered, pairs, 0), zero);
+}
+
 }  // namespace
 
 ValueId quantize_linear(Node& node) {
@@ -57,6 +96,25 @@ ValueId quantize_linear(Node& node) {
   const DType dtype = code == 0 ? DType::uint8 : dtype_of(code);
   return plain(node, node.add(graph::Convert{}, {data},
                               element_from(node, 1, 2, dtype, node.attributes.integer("axis", 1), node.rank(data))));
+}
+
+/// The scale spreads 255 steps over the data's range and zero. It is 1 if the data is all zeros.
+ValueId dynamic_quantize_linear(Node& node) {
+  using enum graph::Binary::Kind;
+  const ValueId data = node.input(0);
+  const auto reach = [&](ValueId values) {
+    const ValueId largest = reduce(node, graph::Reduction::Kind::max, values, other_axes({}, node.rank(data)), false);
+    return node.add_step(graph::Clamp{.low = 0}, {largest});
+  };
+  const ValueId below = reach(negated(node, data)), range = binary_step(node, add, reach(data), below);
+  const ValueId scale = where(node, cast(node, range, DType::boolean), scalar_step(node, divide, range, UINT8_MAX),
+                              node.add_scalar(node.dtype(data), 1));
+  const auto steps = [&](ValueId values) {
+    return node.add_step(graph::Unary{graph::Unary::Kind::round}, {binary_step(node, divide, values, scale)});
+  };
+  const ValueId zero = steps(below);
+  node.further_results = {scale, cast(node, zero, DType::uint8)};
+  return cast(node, binary_step(node, add, steps(data), zero), DType::uint8);
 }
 
 ValueId dequantize_linear(Node& node) {
@@ -71,19 +129,33 @@ ValueId qlinear_conv(Node& node) {
 }
 
 ValueId conv_integer(Node& node) {
-  node.inputs = {with_scale(node, 0, std::nullopt, 2), with_scale(node, 1, std::nullopt, 3)};
-  return plain(node, conv_to(node, whole_sums));
+  const std::optional<ValueId> zero = late_zero_point(node);
+  node.inputs = {zero ? node.input(0) : with_scale(node, 0, std::nullopt, 2), with_scale(node, 1, std::nullopt, 3)};
+  if (!zero) return plain(node, conv_to(node, whole_sums));
+  return convolve(node, [&](graph::Conv2d conv, ValueId image, ValueId filter) {
+    const Shape taps = node.shape(filter);
+    check_slide(conv.rows, taps[2]);
+    check_slide(conv.columns, taps[3]);
+    const Shape window{1, conv.rows.span(taps[2]), conv.columns.span(taps[3]), node.shape(image)[3]};
+    const ValueId padded = padded_with(node, image, *zero, conv);
+    return sums_about(node, padded, *zero, window,
+                      [&](ValueId data) { return node.add(conv, {data, filter}, whole_sums); });
+  });
 }
 
 ValueId qlinear_mat_mul(Node& node) {
   const ValueId data = operand(node, 0);
-  return plain(node,
-               dense(node, data, {operand(node, 3, -1), graph::hwio}, {}, element_from(node, 6, 7, node.dtype(data))));
+  return plain(node, matrix_product(node, data, operand(node, 3, -1), element_from(node, 6, 7, node.dtype(data))));
 }
 
 ValueId mat_mul_integer(Node& node) {
-  const ValueId data = with_scale(node, 0, std::nullopt, 2);
-  return plain(node, dense(node, data, {with_scale(node, 1, std::nullopt, 3, -1), graph::hwio}, {}, whole_sums));
+  const ValueId weights = with_scale(node, 1, std::nullopt, 3, -1);
+  const auto layer = [&](ValueId data) { return matrix_product(node, data, weights, whole_sums); };
+  const std::optional<ValueId> zero = late_zero_point(node);
+  if (!zero) return plain(node, layer(with_scale(node, 0, std::nullopt, 2)));
+  Shape row = node.shape(node.input(0));
+  if (row.size() > 1) row[row.size() - 2] = 1;
+  return sums_about(node, node.input(0), *zero, row, layer);
 }
 
 ValueId qgemm(Node& node) {

@@ -6,6 +6,7 @@
 namespace convmill::importer::onnx {
 
 ValueId quantize_linear(Node& node);
+ValueId dynamic_quantize_linear(Node& node);
 ValueId dequantize_linear(Node& node);
 ValueId qlinear_conv(Node& node);
 ValueId conv_integer(Node& node);

@@ -73,13 +73,20 @@ ValueId filter_of(Node& node) {
 
 }  // namespace
 
-ValueId conv_to(Node& node, const std::optional<graph::Element>& element) {
+ValueId convolve(Node& node, const std::function<ValueId(const graph::Conv2d&, ValueId, ValueId)>& add) {
   const std::string_view layout = layout_of(node);
   const auto [rows, columns] = slides_of(node, taps_of(node));
-  std::vector<ValueId> inputs{to_nhwc(node, node.input(0), layout), filter_of(node)};
-  if (const std::optional<ValueId> bias = node.optional_input(2)) inputs.push_back(*bias);
+  const ValueId image = to_nhwc(node, node.input(0), layout);
   const graph::Conv2d op{rows, columns, node.attributes.integer("group", 1), graph::oihw};
-  return from_nhwc(node, node.add(op, inputs, element), layout);
+  return from_nhwc(node, add(op, image, filter_of(node)), layout);
+}
+
+ValueId conv_to(Node& node, const std::optional<graph::Element>& element) {
+  return convolve(node, [&](const graph::Conv2d& op, ValueId image, ValueId filter) {
+    std::vector<ValueId> inputs{image, filter};
+    if (const std::optional<ValueId> bias = node.optional_input(2)) inputs.push_back(*bias);
+    return node.add(op, inputs, element);
+  });
 }
 
 ValueId conv(Node& node) { return conv_to(node, std::nullopt); }

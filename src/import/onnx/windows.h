@@ -1,10 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "import/onnx/node.h"
 
 /// The operators that slide a window over NCHW or NCW data.
 namespace convmill::importer::onnx {
 
+/// Reads a convolution's attributes, and has `add` make it from the NHWC image and the filter.
+ValueId convolve(Node& node, const std::function<ValueId(const graph::Conv2d&, ValueId, ValueId)>& add);
 /// A Conv whose result has this element, if one is given.
 ValueId conv_to(Node& node, const std::optional<graph::Element>& element);
 ValueId conv(Node& node);

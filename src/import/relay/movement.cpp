@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "import/common/composites.h"
+#include "import/common/logic.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
@@ -78,6 +79,28 @@ ValueId strided_slice(Node& node) {
     kept[axis] = slice_of(node, shape[axis], starts[k], ends[k], k < steps.size() ? steps[k] : 1);
   }
   return take(node, node.input(0), std::move(kept));
+}
+
+/// The mode `clip` takes a negative index for 0, and `fast` promises that there is none.
+ValueId take_from(Node& node) {
+  const std::string mode = node.attributes.text("mode", "clip");
+  if (mode != "clip" && mode != "fast") throw refusal("the mode {} is not supported", quote(mode));
+  ValueId data = node.input(0), indices = node.input(1);
+  if (!node.attributes.has("axis")) data = node.reshape(data, {element_count(node.shape(data))});
+  if (mode == "clip") {
+    const ValueId zero = node.add_constant(Array{node.dtype(indices), {}});
+    indices = where(node, compare(node, Relation::less, indices, zero), zero, indices);
+  }
+  return take_indices(node, data, indices, node.attributes.integer("axis", 0),
+                      node.attributes.integer("batch_dims", 0));
+}
+
+ValueId tile_of(Node& node) { return tile(node, node.input(0), node.attributes.integers("reps")); }
+ValueId reverse(Node& node) { return flip(node, node.input(0), {node.attributes.integer("axis")}); }
+
+ValueId broadcast_to(Node& node) {
+  node.attributes.ignore("dtype");
+  return expand(node, node.input(0), node.attributes.integers("shape"));
 }
 
 ValueId reshape(Node& node) {

@@ -8,6 +8,10 @@ namespace convmill::importer::relay {
 ValueId concatenate(Node& node);
 ValueId split_up(Node& node);
 ValueId strided_slice(Node& node);
+ValueId take_from(Node& node);
+ValueId tile_of(Node& node);
+ValueId reverse(Node& node);
+ValueId broadcast_to(Node& node);
 ValueId reshape(Node& node);
 ValueId batch_flatten(Node& node);
 ValueId squeeze(Node& node);

@@ -5,10 +5,13 @@
 #include <map>
 
 #include "import/common/composites.h"
+#include "import/common/functions.h"
+#include "import/common/logic.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/relay/movement.h"
 #include "import/relay/quantized.h"
+#include "import/relay/statistics.h"
 #include "import/relay/windows.h"
 
 namespace convmill::importer::relay {
@@ -33,6 +36,8 @@ ValueId qnn(Node& node) {
 }
 
 std::optional<Shape> per_channel_shape(Node& node) { return Shape{node.shape(node.input(0))[node.axis(1)]}; }
+
+std::optional<Shape> last_axis_shape(Node& node) { return Shape{node.shape(node.input(0))[node.axis(-1)]}; }
 
 std::optional<Shape> dense_shape(Node& node) {
   const Shape data = node.shape(node.input(0));
@@ -62,21 +67,19 @@ ValueId bias_add(Node& node) {
   return combined(node, Arithmetic::add, data, aligned_at(node, bias, axis, node.rank(data)));
 }
 
-ValueId batch_normalization(Node& node) {
-  BatchNorm norm{.mean = node.input(3), .variance = node.input(4), .epsilon = node.attributes.real("epsilon", 1e-5)};
-  if (node.attributes.flag("scale", true)) norm.gamma = node.input(1);
-  if (node.attributes.flag("center", true)) norm.beta = node.input(2);
-  return batch_norm(node, node.input(0), node.axis(1), norm);
-}
-
 ValueId arithmetic(Node& node, Arithmetic kind) { return combined(node, kind, node.input(0), node.input(1)); }
 
 ValueId function(Node& node, UnaryKind kind) { return node.add(graph::Unary{kind}, {node.input(0)}); }
 
-ValueId negative(Node& node) {
-  const ValueId data = node.input(0);
-  if (is_float(node.dtype(data))) return scalar_step(node, Arithmetic::multiply, data, -1);
-  return integer_binary(node, Arithmetic::subtract, node.add_constant(Array{node.dtype(data), {}}), data);
+template <auto operation>
+ValueId of_one(Node& node) {
+  return operation(node, node.input(0));
+}
+
+ValueId comparison(Node& node, Relation relation) { return compare(node, relation, node.input(0), node.input(1)); }
+
+ValueId where_of(Node& node) {
+  return where(node, cast(node, node.input(0), DType::boolean), node.input(1), node.input(2));
 }
 
 /// For integer data the bounds lose their fractions. A Clamp's floats cannot hold every int32.
@@ -118,23 +121,6 @@ ValueId prelu(Node& node) {
 
 ValueId cast_to(Node& node) { return cast(node, node.input(0), dtype_of(node.attributes.text("dtype"))); }
 
-ValueId softmax(Node& node) { return node.add(graph::Softmax{node.axis(-1)}, {node.input(0)}); }
-
-std::vector<int64_t> reduced_axes(Node& node) {
-  const std::vector<int64_t> axes = node.attributes.integers("axis");
-  return node.attributes.flag("exclude") || axes.empty() ? other_axes(axes, node.rank(node.input(0))) : axes;
-}
-
-ValueId reduce_mean(Node& node) {
-  return reduce(node, std::nullopt, node.input(0), reduced_axes(node), node.attributes.flag("keepdims"));
-}
-
-ValueId reduced(Node& node, Reducer kind) {
-  if (node.attributes.flag("select_last_index")) throw refusal("select_last_index is not supported");
-  const auto element = kind == Reducer::arg_max ? std::optional{graph::Element{DType::int32}} : std::nullopt;
-  return reduce(node, kind, node.input(0), reduced_axes(node), node.attributes.flag("keepdims"), element);
-}
-
 ValueId identity(Node& node) { return node.input(0); }
 
 ValueId dropout(Node& node) {
@@ -159,26 +145,38 @@ std::optional<graph::Element> Node::out_element() {
 
 const std::map<std::string_view, Operator>& operator_table() {
   static const std::map<std::string_view, Operator> operators{
+      {"abs", {of_one<absolute>}},
       {"add", {.translate = with<arithmetic, Arithmetic::add>, .arguments = 2, .takes_sums = true}},
       {"annotation.stop_fusion", {identity}},
       {"argmax", {with<reduced, Reducer::arg_max>}},
+      {"argmin", {arg_min}},
+      {"broadcast_to", {broadcast_to}},
       {"cast", {cast_to}},
+      {"ceil", {of_one<ceiling>}},
       {"clip", {clip}},
       {"concatenate", {.translate = concatenate, .tuples = 1}},
       {"copy", {identity}},
       {"divide", {with<arithmetic, Arithmetic::divide>, 2}},
+      {"equal", {with<comparison, Relation::equal>, 2}},
       {"erf", {with<function, UnaryKind::erf>}},
       {"exp", {with<function, UnaryKind::exp>}},
       {"expand_dims", {expand_dims}},
       {"fixed_point_multiply", {.translate = fixed_point_multiply, .takes_sums = true}},
+      {"floor", {with<function, UnaryKind::floor>}},
+      {"greater", {with<comparison, Relation::greater>, 2}},
+      {"greater_equal", {with<comparison, Relation::greater_equal>, 2}},
+      {"image.resize2d", {resize}},
       {"layout_transform", {layout_transform}},
+      {"less", {with<comparison, Relation::less>, 2}},
+      {"less_equal", {with<comparison, Relation::less_equal>, 2}},
       {"log", {with<function, UnaryKind::log>}},
       {"max", {with<reduced, Reducer::max>}},
       {"maximum", {with<arithmetic, Arithmetic::maximum>, 2}},
       {"mean", {reduce_mean}},
+      {"min", {reduce_min}},
       {"minimum", {with<arithmetic, Arithmetic::minimum>, 2}},
       {"multiply", {with<arithmetic, Arithmetic::multiply>, 2}},
-      {"negative", {negative}},
+      {"negative", {of_one<negated>}},
       {"nn.adaptive_avg_pool2d", {with<adaptive_pool, PoolKind::average>}},
       {"nn.adaptive_max_pool2d", {with<adaptive_pool, PoolKind::max>}},
       {"nn.avg_pool1d", {with<pool, PoolKind::average, 1>}},
@@ -196,7 +194,12 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"nn.dropout", {.translate = dropout, .fields = 2}},
       {"nn.global_avg_pool2d", {with<pool_whole, PoolKind::average>}},
       {"nn.global_max_pool2d", {with<pool_whole, PoolKind::max>}},
+      {"nn.group_norm", {group_normalization, 3, per_channel_shape}},
+      {"nn.instance_norm", {instance_normalization, 3, per_channel_shape}},
+      {"nn.layer_norm", {layer_normalization, 3, last_axis_shape}},
       {"nn.leaky_relu", {leaky_relu}},
+      {"nn.log_softmax", {log_softmax_of}},
+      {"nn.lrn", {lrn}},
       {"nn.max_pool1d", {with<pool, PoolKind::max, 1>}},
       {"nn.max_pool2d", {with<pool, PoolKind::max, 2>}},
       {"nn.pad", {pad_axes, 2}},
@@ -205,6 +208,7 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"nn.softmax", {softmax}},
       {"nn.space_to_depth", {to_depth}},
       {"nn.upsampling", {upsampling}},
+      {"not_equal", {with<comparison, Relation::unequal>, 2}},
       {"power", {with<arithmetic, Arithmetic::power>, 2}},
       {"qnn.add", {with<qnn_arithmetic, Arithmetic::add>, 8}},
       {"qnn.concatenate", {.translate = qnn_concatenate, .arguments = 5, .tuples = 3}},
@@ -217,7 +221,9 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"qnn.requantize", {.translate = requantize, .arguments = 5, .takes_sums = true}},
       {"qnn.subtract", {with<qnn_arithmetic, Arithmetic::subtract>, 8}},
       {"reshape", {reshape}},
+      {"reverse", {reverse}},
       {"right_shift", {.translate = with<arithmetic, Arithmetic::shift_right>, .arguments = 2, .takes_sums = true}},
+      {"rsqrt", {of_one<inverse_root>}},
       {"sigmoid", {with<function, UnaryKind::logistic>}},
       {"split", {.translate = split_up, .fields = 1}},
       {"sqrt", {with<function, UnaryKind::sqrt>}},
@@ -225,8 +231,11 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"strided_slice", {strided_slice}},
       {"subtract", {with<arithmetic, Arithmetic::subtract>, 2}},
       {"sum", {with<reduced, Reducer::sum>}},
+      {"take", {take_from, 2}},
       {"tanh", {with<function, UnaryKind::tanh>}},
+      {"tile", {tile_of}},
       {"transpose", {transpose}},
+      {"where", {where_of, 3}},
   };
   return operators;
 }

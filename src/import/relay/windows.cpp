@@ -7,6 +7,7 @@
 #include "import/common/composites.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
+#include "import/common/resize.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
 #include "import/relay/quantized.h"
@@ -235,6 +236,35 @@ ValueId upsampling(Node& node) {
                           [&](int64_t k) { return static_cast<int64_t>(aligned ? std::round(list[k]) : list[k]); });
     };
     return take(node, image, {{1, nearest(grid.rows)}, {2, nearest(grid.columns)}});
+  });
+}
+
+ValueId resize(Node& node) {
+  Attributes& attributes = node.attributes;
+  const std::string method = attributes.text("method", "linear");
+  const std::string coordinates = attributes.text("coordinate_transformation_mode", "half_pixel");
+  std::string rounding = attributes.text("rounding_method", "round");
+  if (rounding.empty()) rounding = coordinates == "align_corners" ? "round" : "floor";
+  const Cubic kernel{attributes.real("cubic_alpha", -0.5)};
+  if (attributes.flag("cubic_exclude") && method == "cubic") throw refusal("cubic_exclude is not supported");
+  for (const auto* unused : {"roi", "extrapolation_value"}) attributes.ignore(unused);
+  const Shape size = attributes.integers("size", 2);
+  check_shape("", size, DType::int8);
+  const DType dtype = node.out_element().value_or(graph::Element{node.dtype(node.input(0))}).dtype;
+  return on_image(node, "layout", 2, [&](ValueId image) {
+    const auto along = [&](int axis) {
+      const int64_t extent = node.shape(image)[axis], outputs = size[axis - 1];
+      return Resizing{extent, outputs, static_cast<float>(outputs) / static_cast<float>(extent)};
+    };
+    const Resizing rows = along(1), columns = along(2);
+    const auto nearest = [&](const Resizing& axis) { return nearest_positions(node, axis, coordinates, rounding); };
+    if (method == "nearest_neighbor")
+      return cast(node, take(node, image, {{1, nearest(rows)}, {2, nearest(columns)}}), dtype);
+    if (method != "linear" && method != "cubic") throw refusal("the method {} is not supported", quote(method));
+    image = cast(node, image, DType::float32);
+    if (method == "linear") return cast(node, bilinear(node, image, rows, columns, coordinates), dtype);
+    image = cubic_along(node, image, 1, rows, coordinates, kernel);
+    return cast(node, cubic_along(node, image, 2, columns, coordinates, kernel), dtype);
   });
 }
 

@@ -15,6 +15,7 @@ ValueId pool_whole(Node& node, graph::Pool2d::Kind kind);
 ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind);
 
 ValueId upsampling(Node& node);
+ValueId resize(Node& node);
 ValueId to_space(Node& node);
 ValueId to_depth(Node& node);
 

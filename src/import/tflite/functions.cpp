@@ -7,6 +7,7 @@
 
 #include "graph/fixed_point.h"
 #include "import/common/composites.h"
+#include "import/common/functions.h"
 #include "import/tflite/curves.h"
 
 namespace convmill::importer::tflite {
@@ -104,6 +105,18 @@ ValueId hard_swish(Operator& op) {
   });
 }
 
+/// A quantised slope is one step of its own size, which gives the multiplier that TFLite uses.
+ValueId with_slope(Operator& op, float alpha) {
+  const graph::Element data = op.type(op.input(0));
+  const int32_t zero = data.dtype == DType::uint8 ? 1 : 0;
+  const double sign = alpha > 0 ? 1 : alpha < 0 ? -1 : 0;
+  const ValueId slope = data.quantization
+                            ? op.add_constant(Array::of(data.dtype, {}, {zero + sign}),
+                                              graph::Quantization{{alpha == 0 ? 1 : std::abs(alpha)}, {zero}})
+                            : op.add_scalar(data.dtype, alpha);
+  return binary(op, graph::Binary::Kind::prelu, op.input(0), slope, element_of(op.output));
+}
+
 }  // namespace
 
 ValueId unary(Operator& op, Function kind) {
@@ -130,6 +143,24 @@ ValueId gelu_of(Operator& op) {
   return gelu(op, op.input(0), approximate);
 }
 
+ValueId elu_of(Operator& op) {
+  if (!op.type(op.input(0)).quantization) return elu(op, op.input(0), 1);
+  return through_floats(op, [](float x) { return x < 0 ? static_cast<float>(std::expm1(double{x})) : x; });
+}
+
+/// Zero gives the most that there is, and so does a negative number, which TFLite refuses.
+ValueId rsqrt(Operator& op) {
+  const graph::Element from = op.type(op.input(0)), to = element_of(op.output);
+  if (!from.quantization) return inverse_root(op, op.input(0));
+  if (from.dtype == DType::int16)
+    return int16_curve(op, [&](float x) { return x > 0 ? 1 / std::sqrt(x) : INT16_MAX * to.scale(); });
+  return tabulated(op, op.input(0), [&](int64_t stored) -> double {
+    if (stored <= from.zero_point()) return INFINITY;
+    const graph::Multiplier scale{std::min(1.0 / (std::sqrt(from.scale()) * std::abs(to.scale())), 0x1p19)};
+    return static_cast<double>(graph::fixed_point_inverse_root(stored - from.zero_point(), scale));
+  });
+}
+
 /// The slopes of int16 data are int8, as its weights are.
 ValueId prelu(Operator& op) {
   ValueId slopes = op.input(1);
@@ -139,18 +170,13 @@ ValueId prelu(Operator& op) {
   return binary(op, graph::Binary::Kind::prelu, op.input(0), slopes, element_of(op.output));
 }
 
-/// A quantised slope is one step of its own size, which gives the multiplier that TFLite uses.
 ValueId leaky_relu(Operator& op) {
   const auto* options = optional_options<schema::LeakyReluOptions>(op);
-  const float alpha = options == nullptr ? 0 : options->alpha();
-  const graph::Element data = op.type(op.input(0));
-  const int32_t zero = data.dtype == DType::uint8 ? 1 : 0;
-  const double sign = alpha > 0 ? 1 : alpha < 0 ? -1 : 0;
-  const ValueId slope = data.quantization
-                            ? op.add_constant(Array::of(data.dtype, {}, {zero + sign}),
-                                              graph::Quantization{{alpha == 0 ? 1 : std::abs(alpha)}, {zero}})
-                            : op.add_scalar(data.dtype, alpha);
-  return binary(op, graph::Binary::Kind::prelu, op.input(0), slope, element_of(op.output));
+  return with_slope(op, options == nullptr ? 0 : options->alpha());
+}
+
+ValueId abs_of(Operator& op) {
+  return op.type(op.input(0)).quantization ? with_slope(op, -1) : absolute(op, op.input(0));
 }
 
 ValueId rescaled_part(Operator& op, ValueId part) {

@@ -7,6 +7,9 @@ namespace convmill::importer::tflite {
 
 ValueId unary(Operator& op, graph::Unary::Kind kind);
 ValueId gelu_of(Operator& op);
+ValueId elu_of(Operator& op);
+ValueId rsqrt(Operator& op);
+ValueId abs_of(Operator& op);
 ValueId prelu(Operator& op);
 ValueId leaky_relu(Operator& op);
 /// One part of a concatenation, brought to the result's scale.

@@ -12,7 +12,7 @@ namespace convmill::importer::tflite {
 namespace {
 
 /// One axis of a resize.
-struct Resizing {
+struct Sampling {
   /// The distance between the outputs is `span / steps` input pixels.
   int64_t extent, outputs, span, steps;
   bool aligned, centred;
@@ -21,7 +21,7 @@ struct Resizing {
 };
 
 template <class Options>
-Resizing resizing(Operator& op, int axis) {
+Sampling sampling(Operator& op, int axis) {
   const auto* options = optional_options<Options>(op);
   const bool aligned = options != nullptr && options->align_corners();
   const Shape size = op.integers(1, "the size");
@@ -34,7 +34,7 @@ Resizing resizing(Operator& op, int axis) {
 
 /// For signed integers, TFLite works in 1/1024 of a pixel.
 std::vector<float> places_of(Operator& op, int axis) {
-  const Resizing along = resizing<schema::BilinearOptions>(op, axis);
+  const Sampling along = sampling<schema::BilinearOptions>(op, axis);
   const DType dtype = op.dtype(op.input(0));
   const int64_t fixed_step = (1024 * along.span + along.steps / 2) / along.steps;
   op.budget().spend(along.outputs * size_of(DType::float32));
@@ -51,7 +51,7 @@ std::vector<float> places_of(Operator& op, int axis) {
 }
 
 Positions nearest_of(Operator& op, int axis) {
-  const Resizing along = resizing<schema::NearestOptions>(op, axis);
+  const Sampling along = sampling<schema::NearestOptions>(op, axis);
   return positions_of(op, along.outputs, [&](int64_t k) {
     const float place = (static_cast<float>(k) + (along.centred ? 0.5F : 0)) * along.step();
     return std::min(static_cast<int64_t>(along.aligned ? std::round(place) : place), along.extent - 1);
@@ -189,9 +189,15 @@ ValueId strided_slice(Operator& op) {
 
 ValueId gather(Operator& op) {
   const auto* options = optional_options<schema::GatherOptions>(op);
-  if (options != nullptr && options->batch_dims() != 0) throw refusal("batch dimensions are not supported");
-  return take_indices(op, op.input(0), op.input(1), options == nullptr ? 0 : options->axis());
+  const int64_t batch_axes = options == nullptr ? 0 : options->batch_dims();
+  return take_indices(op, op.input(0), op.input(1), options == nullptr ? 0 : options->axis(),
+                      batch_axes < 0 ? batch_axes + op.rank(op.input(1)) : batch_axes);
 }
+
+ValueId reverse(Operator& op) { return flip(op, op.input(0), op.integers(1, "the axes")); }
+ValueId tile_of(Operator& op) { return tile(op, op.input(0), op.integers(1, "the repeats")); }
+ValueId broadcast_to(Operator& op) { return expand(op, op.input(0), op.integers(1, "the shape")); }
+ValueId fill(Operator& op) { return expand(op, op.input(1), op.integers(0, "the shape")); }
 
 ValueId split_evenly(Operator& op) { return split(op, op.input(1), op.integer(0, "the axis")); }
 

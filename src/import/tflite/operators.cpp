@@ -1,12 +1,17 @@
 #include "import/tflite/operators.h"
 
+#include <cmath>
 #include <map>
 
 #include "import/common/composites.h"
+#include "import/common/functions.h"
+#include "import/common/logic.h"
 #include "import/common/movement.h"
+#include "import/common/norms.h"
 #include "import/common/shapes.h"
 #include "import/tflite/functions.h"
 #include "import/tflite/movement.h"
+#include "import/tflite/statistics.h"
 #include "import/tflite/windows.h"
 
 namespace convmill::importer::tflite {
@@ -45,51 +50,60 @@ ValueId extreme(Operator& op) {
   return binary(op, kind, op.reinterpret(op.input(0), element), op.reinterpret(op.input(1), element));
 }
 
+ValueId add_all(Operator& op) {
+  ValueId sum = unquantized(op);
+  for (size_t k = 1; k < op.inputs.size(); ++k) sum = binary(op, Arithmetic::add, sum, op.input(k));
+  return sum;
+}
+
+ValueId squared_difference(Operator& op) {
+  if (op.type(op.input(0)).quantization) return arithmetic<Arithmetic::squared_difference>(op);
+  return raised(op, binary_step(op, Arithmetic::subtract, op.input(0), op.input(1)), 2);
+}
+
+ValueId square(Operator& op) { return raised(op, unquantized(op), 2); }
+
+template <auto operation>
+ValueId of_one(Operator& op) {
+  return operation(op, unquantized(op));
+}
+template <auto operation>
+ValueId of_two(Operator& op) {
+  return operation(op, op.input(0), op.input(1));
+}
+
+template <Function kind>
+ValueId whole_number(Operator& op) {
+  return op.add(graph::Unary{kind}, {op.input(0)});
+}
+
+template <Relation relation>
+ValueId comparison(Operator& op) {
+  return compare(op, relation, op.input(0), op.input(1));
+}
+
+/// It too moves stored values. In the first version, a list of conditions picks along the first axis.
+template <int version>
+ValueId select(Operator& op) {
+  const graph::Element element = element_of(op.output);
+  const ValueId a = op.reinterpret(op.input(1), element), b = op.reinterpret(op.input(2), element);
+  return where(op, version == 1 ? aligned_at(op, op.input(0), 0, op.rank(a)) : op.input(0), a, b);
+}
+
+ValueId range(Operator& op) { return number_range(op); }
+
 template <Function kind>
 ValueId function(Operator& op) {
   return unary(op, kind);
 }
 
 /// Unlike a fused activation, one that stands alone may change the scale.
-template <Activation activation>
+template <int low, int high = INT32_MAX>
 ValueId relu(Operator& op) {
   const graph::Element element = element_of(op.output);
   ValueId data = op.input(0);
   if (op.type(data).quantization != element.quantization) data = op.add_step(graph::Convert{}, {data}, element);
-  return op.add(clamp_of(activation), {data});
-}
-
-ValueId softmax(Operator& op) {
-  const graph::Softmax last_axis{normalize_axis(-1, op.rank(op.input(0))),
-                                 options_of<schema::SoftmaxOptions>(op).beta()};
-  return op.add(last_axis, {op.input(0)}, element_of(op.output));
-}
-
-ValueId reduced(Operator& op, std::optional<graph::Reduction::Kind> kind) {
-  const auto* options = optional_options<schema::ReducerOptions>(op);
-  const auto element = kind == graph::Reduction::Kind::max ? std::nullopt : std::optional{element_of(op.output)};
-  return reduce(op, kind, op.input(0), op.integers(1, "the axes"), options != nullptr && options->keep_dims(), element);
-}
-
-ValueId reduce_mean(Operator& op) { return reduced(op, std::nullopt); }
-ValueId reduce_sum(Operator& op) { return reduced(op, graph::Reduction::Kind::sum); }
-ValueId reduce_max(Operator& op) { return reduced(op, graph::Reduction::Kind::max); }
-
-ValueId arg_max(Operator& op) {
-  return reduce(op, graph::Reduction::Kind::arg_max, op.input(0), op.integers(1, "the axis"), false,
-                element_of(op.output));
-}
-
-ValueId l2_normalization(Operator& op) {
-  const auto* options = optional_options<schema::L2NormOptions>(op);
-  const ValueId data = op.input(0);
-  const Activation activation = options == nullptr ? Activation::NONE : options->activation();
-  if (!is_float(op.dtype(data)))
-    return activated(op, op.add(graph::Normalize{}, {data}, element_of(op.output)), activation);
-  const graph::Reduction sum{.axes = {normalize_axis(-1, op.rank(data))}};
-  const ValueId squares = op.add_step(sum, {binary_step(op, Arithmetic::multiply, data, data)});
-  const ValueId norm = op.add_step(graph::Clamp{.low = 1e-6F}, {op.add_step(graph::Unary{Function::sqrt}, {squares})});
-  return activated(op, binary(op, Arithmetic::divide, data, norm), activation);
+  return op.add(graph::Clamp{low, high == INT32_MAX ? INFINITY : static_cast<float>(high)}, {data});
 }
 
 ValueId concatenation(Operator& op) {
@@ -112,6 +126,12 @@ ValueId activated(Operator& op, ValueId value, Activation activation) {
   return activation == Activation::NONE ? value : op.add_step(clamp_of(activation), {value});
 }
 
+ValueId unquantized(const Operator& op) {
+  const graph::TensorType type = op.type(op.input(0));
+  if (type.quantization) throw refusal("the data is {}, but must not be quantised", to_string(type));
+  return op.input(0);
+}
+
 Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
   Shape shape = op.shape(op.input(index));
   if (shape.size() != 4) throw refusal("{} has the shape {}, but must have rank 4", role, to_string(shape));
@@ -120,46 +140,76 @@ Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
 
 const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
+      {"ABS", abs_of},
       {"ADD", activated_arithmetic<Arithmetic::add, schema::AddOptions>},
+      {"ADD_N", add_all},
       {"ARG_MAX", arg_max},
+      {"ARG_MIN", arg_min},
       {"AVERAGE_POOL_2D", average_pool},
+      {"BATCH_MATMUL", batch_matmul},
       {"BATCH_TO_SPACE_ND", batch_to_space},
+      {"BROADCAST_TO", broadcast_to},
       {"CAST", cast_to},
+      {"CEIL", of_one<ceiling>},
       {"CONCATENATION", concatenation},
       {"CONV_2D", conv},
       {"DEPTHWISE_CONV_2D", depthwise_conv},
       {"DEPTH_TO_SPACE", to_space},
       {"DEQUANTIZE", convert},
       {"DIV", activated_arithmetic<Arithmetic::divide, schema::DivOptions>},
+      {"ELU", elu_of},
+      {"EQUAL", comparison<Relation::equal>},
       {"EXP", function<Function::exp>},
       {"EXPAND_DIMS", expand_dims},
+      {"FILL", fill},
+      {"FLOOR", whole_number<Function::floor>},
       {"FULLY_CONNECTED", fully_connected},
       {"GATHER", gather},
       {"GELU", gelu_of},
+      {"GREATER", comparison<Relation::greater>},
+      {"GREATER_EQUAL", comparison<Relation::greater_equal>},
       {"HARD_SWISH", function<Function::hard_swish>},
       {"L2_NORMALIZATION", l2_normalization},
       {"LEAKY_RELU", leaky_relu},
+      {"LESS", comparison<Relation::less>},
+      {"LESS_EQUAL", comparison<Relation::less_equal>},
+      {"LOCAL_RESPONSE_NORMALIZATION", local_response_normalization},
       {"LOG", function<Function::log>},
+      {"LOGICAL_AND", of_two<logical_and>},
+      {"LOGICAL_NOT", of_one<logical_not>},
+      {"LOGICAL_OR", of_two<logical_or>},
       {"LOGISTIC", function<Function::logistic>},
+      {"LOG_SOFTMAX", log_softmax_of},
       {"MAXIMUM", extreme<Arithmetic::maximum>},
       {"MAX_POOL_2D", max_pool},
       {"MEAN", reduce_mean},
       {"MINIMUM", extreme<Arithmetic::minimum>},
       {"MIRROR_PAD", mirror_pad},
       {"MUL", activated_arithmetic<Arithmetic::multiply, schema::MulOptions>},
+      {"NEG", of_one<negated>},
+      {"NOT_EQUAL", comparison<Relation::unequal>},
       {"PACK", pack},
       {"PAD", constant_pad},
       {"PADV2", constant_pad},
       {"POW", arithmetic<Arithmetic::power>},
       {"PRELU", prelu},
       {"QUANTIZE", convert},
+      {"RANGE", range},
       {"REDUCE_MAX", reduce_max},
-      {"RELU", relu<Activation::RELU>},
-      {"RELU6", relu<Activation::RELU6>},
-      {"RELU_N1_TO_1", relu<Activation::RELU_N1_TO_1>},
+      {"REDUCE_MIN", reduce_min},
+      {"REDUCE_PROD", reduce_prod},
+      {"RELU", relu<0>},
+      {"RELU6", relu<0, 6>},
+      {"RELU_0_TO_1", relu<0, 1>},
+      {"RELU_N1_TO_1", relu<-1, 1>},
       {"RESHAPE", reshape},
       {"RESIZE_BILINEAR", resize_bilinear},
       {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
+      {"REVERSE_V2", reverse},
+      {"ROUND", whole_number<Function::round>},
+      {"RSQRT", rsqrt},
+      {"SELECT", select<1>},
+      {"SELECT_V2", select<2>},
       {"SHAPE", shape_of},
       {"SLICE", slice},
       {"SOFTMAX", softmax},
@@ -168,11 +218,14 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"SPLIT", split_evenly},
       {"SPLIT_V", split_by_sizes},
       {"SQRT", function<Function::sqrt>},
+      {"SQUARE", square},
+      {"SQUARED_DIFFERENCE", squared_difference},
       {"SQUEEZE", squeeze},
       {"STRIDED_SLICE", strided_slice},
       {"SUB", activated_arithmetic<Arithmetic::subtract, schema::SubOptions>},
       {"SUM", reduce_sum},
       {"TANH", function<Function::tanh>},
+      {"TILE", tile_of},
       {"TRANSPOSE", transpose},
       {"TRANSPOSE_CONV", transpose_conv},
       {"UNPACK", unpack},

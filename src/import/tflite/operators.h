@@ -37,6 +37,9 @@ const Options& options_of(const Operator& op) {
 /// `value` after a fused activation.
 ValueId activated(Operator& op, ValueId value, schema::Activation activation);
 
+/// The first input, of an operator that has no quantised form.
+ValueId unquantized(const Operator& op);
+
 /// The shape of an input that must have rank 4. Errors call it `role`.
 Shape rank4_shape(const Operator& op, size_t index, std::string_view role);
 

@@ -92,6 +92,19 @@ ValueId fully_connected(Operator& op) {
                    options == nullptr ? schema::Activation::NONE : options->activation());
 }
 
+ValueId batch_matmul(Operator& op) {
+  const auto* options = optional_options<schema::BatchMatMulOptions>(op);
+  const auto factor = [&](ValueId value, bool is_transposed) {
+    if (!is_transposed) return value;
+    std::vector<int64_t> axes = other_axes({-2, -1}, op.rank(value));
+    axes.insert(axes.end(), {-1, -2});
+    return op.transpose(value, permutation(axes, op.rank(value)));
+  };
+  const ValueId a = factor(op.input(0), options != nullptr && options->transposes_a());
+  const ValueId b = factor(widened(op, op.input(1), a), options != nullptr && options->transposes_b());
+  return matrix_product(op, a, b, element_of(op.output), op.type(a).quantization.has_value());
+}
+
 ValueId average_pool(Operator& op) { return pool(op, graph::Pool2d::Kind::average); }
 ValueId max_pool(Operator& op) { return pool(op, graph::Pool2d::Kind::max); }
 

@@ -9,6 +9,7 @@ ValueId conv(Operator& op);
 ValueId depthwise_conv(Operator& op);
 ValueId transpose_conv(Operator& op);
 ValueId fully_connected(Operator& op);
+ValueId batch_matmul(Operator& op);
 ValueId average_pool(Operator& op);
 ValueId max_pool(Operator& op);
 

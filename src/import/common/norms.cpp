@@ -1,0 +1,93 @@
+#include "import/common/norms.h"
+
+#include "graph/strided.h"
+#include "import/common/composites.h"
+#include "import/common/functions.h"
+#include "import/common/refusal.h"
+#include "import/common/shapes.h"
+
+namespace convmill::importer {
+namespace {
+
+ValueId deviation(Builder& builder, ValueId variance, double epsilon) {
+  return builder.add_step(graph::Unary{graph::Unary::Kind::sqrt},
+                          {scalar_step(builder, graph::Binary::Kind::add, variance, epsilon)});
+}
+
+}  // namespace
+
+ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& norm) {
+  const graph::TensorType type = builder.type(data);
+  if (!is_float(type.dtype)) throw refusal("the data is {}, but must be floating-point", name_of(type.dtype));
+  const int64_t channels = type.shape[axis];
+  const auto per_channel = [&](ValueId value, std::string_view role) {
+    if (builder.shape(value) != Shape{channels})
+      throw refusal("{} has the shape {}, but the data has {} channels", role, to_string(builder.shape(value)),
+                    channels);
+    return cast(builder, value, DType::float32);
+  };
+  const auto gamma = norm.gamma ? per_channel(*norm.gamma, "the scale") : builder.add_scalar(DType::float32, 1);
+  const auto beta = norm.beta ? per_channel(*norm.beta, "the bias") : builder.add_scalar(DType::float32, 0);
+  const ValueId mean = per_channel(norm.mean, "the mean"), variance = per_channel(norm.variance, "the variance");
+
+  using enum graph::Binary::Kind;
+  const ValueId scale = binary_step(builder, divide, gamma, deviation(builder, variance, norm.epsilon));
+  const ValueId shift = binary_step(builder, subtract, beta, binary_step(builder, multiply, mean, scale));
+  const auto along_axis = [&](ValueId value) {
+    return aligned_at(builder, cast(builder, value, type.dtype), axis, builder.rank(data));
+  };
+  const ValueId scaled = binary(builder, multiply, data, along_axis(scale));
+  return binary_step(builder, add, scaled, along_axis(shift));
+}
+
+ValueId standardized(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon) {
+  using enum graph::Binary::Kind;
+  const graph::Mean mean{normalize_axes(axes, builder.rank(data))};
+  const ValueId centred = binary_step(builder, subtract, data, builder.add_step(mean, {data}));
+  const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
+  return binary(builder, divide, centred, deviation(builder, variance, epsilon));
+}
+
+ValueId standardized_groups(Builder& builder, ValueId data, int axis, int64_t groups, double epsilon) {
+  const Shape shape = builder.shape(data), matrix = flattened(shape, axis);
+  if (groups < 1 || shape[axis] % groups != 0)
+    throw refusal("{} channels do not divide into {} groups", shape[axis], groups);
+  const ValueId parts = builder.reshape(data, {matrix[0], groups, matrix[1] / groups});
+  return builder.reshape(standardized(builder, parts, {2}, epsilon), shape);
+}
+
+ValueId euclidean_length(Builder& builder, ValueId data, const std::vector<int64_t>& axes, bool keep_axes) {
+  const ValueId squares = binary_step(builder, graph::Binary::Kind::multiply, data, data);
+  return builder.add_step(graph::Unary{graph::Unary::Kind::sqrt},
+                          {reduce(builder, graph::Reduction::Kind::sum, squares, axes, keep_axes)});
+}
+
+ValueId log_softmax(Builder& builder, ValueId data, int64_t axis) {
+  using enum graph::Binary::Kind;
+  const ValueId largest = reduce(builder, graph::Reduction::Kind::max, data, {axis}, true);
+  const ValueId lowered = binary_step(builder, subtract, data, largest);
+  const ValueId powers = builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {lowered});
+  const ValueId sum = reduce(builder, graph::Reduction::Kind::sum, powers, {axis}, true);
+  return binary(builder, subtract, lowered, builder.add_step(graph::Unary{graph::Unary::Kind::log}, {sum}));
+}
+
+ValueId local_norm(Builder& builder, ValueId data, int64_t axis, const LocalNorm& norm) {
+  using enum graph::Binary::Kind;
+  check_shape("", {norm.size}, DType::int8);
+  std::vector<int64_t> order = other_axes({axis}, builder.rank(data));
+  order.push_back(axis);
+  const std::vector<int> to_last = normalize_axes(order, builder.rank(data));
+  const ValueId squares = builder.transpose(binary_step(builder, multiply, data, data), to_last);
+  const Shape shape = builder.shape(squares);
+  const graph::Pool2d window{.kind = graph::Pool2d::Kind::average,
+                             .width = norm.size,
+                             .columns = {.pad_before = (norm.size - 1) / 2, .pad_after = norm.size / 2},
+                             .count_padding = true};
+  const ValueId rows = builder.reshape(squares, {1, element_count(shape) / shape.back(), shape.back(), 1});
+  const ValueId means =
+      builder.transpose(builder.reshape(builder.add_step(window, {rows}), shape), graph::inverse(to_last));
+  const ValueId base = scalar_step(builder, add, scalar_step(builder, multiply, means, norm.alpha), norm.bias);
+  return binary(builder, divide, data, raised(builder, base, norm.beta));
+}
+
+}  // namespace convmill::importer
