@@ -51,6 +51,37 @@ std::vector<std::string> layers_of(Network& net, const std::vector<ValueId>& out
   return names;
 }
 
+TEST(Optimize, LeavesRepeatingToTheProduct) {
+  Network net;
+  const ValueId x = net.input({2, 3}), gate = net.add(Gather{{{0, 1}, {0, 0, 0}}}, {net.input({2, 1})});
+  EXPECT_THAT(layers_of(net, {net.add(multiply, {gate, x})}), ElementsAre("multiply"));
+  Network flipped;
+  const ValueId y = flipped.add(Gather{{{1, 0}, {0, 0, 0}}}, {flipped.input({2, 1})});
+  EXPECT_THAT(layers_of(flipped, {flipped.add(multiply, {y, flipped.input({2, 3})})}),
+              ElementsAre("gather", "multiply"));
+}
+
+TEST(Optimize, DropsTheTapsThatOnlyMeetPadding) {
+  const auto filter_for = [](const Slide& slide, int64_t taps, int64_t extent) {
+    Network net;
+    const ValueId filter = net.graph.add_constant("w", Array::of(DType::float32, {1, 1, 5, 1}, {1, 2, 3, 4, 5}));
+    const ValueId weights =
+        net.add(Gather{{{0}, {0}, taps == 3 ? Shape{0, 1, 2} : Shape{0, 1, 2, 3, 4}, {0}}}, {filter});
+    const Graph graph =
+        optimize(net.finish({net.add(Conv2d{.columns = slide}, {net.input({1, 1, extent, 1}), weights})}));
+    EXPECT_TRUE(survives_optimization(net));
+    return values_of(graph.value(graph.nodes().at(0).inputs[1]).constant.value());
+  };
+  EXPECT_THAT(filter_for({1, 6, 6, 6}, 3, 6), ElementsAre(2));
+  EXPECT_THAT(filter_for({1, 6, 6, 6}, 3, 7), ElementsAre(1, 2, 3));
+  EXPECT_THAT(filter_for({1, 1, 2, 2}, 5, 2), ElementsAre(2, 3, 4));
+  EXPECT_THAT(filter_for({2, 1, 1, 1}, 3, 2), ElementsAre(2, 3));
+  for (int k = 0; k < 2 * 3 * 7 * 7; ++k)
+    if (const Slide slide{1 + k % 2 * 2, 1 + k / 2 % 3, k / 6 % 7, k / 42};
+        slide.span(3) <= slide.pad_before + 2 + slide.pad_after)
+      filter_for(slide, 3, 2);
+}
+
 TEST(Optimize, LeavesTransposesOnlyAtTheEnds) {
   Network net;
   const ValueId skip = net.add(relu, {net.conv_nchw(net.input({1, 3, 5, 6}), 4)});

@@ -15,6 +15,13 @@ Graph fold_constants(const Graph& graph);
 /// conv2d(pad(x)) becomes conv2d(x) with more padding, where the Pad adds zeros to rows and columns alone.
 Graph fold_padding(const Graph& graph);
 
+/// Drops the outer rows and columns of a constant filter that only ever meet padding, as when a dilation exceeds the
+/// image.
+Graph crop_filters(const Graph& graph);
+
+/// binary(x, repeat(y)) becomes binary(x, y), which repeats y by itself.
+Graph skip_repeats(const Graph& graph);
+
 /// Moves Transposes below the nodes that work in any layout, so that opposite ones meet and cancel.
 Graph sink_transposes(const Graph& graph);
 
