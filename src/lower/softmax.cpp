@@ -40,7 +40,7 @@ std::vector<int64_t> exp_table(double step) {
   return table;
 }
 
-/// The loops over one row, which all run along `i`.
+/// The loops over one row: along `i` to store, and along `r0` to reduce.
 struct Row {
   Var i;
   int64_t length;
@@ -48,13 +48,18 @@ struct Row {
   Ref out;
 
   Stmt each(Stmt body) const { return For{i, length, {std::move(body)}}; }
+  Stmt over(const Reduce& step) const { return For{Var{"r0"}, length, substitute(Block{step}, i, Var{"r0"})}; }
 };
 
+/// The powers wait in the result, unless that would round them.
 Block normalize_floats(const Row& row, float beta) {
   const Ref sum = scalar("sum", DType::float32);
   const Expr power = apply(Op::exp, {(row.value - row.largest) * real(DType::float32, beta)});
-  const Store normalize{row.out, cast(row.out.buffer->dtype, power / load(sum))};
-  return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, power})}, row.each(normalize));
+  const bool waits = row.out.buffer->dtype == DType::float32;
+  const Expr kept = waits ? load(row.out) : power;
+  Block steps{row.over(Reduce{Op::add, sum, kept})};
+  if (waits) steps.insert(steps.begin(), row.each(Store{row.out, power}));
+  return with_sum(sum, 0, steps, row.each(Store{row.out, cast(row.out.buffer->dtype, kept / load(sum))}));
 }
 
 /// Divides by the sum through its reciprocal.
@@ -66,7 +71,7 @@ Block normalize_integers(const Row& row, const Expr& power, const graph::Element
   const Expr bits = (result.dtype == DType::int16 ? 27 : 35) - load(zeros);
   const Expr share = select(less(bits, 32), round_shift(multiply_high(v, power), bits), 0);
   Block divide = with_reciprocal(inverse, half, row.each(Store{row.out, repack(share, result)}));
-  return with_sum(sum, 0, {row.each(Reduce{Op::add, sum, cast(DType::int64, round_shift(power, 12))})},
+  return with_sum(sum, 0, {row.over(Reduce{Op::add, sum, cast(DType::int64, round_shift(power, 12))})},
                   with_sum(zeros, apply(Op::leading_zeros, {total}), {}, divide.front()).front());
 }
 
@@ -135,7 +140,7 @@ Block lower_softmax(KernelBuilder& builder, const graph::Softmax& op) {
                                                        : normalize_integers(row, power(), builder.result_type());
   const Expr least = is_real ? real(DType::float32, -INFINITY) : Expr{lowest(type.dtype)};
   return nest({{i[0], i[2]}}, {shape[0], inner},
-              with_sum(largest, least, {row.each(Reduce{Op::max, largest, row.value})}, normalize.front()));
+              with_sum(largest, least, {row.over(Reduce{Op::max, largest, row.value})}, normalize.front()));
 }
 
 }  // namespace convmill

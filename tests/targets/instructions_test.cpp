@@ -94,8 +94,9 @@ Array random_operand(const Operand& operand, const Buffer& buffer, std::mt19937_
 bool is_transcendental(const Instruction& instruction) {
   const auto* step =
       instruction.meaning.empty() ? nullptr : perfect_nest(instruction.meaning[0]).back()->body[0].as<Store>();
-  return step != nullptr && std::ranges::any_of(std::array{ir::Op::exp, ir::Op::tanh, ir::Op::erf},
-                                                [&](ir::Op op) { return as_op(step->value, op) != nullptr; });
+  return step != nullptr && std::ranges::any_of(std::array{ir::Op::exp, ir::Op::tanh, ir::Op::erf}, [&](ir::Op op) {
+           return any_node(step->value, [&](const Expr& node) { return as_op(node, op) != nullptr; });
+         });
 }
 
 class Instructions : public testing::TestWithParam<std::tuple<const char*, const char*, Precision>> {};

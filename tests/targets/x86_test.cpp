@@ -168,6 +168,22 @@ TEST_P(GeneratedCode, FunctionsOfAnyFloat) {
   }
 }
 
+TEST_P(GeneratedCode, RowsOfAnyLength) {
+  Network net;
+  std::vector<ValueId> results;
+  for (const int64_t length : {8, 21, 64, 150}) {
+    const ValueId x = net.input({2, 3, length});
+    for (const graph::Op& op : std::vector<graph::Op>{Mean{{2}}, Reduction{Reduction::Kind::sum, {0, 2}},
+                                                      Reduction{Reduction::Kind::max, {2}},
+                                                      Reduction{Reduction::Kind::max, {1}}, Softmax{2, 0.5F}})
+      results.push_back(net.add(op, {x}));
+  }
+  const Graph& graph = net.finish(results);
+  for (const Layer& layer : group_layers(graph).layers)
+    EXPECT_THAT(schedule_layer(target_named(GetParam()), graph, layer).declined, testing::IsEmpty());
+  expect_generated_code_agrees(graph, {.target = GetParam()});
+}
+
 TEST_P(GeneratedCode, TransposesOfAnySize) {
   Network net;
   const ValueId x = net.input({2, 11, 3, 7});

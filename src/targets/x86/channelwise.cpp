@@ -5,6 +5,7 @@
 #include "support/lists.h"
 #include "targets/target.h"
 #include "targets/x86/conv_plan.h"
+#include "targets/x86/runs.h"
 #include "targets/x86/schedules.h"
 #include "targets/x86/transpose.h"
 
@@ -90,6 +91,19 @@ Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, co
     s.vectorize({lane, Var{"r0"}}, isa.instructions);
   else
     s.place("sum", isa.memory).vectorize(lane, isa.instructions);
+  lowered.kernel = s.kernel();
+  return lowered;
+}
+
+Lowered schedule_rows(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  Lowered lowered = lower(graph, layer);
+  Schedule s{std::move(lowered.kernel)};
+  const Var stored{"i1"}, lane{"lane"}, run{"run"};
+  const bool is_softmax = graph::is_any<graph::Softmax>(layer.head().op);
+  const Var reduced = is_softmax ? Var{"r0"} : loop_vars(s.kernel().body).back();
+  s.split(reduced, reduced, run, longest_run).partition(reduced).tensorize(run, machine.isa.instructions);
+  if (is_softmax)
+    s.split(stored, stored, lane, machine.isa.lanes).partition(stored).vectorize(lane, machine.isa.instructions);
   lowered.kernel = s.kernel();
   return lowered;
 }

@@ -4,6 +4,7 @@
 
 #include "targets/x86/bfloat16.h"
 #include "targets/x86/functions.h"
+#include "targets/x86/runs.h"
 #include "targets/x86/scaling.h"
 #include "targets/x86/spelling.h"
 #include "targets/x86/transpose.h"
@@ -177,6 +178,7 @@ Isa with_instructions(Isa isa) {
   for (int64_t rows = transpose_side; rows > 0; --rows)
     for (int64_t columns = transpose_side; columns > 0; --columns)
       isa.instructions.push_back(transpose_block(rows, columns));
+  add_run_reductions(isa.instructions);
   for (const DType dtype : {float32, bfloat16, int16, int8}) {
     isa.instructions.push_back(
         {.name = fmt::format("x86.prefetch_{}", name_of(dtype)),

@@ -21,8 +21,10 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
 /// Declines unless the cost model prefers it to that.
 Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
-/// Pools and means.
+/// Pools, and reductions that keep the last axis.
 Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// Reductions and softmaxes of floats along the last axis.
+Lowered schedule_rows(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 

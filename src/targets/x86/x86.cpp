@@ -13,7 +13,18 @@ namespace convmill::x86 {
 namespace {
 
 bool is_reduction(const graph::Graph&, const graph::Layer& layer) {
-  return std::holds_alternative<graph::Pool2d>(layer.head().op) || std::holds_alternative<graph::Mean>(layer.head().op);
+  return graph::is_any<graph::Pool2d, graph::Mean, graph::Reduction>(layer.head().op);
+}
+
+/// Whether the floats that make one result lie side by side, and fill a vector.
+bool works_along_rows(const graph::Graph& graph, const graph::Layer& layer) {
+  const graph::Node& node = layer.head();
+  const graph::TensorType& data = graph.type(node.inputs[0]);
+  if (data.dtype != DType::float32 || data.shape.empty() || data.shape.back() < 8) return false;
+  if (const auto* softmax = std::get_if<graph::Softmax>(&node.op)) return softmax->axis + 1 == std::ssize(data.shape);
+  const graph::TensorType& result = graph.type(node.output);
+  return graph::is_any<graph::Mean, graph::Reduction>(node.op) && result.dtype == data.dtype &&
+         result.shape.back() == 1;
 }
 
 bool is_elementwise(const graph::Graph&, const graph::Layer& layer) { return graph::is_elementwise(layer.head().op); }
@@ -39,6 +50,7 @@ std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
                             {"depthwise sums", has_channels_apart, on(schedule_depthwise, true)},
                             {"tiles", is_conv, on(schedule_conv)},
                             {"tiles of sums", is_conv, on(schedule_conv, true)},
+                            {"rows", works_along_rows, on(schedule_rows)},
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
                             {"transpose", is_transpose, on(schedule_transpose)}};

@@ -1,0 +1,51 @@
+#include "targets/x86/runs.h"
+
+#include <fmt/format.h>
+
+namespace convmill::x86 {
+namespace {
+
+using namespace ir;
+
+/// Vectors meet first, then the lanes of what is left, and then the odd floats. `count` is a constant once it is
+/// inlined.
+std::string run_helper(std::string_view function, std::string_view scalar_step) {
+  return fmt::format(
+      R"(static inline __attribute__((always_inline)) float @{0}_run(float a, const float *from, int count) {{
+  float b;
+  int k = 0;
+  if (count >= 8) {{
+    __m256 all = _mm256_loadu_ps(from);
+    __m128 half;
+#pragma GCC unroll 8
+    for (k = 8; k + 8 <= count; k += 8) all = _mm256_{0}_ps(all, _mm256_loadu_ps(from + k));
+    half = _mm_{0}_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps(all, 1));
+    half = _mm_{0}_ps(half, _mm_movehl_ps(half, half));
+    b = _mm_cvtss_f32(_mm_{0}_ss(half, _mm_movehdup_ps(half)));
+    a = {1};
+  }}
+  for (; k < count; ++k) b = from[k], a = {1};
+  return a;
+}})",
+      function, scalar_step);
+}
+
+}  // namespace
+
+void add_run_reductions(std::vector<Instruction>& all) {
+  const Var k{"k"};
+  for (const Op op : {Op::add, Op::max}) {
+    const std::string_view function = op == Op::add ? "add" : "max";
+    for (int64_t count = 1; count <= longest_run; ++count) {
+      const Operand sum = operand(Role::inout, "sum", DType::float32, {1}),
+                    from = operand(Role::in, "from", DType::float32, {count});
+      all.push_back({.name = fmt::format("x86.{}_run_{}", function, count),
+                     .operands = {sum, from},
+                     .meaning = {For{k, count, {Reduce{op, sum.at(0), from(k)}}}},
+                     .text = fmt::format("*$sum = @{}_run(*$sum, $from, {});", function, count),
+                     .helpers = {run_helper(function, op == Op::add ? "a + b" : "a > b ? a : b")}});
+    }
+  }
+}
+
+}  // namespace convmill::x86
