@@ -134,6 +134,8 @@ class ExprPrinter {
       case Op::sqrt:
       case Op::tanh:
       case Op::erf:
+      case Op::sin:
+      case Op::cos:
       case Op::round: prelude_.uses_math = true; return fmt::format("{}f({})", info.spelling, print(a));
       case Op::divide:
       case Op::remainder:

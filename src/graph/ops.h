@@ -84,7 +84,7 @@ struct Select {};
 
 /// (data): a function of each float. `round` takes ties to even.
 struct Unary {
-  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round };
+  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round, sin, cos };
   Kind kind = Kind::exp;
 };
 

@@ -46,6 +46,8 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::sqrt, "sqrt", 1},
                                        {Op::tanh, "tanh", 1},
                                        {Op::erf, "erf", 1},
+                                       {Op::sin, "sin", 1},
+                                       {Op::cos, "cos", 1},
                                        {Op::pow, "pow", 2},
                                        {Op::round, "round", 1},
                                        {Op::rint, "rint", 1},

@@ -37,6 +37,8 @@ enum class Op : uint8_t {
   sqrt,
   tanh,
   erf,
+  sin,
+  cos,
   pow,
   round,  ///< To a whole float, with ties away from zero.
   rint,   ///< To a whole float, with ties to even.

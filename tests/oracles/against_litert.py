@@ -227,6 +227,7 @@ def add_keras_layers(m, dtype):
     for result in (same, other):
         m.case(name, "ABS", [line], result)
         m.case(name, "RSQRT", [positive], result)
+    m.case(name, "GATHER_ND", [x, m.constant([[1, 2], [0, 1]])], same)
     m.case(name, "REVERSE_V2", [x, m.constant([1, 2])], same)
     m.case(name, "BROADCAST_TO", [m.input(noise(dtype, 3, 1), scale, zero), m.constant([2, 3, 4])], same)
     m.case(name, "REDUCE_MIN", [x, m.constant([1, 3])], same, "ReducerOptions")
@@ -245,7 +246,7 @@ def add_keras_layers(m, dtype):
         column = m.input(values[:, None], scale * 0.6, zero * 3)
         m.case(name, "SQUARED_DIFFERENCE", [line, column], (dtype, (), 0.3, -128))
     if dtype == np.float32:
-        for kind in ("NEG", "SQUARE", "FLOOR", "CEIL", "ROUND", "LOG_SOFTMAX"):
+        for kind in ("NEG", "SQUARE", "FLOOR", "CEIL", "ROUND", "SIN", "COS", "LOG_SOFTMAX"):
             m.case(name, kind, [x], same)
         m.case(name, "ADD_N", [x, x, m.input(noise(dtype, 2, 3, 6, 8), None)], same)
         fields = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.6}

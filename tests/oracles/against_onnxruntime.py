@@ -55,13 +55,14 @@ def add_floats():
 def add_layers():
     """What PyTorch's other layers and functions become."""
     x, y = given(2 * floats(2, 4, 5, 7)), given(floats(4, 1, 7))
-    for kind in ("Abs", "Neg", "Floor", "Ceil", "Round", "Reciprocal", "Selu", "Softplus", "Softsign"):
+    for kind in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sin", "Cos", "Reciprocal", "Selu", "Softplus", "Softsign"):
         case(kind, [x])
     case("Elu", [x], alpha=0.7)
     case("Mean", [x, x, y])
     case("LogSoftmax", [x], axis=1)
     case("ArgMin", [x], axis=2)
     case("LRN", [x], size=3, alpha=0.4, bias=2.0)
+    case("GatherND", [x, np.int64([[[1, 2, -1]], [[0, 3, 4]]])])
     case("Tile", [x, np.int64([1, 2, 1, 3])])
     case("Gather", [x, given(np.int64([[4, -5], [-1, 2]]))], axis=2)
     for order in (1, 2):

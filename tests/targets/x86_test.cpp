@@ -229,8 +229,9 @@ TEST(Winograd, AgreesWithTheDirectSumAtUnevenSizes) {
                                           {DType::int8, 11, "winograd4x4_0"},
                                           {DType::uint8, 2, "winograd2x2_0"}}) {
     Network net;
-    add_conv(net, {{.pad_before = 2}, {.pad_before = 1, .pad_after = 1}}, {size, size, 45, 43, 3, 3, size == 2 ? 7 : 1},
-             dtype);
+    // Every tap meets the image, or the filter would be cropped.
+    const graph::Slide rows{.pad_before = size == 2 ? 1 : 2, .pad_after = size == 2 ? 1 : 0};
+    add_conv(net, {rows, {.pad_before = 1, .pad_after = 1}}, {size, size, 45, 43, 3, 3, size == 2 ? 7 : 1}, dtype);
     EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2"}), name);
     EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2", .for_target = {.optimize = Optimize::flash}}), "conv2d_0");
     expect_generated_code_agrees(net.graph, {.target = "x86-avx2"});

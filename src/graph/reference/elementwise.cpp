@@ -123,6 +123,8 @@ Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result
       case Unary::Kind::sqrt: return std::sqrt(x);
       case Unary::Kind::tanh: return std::tanh(x);
       case Unary::Kind::erf: return std::erf(x);
+      case Unary::Kind::sin: return std::sin(x);
+      case Unary::Kind::cos: return std::cos(x);
       case Unary::Kind::floor: return std::floor(x);
       case Unary::Kind::round: return std::nearbyint(x);
       case Unary::Kind::logistic: return 1 / (1 + std::exp(-x));

@@ -27,14 +27,14 @@ Shape image_shape(const Builder& builder, ValueId image, int64_t block) {
   return shape;
 }
 
-/// Constant indices as positions, each of which is checked.
-Positions positions_at(Builder& builder, const Array& indices, int64_t extent) {
-  return positions_of(builder, indices.size(), [&](int64_t k) {
-    const int64_t index = indices.integer(k);
-    if (index < -extent || index >= extent)
-      throw refusal("index {} is out of range for an extent of {}", index, extent);
-    return index < 0 ? index + extent : index;
-  });
+int64_t position_at(int64_t index, int64_t extent) {
+  if (index < -extent || index >= extent) throw refusal("index {} is out of range for an extent of {}", index, extent);
+  return index < 0 ? index + extent : index;
+}
+
+void check_indices(const Builder& builder, ValueId indices) {
+  if (is_float(builder.dtype(indices)))
+    throw refusal("the indices are {}, but must be integers", name_of(builder.dtype(indices)));
 }
 
 }  // namespace
@@ -71,8 +71,7 @@ ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis) {
 }
 
 ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes) {
-  if (is_float(builder.dtype(indices)))
-    throw refusal("the indices are {}, but must be integers", name_of(builder.dtype(indices)));
+  check_indices(builder, indices);
   const int along = normalize_axis(axis, builder.rank(data));
   const Shape from = builder.shape(data), picks = builder.shape(indices);
   if (batch_axes < 0 || batch_axes > std::min(along, builder.rank(indices)) ||
@@ -83,13 +82,35 @@ ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t ax
   shape.insert(shape.erase(shape.begin() + along), picks.begin() + batch_axes, picks.end());
   const Shape list = flattened(picks, static_cast<int>(batch_axes));
   if (builder.is_constant(indices)) {
-    const Positions positions = positions_at(builder, builder.constant(indices, "the indices"), from[along]);
+    const Array given = builder.constant(indices, "the indices");
+    const Positions positions =
+        positions_of(builder, given.size(), [&](int64_t k) { return position_at(given.integer(k), from[along]); });
     if (list[0] <= 1) return builder.reshape(take(builder, data, {{along, positions}}), shape);
   }
   const Shape parts{list[0], element_count({from.begin() + batch_axes, from.begin() + along}), from[along],
                     flattened(from, along + 1)[1]};
   return builder.reshape(builder.add(graph::Take{}, {builder.reshape(data, parts), builder.reshape(indices, list)}),
                          shape);
+}
+
+ValueId take_points(Builder& builder, ValueId data, ValueId indices) {
+  check_indices(builder, indices);
+  const Array points = builder.constant(indices, "the indices");
+  const Shape from = builder.shape(data);
+  Shape shape = points.shape();
+  if (shape.empty() || shape.back() < 1 || shape.back() > std::ssize(from))
+    throw refusal("indices of the shape {} do not fit the data's {}", to_string(shape), to_string(from));
+  const auto axes = static_cast<int>(shape.back());
+  builder.budget().spend(points.size());
+  const Positions rows = positions_of(builder, points.size() / axes, [&](int64_t k) {
+    int64_t row = 0;
+    for (int axis = 0; axis < axes; ++axis)
+      row = row * from[axis] + position_at(points.integer(k * axes + axis), from[axis]);
+    return row;
+  });
+  shape.pop_back();
+  shape.insert(shape.end(), from.begin() + axes, from.end());
+  return builder.reshape(take(builder, builder.reshape(data, flattened(from, axes)), {{0, rows}}), shape);
 }
 
 ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes) {

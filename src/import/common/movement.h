@@ -21,6 +21,8 @@ Positions slice_of(Builder& builder, int64_t extent, int64_t start, int64_t end,
 ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis);
 /// NumPy's `take`, apart for each position along the first `batch_axes`, which the data and the indices share.
 ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes = 0);
+/// `data[i, j, ...]` for each row i, j, ... along the last axis of constant indices.
+ValueId take_points(Builder& builder, ValueId data, ValueId indices);
 /// The data, backwards along these axes.
 ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes);
 /// NumPy's `tile`.

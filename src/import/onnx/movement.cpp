@@ -69,6 +69,11 @@ ValueId gather(Node& node) {
   return take_indices(node, node.any_input(0), node.any_input(1), node.attributes.integer("axis", 0));
 }
 
+ValueId gather_nd(Node& node) {
+  if (node.attributes.integer("batch_dims", 0) != 0) throw refusal("batch dimensions are not supported");
+  return take_points(node, node.input(0), node.input(1));
+}
+
 ValueId slice(Node& node) {
   const ValueId data = node.any_input(0);
   const std::vector<int64_t> starts = node.moved_integers("starts", 1), ends = node.moved_integers("ends", 2),

@@ -73,7 +73,7 @@ ValueId of_two(Operator& op) {
 }
 
 template <Function kind>
-ValueId whole_number(Operator& op) {
+ValueId float_function(Operator& op) {
   return op.add(graph::Unary{kind}, {op.input(0)});
 }
 
@@ -153,6 +153,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"CEIL", of_one<ceiling>},
       {"CONCATENATION", concatenation},
       {"CONV_2D", conv},
+      {"COS", float_function<Function::cos>},
       {"DEPTHWISE_CONV_2D", depthwise_conv},
       {"DEPTH_TO_SPACE", to_space},
       {"DEQUANTIZE", convert},
@@ -162,9 +163,10 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"EXP", function<Function::exp>},
       {"EXPAND_DIMS", expand_dims},
       {"FILL", fill},
-      {"FLOOR", whole_number<Function::floor>},
+      {"FLOOR", float_function<Function::floor>},
       {"FULLY_CONNECTED", fully_connected},
       {"GATHER", gather},
+      {"GATHER_ND", of_two<take_points>},
       {"GELU", gelu_of},
       {"GREATER", comparison<Relation::greater>},
       {"GREATER_EQUAL", comparison<Relation::greater_equal>},
@@ -206,11 +208,12 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"RESIZE_BILINEAR", resize_bilinear},
       {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
       {"REVERSE_V2", reverse},
-      {"ROUND", whole_number<Function::round>},
+      {"ROUND", float_function<Function::round>},
       {"RSQRT", rsqrt},
       {"SELECT", select<1>},
       {"SELECT_V2", select<2>},
       {"SHAPE", shape_of},
+      {"SIN", float_function<Function::sin>},
       {"SLICE", slice},
       {"SOFTMAX", softmax},
       {"SPACE_TO_BATCH_ND", space_to_batch},
