@@ -25,6 +25,7 @@ std::string_view helper_body(Op op) {
     case Op::divide: return "return a / b - (a % b < 0);";
     case Op::remainder: return "return a % b + (a % b < 0 ? b : 0);";
     case Op::multiply_high: return "return (int32_t)(((int64_t)a * b + INT32_C(0x40000000)) >> 31);";
+    case Op::multiply_upper: return "return (int32_t)((int64_t)a * b >> 32);";
     case Op::round_shift:
       return "const uint32_t size = ((a < 0 ? 0 - (uint32_t)a : (uint32_t)a) + (UINT32_C(1) << b >> 1)) >> b;\n"
              "  return (int32_t)(a < 0 ? 0 - size : size);";

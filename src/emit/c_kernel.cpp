@@ -92,11 +92,16 @@ class KernelPrinter : public IndentedText {
     const BufferInfo& buffer = *alloc.buffer;
     const int64_t outer_offset = scratch_offset_;
     if (buffer.memory.is_register()) {
-      std::set<std::string> names;
-      for (const Access& access : accesses(alloc.body))
-        if (access.ref.buffer->name == buffer.name) names.insert(register_name(access.ref));
+      std::set<std::string> names, read;
+      for (const Access& access : accesses(alloc.body)) {
+        if (access.ref.buffer->name != buffer.name) continue;
+        names.insert(register_name(access.ref));
+        if (!access.writes) read.insert(register_name(access.ref));
+      }
       line(fmt::format("{} {};", is_float(buffer.dtype) ? buffer.memory.float_register : buffer.memory.integer_register,
                        fmt::join(names, ", ")));
+      for (const std::string& name : names)
+        if (!read.contains(name)) line(fmt::format("(void){};", name));  // as where a tile overhangs the image
     } else if (buffer.memory == arena_memory) {
       line(fmt::format("{0} *const {1} = ({0} *)(void *)(scratch + {2});", c_type(buffer.dtype), buffer.name,
                        scratch_offset_));

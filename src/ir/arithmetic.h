@@ -32,6 +32,7 @@ inline int64_t compute(Op op, int64_t a, int64_t b) {
     case Op::shift_left: return a << within(0, 63);
     case Op::shift_right: return a >> within(0, 63);
     case Op::multiply_high: return (a * b + (int64_t{1} << 30)) >> 31;
+    case Op::multiply_upper: return a * b >> 32;
     case Op::round_shift: return (a < 0 ? -1 : 1) * ((std::abs(a) + (int64_t{1} << within(0, 31) >> 1)) >> b);
     case Op::leading_zeros: return std::countl_zero(static_cast<uint32_t>(a));
     default: throw InternalError{"'{}' of integers", info_of(op).spelling};

@@ -38,6 +38,7 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::shift_left, "shift_left", 2},
                                        {Op::shift_right, "shift_right", 2},
                                        {Op::multiply_high, "multiply_high", 2},
+                                       {Op::multiply_upper, "multiply_upper", 2},
                                        {Op::round_shift, "round_shift", 2},
                                        {Op::leading_zeros, "leading_zeros", 1},
                                        {Op::exclusive_or, "exclusive_or", 2},

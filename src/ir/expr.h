@@ -24,14 +24,15 @@ enum class Op : uint8_t {
   less,
   less_equal,
   logical_and,
-  select,         ///< (condition, a, b). Only the chosen side is evaluated.
-  cast,           ///< Wraps to a narrower integer; truncates a float, which must be in range.
-  shift_left,     ///< Of a number that is not negative.
-  shift_right,    ///< Rounds down.
-  multiply_high,  ///< Of int32: (a * b + 2^30) >> 31, the product of two Q31 numbers. Not both are -2^31.
-  round_shift,    ///< Of int32: a / 2^b for b in [0, 31], with ties away from zero.
-  leading_zeros,  ///< Of a positive int32.
-  exclusive_or,   ///< Of numbers that are not negative.
+  select,          ///< (condition, a, b). Only the chosen side is evaluated.
+  cast,            ///< Wraps to a narrower integer; truncates a float, which must be in range.
+  shift_left,      ///< Of a number that is not negative.
+  shift_right,     ///< Rounds down.
+  multiply_high,   ///< Of int32: (a * b + 2^30) >> 31, the product of two Q31 numbers. Not both are -2^31.
+  multiply_upper,  ///< Of int32: a * b >> 32.
+  round_shift,     ///< Of int32: a / 2^b for b in [0, 31], with ties away from zero.
+  leading_zeros,   ///< Of a positive int32.
+  exclusive_or,    ///< Of numbers that are not negative.
   exp,
   log,
   sqrt,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/ranges.h"
+#include "lower/short_scaling.h"
 
 namespace convmill {
 namespace {
@@ -144,7 +145,10 @@ Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, i
   return Multiplier::of((rounds ? static_cast<float>(product) : product) / graph.type(node.output).scale());
 }
 
-Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k) {
+Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k, const LowerOptions& options) {
+  if (options.scaling) return options.scaling(sum);
+  if (const auto shorter = options.has_upper_halves ? scaled_by_upper_half(builder, sum, k) : std::nullopt)
+    return *shorter;
   const auto scales = [&](int64_t channel) {
     return conv_multiplier(builder.graph, builder.layer.head(), channel).is_one() ? 0 : 1;
   };
@@ -197,7 +201,7 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
                      {For{c, channels, {Reduce{Op::add, sum, cast(sum.buffer->dtype, input * weight)}}}});
   Expr total = cast(sum_type, load(sum));
   if (options.only_products && !is_constant(bias, 0)) total = total + cast(sum_type, std::exchange(bias, 0));
-  const Expr result = options.scaling ? options.scaling(total) : conv_result(builder, total, k);
+  const Expr result = conv_result(builder, total, k, options);
   return nest({{n, y, x, k}}, builder.result_type().shape,
               with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
 }

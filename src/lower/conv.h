@@ -39,7 +39,7 @@ DType sum_type_of(const graph::Graph& graph, const graph::Node& node);
 Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, int64_t channel);
 
 /// The stored result of output channel k, from its sum with the bias.
-ir::Expr conv_result(KernelBuilder& builder, const ir::Expr& sum, const ir::Expr& k);
+ir::Expr conv_result(KernelBuilder& builder, const ir::Expr& sum, const ir::Expr& k, const LowerOptions& options);
 
 ir::Block lower_conv(KernelBuilder& builder, const LowerOptions& options);
 

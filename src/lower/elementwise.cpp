@@ -28,10 +28,16 @@ Op op_of(Binary::Kind kind) {
   }
 }
 
-/// `a` and `b` are unpacked.
+/// `a` and `b` are unpacked, and so is the result.
+Expr product(const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
+  if (is_float(result.dtype)) return a * b;
+  return rescale(a * b, Multiplier::of(a_type.scale() * b_type.scale() / result.scale()));
+}
+
+/// Here the result is as it is stored.
 Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
-  if (is_float(result.dtype) || op == Op::min || op == Op::max) return apply(op, {a, b});
-  if (op == Op::multiply) return rescale(a * b, Multiplier::of(a_type.scale() * b_type.scale() / result.scale()));
+  if (op == Op::multiply) return repack(product(a, a_type, b, b_type, result), result);
+  if (is_float(result.dtype) || op == Op::min || op == Op::max) return repack(apply(op, {a, b}), result);
   return quantized_sum(op, a, a_type, b, b_type, result);
 }
 
@@ -57,7 +63,7 @@ Expr rescale_once(const graph::Rescale& op, const std::vector<Expr>& inputs, DTy
 
 /// One of the two terms is always zero. Unlike a choice between them, their sum suits any vector unit.
 Expr prelu(const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
-  const Expr above = max(0, a), below = binary(Op::multiply, min(0, a), a_type, b, b_type, result);
+  const Expr above = max(0, a), below = product(min(0, a), a_type, b, b_type, result);
   return (is_float(result.dtype) ? above : rescale(above, Multiplier::of(a_type.scale() / result.scale()))) + below;
 }
 
@@ -134,7 +140,7 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   if (op->kind == Binary::Kind::prelu) return repack(prelu(a, first, b, last, result), result);
   if (op->kind == Binary::Kind::squared_difference)
     return repack(quantized_squared_difference(a, first, b, last, result), result);
-  return repack(binary(op_of(op->kind), a, first, b, last, result), result);
+  return binary(op_of(op->kind), a, first, b, last, result);
 }
 
 }  // namespace convmill

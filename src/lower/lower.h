@@ -27,6 +27,8 @@ struct LowerOptions {
   /// An integer convolution's filters read the channels of this many neighbouring groups, with zeros for weights on
   /// all but their own. That makes a depthwise layer a few dense ones.
   int64_t joined_groups = 1;
+  /// Whether to scale a convolution's sums by `multiply_upper`, where its weights allow that.
+  bool has_upper_halves = false;
   /// If set, this makes a quantised convolution's stored result of its sum. That alone can change the results.
   std::function<ir::Expr(const ir::Expr&)> scaling;
 };

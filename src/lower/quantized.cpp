@@ -43,6 +43,8 @@ Expr truncated_quotient(const Expr& value, const Expr& divisor) {
   return select(less(value, 0), 0 - (0 - value) / divisor, value / divisor);
 }
 
+Expr saturate(const Expr& value, DType dtype) { return cast(dtype, min(max(value, lowest(dtype)), highest(dtype))); }
+
 Expr unpack(const Expr& stored, const graph::Element& element) {
   if (is_float(element.dtype)) return cast(DType::float32, stored);
   return cast(DType::int32, stored) - element.zero_point();

@@ -29,6 +29,8 @@ ir::Expr rescale_sum(const ir::Expr& sum,
 /// An integer over a positive one, rounded towards zero.
 ir::Expr truncated_quotient(const ir::Expr& value, const ir::Expr& divisor);
 
+/// The nearest value of a narrower integer type.
+ir::Expr saturate(const ir::Expr& value, DType dtype);
 /// What arithmetic works on: a float32, or an int32 with the zero point removed.
 ir::Expr unpack(const ir::Expr& stored, const graph::Element& element);
 /// The reverse, which saturates an integer.

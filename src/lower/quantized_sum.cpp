@@ -5,6 +5,7 @@
 
 #include "ir/arithmetic.h"
 #include "ir/bounds.h"
+#include "ir/simplify.h"
 
 namespace convmill {
 namespace {
@@ -36,6 +37,23 @@ Interval unpacked_range(const graph::Element& type) {
 
 /// (a * by_a + b * by_b + offset) >> shift
 struct Plane {
+  /// The zero points that `a` and `b` end by subtracting join the offset, if the sum has room for them.
+  Expr at(const Expr& a, const Expr& b) const {
+    int64_t joined = offset, largest = 0;
+    const auto stored = [&](const Expr& value, int64_t by) {
+      const auto* difference = as_op(value, Op::subtract);
+      const auto zero_point = difference != nullptr ? as_integer(difference->args[1]) : std::nullopt;
+      Expr term = zero_point ? difference->args[0] : value;
+      const Interval range = Scope{}.bounds(term);
+      joined -= zero_point.value_or(0) * by;
+      largest += std::max(-range.low, range.high) * std::abs(by);
+      return term * by;
+    };
+    const Expr first = stored(a, by_a), second = stored(b, by_b);
+    const bool fits = largest <= INT32_MAX && std::abs(joined) <= INT32_MAX;
+    return apply(Op::shift_right, {fits ? first + second + joined : a * by_a + b * by_b + offset, shift});
+  }
+
   int64_t by_a, by_b, offset, shift;
 };
 
@@ -90,9 +108,9 @@ Expr quantized_sum(Op op, const Expr& a, const graph::Element& a_type, const Exp
                    const graph::Element& result) {
   const bool are_bytes = size_of(a_type.dtype) == 1 && size_of(b_type.dtype) == 1 && size_of(result.dtype) == 1;
   if (const auto plane = are_bytes ? fit_plane(op, a_type, b_type, result) : std::nullopt)
-    return apply(Op::shift_right, {a * plane->by_a + b * plane->by_b + plane->offset, plane->shift});
+    return saturate(plane->at(simplify(a), simplify(b)) + result.zero_point(), result.dtype);
   const CommonScale scale{a_type, b_type, result};
-  return rescale(apply(op, {scale.aligned(a, scale.of_a), scale.aligned(b, scale.of_b)}), scale.of_sum);
+  return repack(rescale(apply(op, {scale.aligned(a, scale.of_a), scale.aligned(b, scale.of_b)}), scale.of_sum), result);
 }
 
 Expr quantized_squared_difference(const Expr& a, const graph::Element& a_type, const Expr& b,

@@ -4,11 +4,11 @@
 
 namespace convmill {
 
-/// The sum or difference of two unpacked, quantised values, in steps of the result. It has yet to be saturated.
+/// The stored sum or difference of two unpacked, quantised values.
 ir::Expr quantized_sum(ir::Op op, const ir::Expr& a, const graph::Element& a_type, const ir::Expr& b,
                        const graph::Element& b_type, const graph::Element& result);
 
-/// The same for the square of the difference.
+/// The square of their difference, in steps of the result. It has yet to be saturated.
 ir::Expr quantized_squared_difference(const ir::Expr& a, const graph::Element& a_type, const ir::Expr& b,
                                       const graph::Element& b_type, const graph::Element& result);
 

@@ -170,7 +170,8 @@ class WinogradNests : WinogradLoops {
     at.push_back(channel);
     Expr sum = without_gain(load({row, {scatter}}), form_.side);
     if (operands.size() > 2) sum = sum + load({builder_.parameter(operands[2], "bias"), {channel}});
-    const If store{less(at[2], shape_.columns), {builder_.store(at, conv_result(builder_, sum, channel))}};
+    const If store{less(at[2], shape_.columns),
+                   {builder_.store(at, conv_result(builder_, sum, channel, {.has_upper_halves = true}))}};
 
     const Block down = transform(
         transform_output, span_,

@@ -52,7 +52,8 @@ std::pair<Block, Shape> packing_loops(const std::vector<For>& loops, const std::
 
 }  // namespace
 
-Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into) {
+Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into,
+                         int64_t least_run) {
   require_new_buffer("pack", into.name);
   const Buffer source = this->buffer(buffer);
   if (source->memory != main_memory || written_buffers(kernel_.body).contains(buffer))
@@ -73,6 +74,7 @@ Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& orde
 
   const Store step{{make_buffer(into.name, dtype, {}), as_indices(order)}, cast(dtype, operands[0])};
   auto [packing, shape] = packing_loops(loops, order, step);
+  if (!shape.empty()) shape.back() = std::max(shape.back(), least_run);
   Buffer packed = make_buffer(into.name, dtype, shape, into.memory);
   packing = simplify(map_refs(std::move(packing), into.name, [&](const Ref& ref) { return Ref{packed, ref.indices}; }));
   if (source->data) {

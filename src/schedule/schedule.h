@@ -92,8 +92,8 @@ class Schedule {
   /// the iteration writes is copied back.
   Schedule& stage(const std::string& buffer, const Site& site, const Staging& into);
   /// Lays out the values read from `buffer` in the order of these loops. For a constant that happens now, and
-  /// otherwise at the start of the kernel.
-  Schedule& pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into);
+  /// otherwise at the start of the kernel. The last axis has room for at least `least_run` values.
+  Schedule& pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into, int64_t least_run = 1);
   /// Copies, in each iteration, the elements that the loops in `axes` read from `buffer`, to a tile with those axes.
   /// The copy's loops are named as in `stage`.
   Schedule& gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);

@@ -77,6 +77,33 @@ TEST(Lower, SumsOfEveryPairOfBytes) {
   EXPECT_LT(planes, cases);
 }
 
+TEST(Lower, ScalesEverySumByAnUpperHalf) {
+  // The two channels of the pixels make every sum from -8256 to 8192. Powers of two make ties in both roundings.
+  const std::vector<float> scales{3.7F, 1, 0.75F, 0.5F, 0.25F, 0.015625F, 0.0123F, 0.00071F, 1e-8F};
+  const auto channels = std::ssize(scales);
+  std::vector<double> pixels, weights, biases;
+  for (int k = 0; k < 256 * 64; ++k) pixels.insert(pixels.end(), {k / 64 * 1.0 - 128, k % 64 * 1.0});
+  for (const float scale : scales) {
+    weights.insert(weights.end(), {64, 1});
+    biases.push_back(scale < 1e-6 ? 2e9 : -3);
+  }
+  const Array input = Array::of(int8, {1, 256, 64, 2}, pixels);
+  for (const Element& result :
+       {quantized(int8, 1, -128), quantized(int8, 1, 9), quantized(uint8, 1, 200), quantized(int16, 1, 0)}) {
+    Graph graph;
+    const ValueId x = graph.add_input("x", {quantized(int8, 1, 0), input.shape()});
+    const ValueId filter =
+        graph.add_constant("w", Array::of(int8, {channels, 1, 1, 2}, weights), Quantization{scales, {0}, 0});
+    const ValueId bias = graph.add_constant("b", Array::of(int32, {channels}, biases));
+    graph.add_output("y", graph.add("conv", Conv2d{}, {x, filter, bias}, result));
+    const ir::Kernel kernel = lower(graph, {graph.nodes()}, {.has_upper_halves = true}).kernel;
+    const Array got{result.dtype, {1, 256, 64, channels}};
+    ir::interpret(kernel.body, {{"data", input}, {"out", got}});
+    EXPECT_THAT(to_string(kernel), testing::HasSubstr("multiply_upper"));
+    EXPECT_TRUE(got == evaluate(graph, {input})[0]) << to_string(kernel);
+  }
+}
+
 TEST(Lower, WhatAnyNumberAllows) {
   using Kind = Reduction::Kind;
   const std::vector<Op> ops{Transpose{{3, 0, 2, 1}},

@@ -38,6 +38,17 @@ static inline void copy_masked(void *to, const void *from, unsigned mask, size_t
 typedef int32_t lanes16 __attribute__((vector_size(64)));
 #define _mm512_srav_epi32(a, b) ((__m512i)((lanes16)(a) >> (lanes16)(b)))
 
+#define LIMITED(a, low, high) _mm512_min_epi32(_mm512_max_epi32(a, _mm512_set1_epi32(low)), _mm512_set1_epi32(high))
+#undef _mm512_cvtsepi32_epi8
+#define _mm512_cvtsepi32_epi8(a) _mm512_cvtepi32_epi8(LIMITED(a, -128, 127))
+#define _mm512_cvtusepi32_epi8(a) _mm512_cvtepi32_epi8(_mm512_min_epu32(a, _mm512_set1_epi32(255)))
+#define _MM_PERM_DDBB 0xf5
+#define _mm512_shuffle_epi32(a, order) ({ \
+  const lanes16 from_ = (lanes16)(a); lanes16 to_; \
+  for (int k_ = 0; k_ < 16; ++k_) to_[k_] = from_[k_ / 4 * 4 + ((order) >> k_ % 4 * 2 & 3)]; \
+  (__m512i)to_; })
+#define _mm512_mask_shuffle_epi32(kept, mask, ...) _mm512_mask_blend_epi32(mask, kept, _mm512_shuffle_epi32(__VA_ARGS__))
+
 typedef uint32_t words16 __attribute__((vector_size(64)));
 #define __m512bh words16
 #define _mm512_cvtneps_pbh(a) ({ \
@@ -45,6 +56,8 @@ typedef uint32_t words16 __attribute__((vector_size(64)));
 #define _mm512_dpbf16_ps(sum, a, b) \
   ((sum) + (__m512)((a) >> 16 << 16) * (__m512)((b) >> 16 << 16) + (__m512)((a) << 16) * (__m512)((b) << 16))
 
-/* SIMDe's version reads the lanes that are masked off. */
+/* SIMDe's versions read the lanes that are masked off. */
 #undef _mm256_maskload_ps
 #define _mm256_maskload_ps(from, mask) MASKED_LOAD(__m256, 4, _mm256_movemask_ps(_mm256_castsi256_ps(mask)), from)
+#undef _mm256_maskload_epi32
+#define _mm256_maskload_epi32(from, mask) _mm256_castps_si256(_mm256_maskload_ps(from, mask))

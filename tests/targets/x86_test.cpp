@@ -186,10 +186,10 @@ TEST_P(GeneratedCode, RowsOfAnyLength) {
 
 TEST_P(GeneratedCode, TransposesOfAnySize) {
   Network net;
-  const ValueId x = net.input({2, 11, 3, 7});
-  expect_generated_code_agrees(
-      net.finish({net.add(Transpose{{0, 2, 3, 1}}, {x}), net.add(Transpose{{3, 1, 2, 0}}, {x})}),
-      {.target = GetParam()});
+  const ValueId x = net.input({2, 11, 3, 7}), planes = net.port({quantized(DType::uint8, 1, 0), {1, 3, 9, 23}});
+  expect_generated_code_agrees(net.finish({net.add(Transpose{{0, 2, 3, 1}}, {x}), net.add(Transpose{{3, 1, 2, 0}}, {x}),
+                                           net.add(Transpose{{0, 2, 3, 1}}, {planes})}),
+                               {.target = GetParam()});
 }
 
 TEST_P(GeneratedCode, OtherLayersWithPortsInTheArena) {
@@ -217,6 +217,16 @@ TEST_P(GeneratedCode, SumsOfBytesDoNotSaturate) {
   EXPECT_EQ(build.run({Array::of(DType::uint8, {1, 1, 1, 4}, {255, 255, 255, 255})}).at(0).integer(0), 129540 / 4);
 }
 
+TEST_P(GeneratedCode, SumsTooLargeForTheShortScaling) {
+  Graph graph;
+  const ValueId data = graph.add_input("x", {quantized(DType::int8, 1, 0), {1, 4, 4, 4}});
+  const ValueId weights =
+      graph.add_constant("w", Array::of(DType::int8, {1, 1, 1, 4}, {127, -90, 3, 50}), Quantization{{1}, {0}});
+  const ValueId bias = graph.add_constant("b", Array::of(DType::int32, {1}, {-1e9}));
+  graph.add_output("y", graph.add("conv", Conv2d{}, {data, weights, bias}, quantized(DType::int16, 32768, 0)));
+  expect_generated_code_agrees(graph, {.target = GetParam()});
+}
+
 INSTANTIATE_TEST_SUITE_P(Hosts, GeneratedCode, testing::ValuesIn(targets));
 
 std::string kernel_name(const Graph& graph, const CompileOptions& options) {
@@ -235,7 +245,10 @@ TEST(Winograd, AgreesWithTheDirectSumAtUnevenSizes) {
     EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2"}), name);
     EXPECT_EQ(kernel_name(net.graph, {.target = "x86-avx2", .for_target = {.optimize = Optimize::flash}}), "conv2d_0");
     expect_generated_code_agrees(net.graph, {.target = "x86-avx2"});
-    if (is_float(dtype)) expect_generated_code_agrees(net.graph, {.target = "x86-avx512"});
+    // VNNI leaves Winograd less to gain, so bytes take it only as a choice of `tune`.
+    const CompileOptions wide{.target = "x86-avx512", .for_target = {.tile = is_float(dtype) ? 0 : 1}};
+    EXPECT_THAT(kernel_name(net.graph, wide), testing::StartsWith("winograd"));
+    expect_generated_code_agrees(net.graph, wide);
   }
 }
 
@@ -272,6 +285,19 @@ TEST(X86, QuantizesInVectorsWithTiesAwayFromZero) {
                 {0.25, -0.25, 0.75, -1.25, 0.24999999, -0.24999999, NAN, INFINITY, -INFINITY, 1e30, -0.0, 63});
   EXPECT_THAT(values_of(HostBuild{compilation}.run({real}).at(0)),
               testing::ElementsAre(2, 0, 3, -2, 1, 1, 1, 127, -128, 127, 1, 127));
+}
+
+TEST(X86, TakesDepthwiseBytesFourRowsAtATime) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_before = 2, .pad_after = 2},
+      dilated{1, 2, 1, 2};
+  add_conv(net, {same, same, 72}, {21, 31, 1, 1, 3, 3}, DType::int8);
+  add_conv(net, {halving, halving, 19}, {9, 6, 1, 1, 5, 5, 2}, DType::int8);
+  add_conv(net, {{}, dilated, 8}, {9, 5, 1, 1, 6, 2}, DType::int8);
+  const CompileOptions options{.target = "x86-avx512"};
+  for (const Step& step : compile(net.graph, options).program.steps)
+    EXPECT_THAT(to_string(step.kernel), testing::HasSubstr("dot_down"));
+  expect_generated_code_agrees(net.graph, options);
 }
 
 TEST(X86, ComputesInBfloat16OnRequest) {

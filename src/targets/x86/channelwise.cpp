@@ -48,14 +48,13 @@ Kernel with_flat_parameters(Kernel kernel, const Var& element) {
 /// neighbouring pixels share their loads, and a row of weights still fits in registers beside the sums.
 Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
-  constexpr int64_t most_unrolled_taps = 7;
   const int64_t most_pixels = std::array{7, 4, 10}.at(machine.choice.rank % 3);
   const ConvShape shape = ConvShape::of(graph, layer.head());
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var xi{"xi"}, lane{"lane"};
   const bool unrolls_taps = shape.taps_across <= most_unrolled_taps;
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
-  Lowered lowered = lower(graph, layer, {.only_products = is_wide});
+  Lowered lowered = lower(graph, layer, {.only_products = is_wide, .has_upper_halves = true});
   require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
   const DType weights = is_float(s.buffer("data")->dtype) ? DType::float32 : DType::int16;
@@ -146,8 +145,12 @@ Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, co
     axes.erase(axes.begin() + static_cast<ptrdiff_t>(axis) - 1);
   }
   const Var written_along = axes.back(), row{"row"}, column{"column"}, stretch{"stretch"};
-  if (read_along == written_along || extents[written_along.name] < 4)
-    throw ScheduleError{"transpose", "plain loops are as quick"};
+  if (read_along == written_along) throw ScheduleError{"transpose", "plain loops are as quick"};
+  if (extents[written_along.name] <= (is_float(s.buffer("data")->dtype) ? 3 : 4)) {
+    // C compilers interleave a few planes by shuffles, once the loop over them is written out.
+    lowered.kernel = s.unroll({written_along}).kernel();
+    return lowered;
+  }
   // The longer axis, the pixels, goes innermost, a stretch at a time: few streams are then far apart at once.
   constexpr int64_t blocks_in_stretch = 32;
   const bool writes_far = extents[written_along.name] > extents[read_along.name];

@@ -20,42 +20,41 @@ struct Arithmetic {
 };
 
 bool has_contiguous_taps(const ConvShape& shape) { return shape.op.groups == 1 && shape.op.columns.dilation == 1; }
+int64_t run_of(const ConvShape& shape) {
+  return (has_contiguous_taps(shape) ? shape.taps_across : 1) * shape.in_channels;
+}
 
 /// VNNI takes unsigned data and signed weights. Other integers are widened to int16, with the zero points removed, and
 /// bfloat16 to float32 unless it comes in pairs.
 Arithmetic arithmetic_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv) {
-  const graph::Element &data = graph.type(conv.inputs[0]), &filter = graph.type(conv.inputs[1]);
+  const graph::Element& data = graph.type(conv.inputs[0]);
   const ConvShape shape = ConvShape::of(graph, conv);
-  const int64_t run = has_contiguous_taps(shape) ? shape.taps_across * shape.in_channels : shape.in_channels;
-  if (data.dtype == DType::bfloat16 && run % 2 == 0) return {DType::bfloat16, DType::bfloat16, 2};
+  if (data.dtype == DType::bfloat16 && run_of(shape) % 2 == 0) return {DType::bfloat16, DType::bfloat16, 2};
   if (is_float(data.dtype)) return {DType::float32, DType::float32, 1};
   if (shape.in_channels == 1 && (shape.taps_across == 1 || !has_contiguous_taps(shape)))
     return {DType::int16, DType::int16, 1};
-  // A window that is all padding adds nothing only once the zero point is removed.
-  const auto can_miss = [](const graph::Slide& slide, int64_t taps) {
-    return std::max(slide.pad_before, slide.pad_after) >= slide.span(taps);
-  };
-  if (isa.is_avx512 && !can_miss(shape.op.rows, shape.taps_down) && !can_miss(shape.op.columns, shape.taps_across) &&
-      size_of(data.dtype) == 1 && has_constant_weights(graph, conv) && fits_int8(filter))
+  if (isa.is_avx512 && suits_vnni(graph, conv))
     return {DType::uint8, DType::int8, 4, {.data_origin = static_cast<int32_t>(lowest(data.dtype))}};
   return {DType::int16, DType::int16, 2};
 }
 
-/// Makes the copy into `window` quick: no test for padding within a row, and as long a run as the layout allows.
-void schedule_copy(Schedule& schedule, const Isa& isa, const ConvShape& shape) {
-  const std::vector<Var> axes = numbered("window", 4);
-  const Var &row = axes[1], &column = axes[2], &run = axes[3], lane{"window_lane"};
-  const Buffer window = schedule.buffer("window");
-  schedule.partition(column).partition(run);
-  if (window->shape[3] == shape.in_channels && window->shape[3] == schedule.buffer("data")->shape[3])
-    schedule.fuse(column, run, run);
-  // C compilers do well with the other copies as they are.
-  if (window->dtype == DType::float32) schedule.split(run, run, lane, isa.lanes).partition(run);
-  schedule.guard(row);
-  if (window->dtype == DType::float32) schedule.vectorize(lane, isa.instructions);
+/// Whether data of the inner loop's own type has no zero point to lose, and no step that reaches past its end.
+bool is_read_as_it_is(const Arithmetic& arithmetic, const ConvShape& shape) {
+  return is_float(arithmetic.data) || (arithmetic.data == DType::uint8 && run_of(shape) % arithmetic.depth == 0);
 }
 
 }  // namespace
+
+bool suits_vnni(const graph::Graph& graph, const graph::Node& conv) {
+  const ConvShape shape = ConvShape::of(graph, conv);
+  // A window that is all padding adds nothing only once the zero point is removed.
+  const auto can_miss = [](const graph::Slide& slide, int64_t taps) {
+    return std::max(slide.pad_before, slide.pad_after) >= slide.span(taps);
+  };
+  return !can_miss(shape.op.rows, shape.taps_down) && !can_miss(shape.op.columns, shape.taps_across) &&
+         size_of(graph.type(conv.inputs[0]).dtype) == 1 && has_constant_weights(graph, conv) &&
+         fits_int8(graph.type(conv.inputs[1]));
+}
 
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
@@ -65,6 +64,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
   ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);
   arithmetic.form.only_products = is_wide;
+  arithmetic.form.has_upper_halves = true;
   const bool by_lane = is_wide || machine.finishes_by_lane;
   if (by_lane) plan.chunk = shape.in_channels;
   const bool in_chunks = plan.chunk < shape.in_channels;
@@ -94,10 +94,8 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
-  if (shape.is_padded() || !is_float(arithmetic.data) || arithmetic.data != s.buffer("data")->dtype) {
-    s.stage("data", passes.back(), {"window", arena_memory, arithmetic.data});
-    schedule_copy(s, isa, shape);
-  }
+  if (shape.is_padded() || arithmetic.data != s.buffer("data")->dtype || !is_read_as_it_is(arithmetic, shape))
+    stage_window(s, isa, passes.back(), arithmetic.data);
   s.split(po, po, pi, plan.tile.pixels);
   s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
   const int64_t tiles = ceil_div(plan.rows * shape.columns, plan.tile.pixels);

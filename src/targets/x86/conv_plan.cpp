@@ -21,11 +21,16 @@ int64_t choose_chunk(const ConvShape& shape, int64_t panel_width, int64_t elemen
   return shape.in_channels;
 }
 
+/// The most rows of output that read no more than so many pixels. It may be less than one.
+int64_t rows_within(const ConvShape& shape, int64_t pixels) {
+  const int64_t first = window_elements(shape, 1);
+  return (pixels - first) / (window_elements(shape, 2) - first) + 1;
+}
+
 /// The most rows whose input fits the budget, but enough that the rows shared by two bands are a small part of each.
 int64_t most_rows(const ConvShape& shape, int64_t element_bytes, int64_t budget) {
   const int64_t least = std::max<int64_t>(4, shape.op.rows.span(shape.taps_down) / shape.op.rows.stride);
-  const int64_t first = window_elements(shape, 1), each = window_elements(shape, 2) - first;
-  return std::min(std::max((budget / shape.in_channels / element_bytes - first) / each + 1, least), shape.rows);
+  return std::min(std::max(rows_within(shape, budget / shape.in_channels / element_bytes), least), shape.rows);
 }
 
 /// One thread's part of the output channels, in whole panels.
@@ -131,12 +136,21 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
   return plan;
 }
 
-std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
-                                          const std::vector<int64_t>& sides, Choice choice) {
+int64_t depthwise_band(const ConvShape& shape, int threads) {
+  // The copies for neighbouring vectors of channels read the same cache lines.
+  const int64_t fitting = rows_within(shape, l1_bytes / std::min<int64_t>(shape.op.groups, 64));
+  const int64_t least = std::max<int64_t>(shape.op.rows.span(shape.taps_down) / shape.op.rows.stride, 1);
+  return ceil_div(shape.rows, round_up(ceil_div(shape.rows, std::max(fitting, least)), threads));
+}
+
+std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, DType direct_operands,
+                                          int threads, const std::vector<int64_t>& sides, Choice choice) {
   constexpr double worth_the_weights = 0.9;
-  const int64_t steps = 9 * ceil_div(shape.in_channels * size_of(operands), 4);
-  const double direct = plan_conv(isa, shape, operands, 1).tile.cycles * static_cast<double>(shape.batch * steps);
-  double least = with_weights(direct, shape.depth() * shape.out_channels * size_of(operands)) * worth_the_weights;
+  const int64_t steps = 9 * ceil_div(shape.in_channels * size_of(direct_operands), 4);
+  const double direct =
+      plan_conv(isa, shape, direct_operands, 1).tile.cycles * static_cast<double>(shape.batch * steps);
+  double least =
+      with_weights(direct, shape.depth() * shape.out_channels * size_of(direct_operands)) * worth_the_weights;
   // The choice ignores the threads, since their number must not change how floats are rounded.
   int64_t best = 0;
   for (const int64_t side : sides) {

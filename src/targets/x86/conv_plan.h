@@ -38,14 +38,17 @@ struct ConvPlan {
 /// `operands` is the type of the data as the inner loop reads it.
 ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads, Choice choice = {});
 
+/// The output rows of a depthwise layer of bytes that share a copy of their input.
+int64_t depthwise_band(const ConvShape& shape, int threads);
+
 struct WinogradPlan {
   WinogradForm form;
   Tile tile;
 };
 
-/// The quickest of the tile sizes, unless direct convolution is quicker still.
-std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, int threads,
-                                          const std::vector<int64_t>& sides, Choice choice = {});
+/// The quickest of the tile sizes, unless direct convolution, on operands of its own, is quicker still.
+std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, DType direct_operands,
+                                          int threads, const std::vector<int64_t>& sides, Choice choice = {});
 
 /// What running layers in chains costs and saves.
 graph::ChainCosts chain_costs(int threads);

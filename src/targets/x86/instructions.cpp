@@ -33,14 +33,24 @@ std::string step_helper(std::string_view type, const std::string& name, const st
                      type, name, intrinsics, assembly);
 }
 
-std::string vnni_helper(const std::string& name, std::string_view step) {
-  return step_helper("__mVi", name, fmt::format("_mm512_{}_epi32(sum, a, b)", step),
-                     fmt::format(R"(__asm__("vp{} %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));)", step));
+/// Zen 4 takes half as long over the lower half of a register, and a short vector needs no more.
+bool is_half(const Spelling& s) { return s.isa.is_avx512 && s.count <= s.isa.lanes / 2; }
+std::string step_name(const Spelling& s, const std::string& name) { return is_half(s) ? name + "_half" : name; }
+
+std::string assembly_of(const Spelling& s, std::string_view mnemonic) {
+  return fmt::format(R"(__asm__("{0} %{1}2, %{1}1, %{1}0" : "+v"(sum) : "v"(a), "v"(b));)", mnemonic,
+                     is_half(s) ? "t" : "");
+}
+
+std::string quads_helper(const Spelling& s) {
+  return step_helper("__mVi", step_name(s, "dot_quads"), "_mm512_dpbusd_epi32(sum, a, b)", assembly_of(s, "vpdpbusd"));
 }
 
 /// vpmaddwd has 32-bit sums; vpmaddubsw, the quicker way with bytes, would saturate.
-std::string pairs_helper(const Isa& isa) {
-  if (isa.is_avx512) return vnni_helper("dot_pairs", "dpwssd");
+std::string pairs_helper(const Spelling& s) {
+  if (s.isa.is_avx512)
+    return step_helper("__mVi", step_name(s, "dot_pairs"), "_mm512_dpwssd_epi32(sum, a, b)",
+                       assembly_of(s, "vpdpwssd"));
   return step_helper("__mVi", "dot_pairs", "_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))",
                      R"(__m256i products;
   __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));)");
@@ -59,8 +69,27 @@ Instruction dot(const Spelling& s, DType pixel_type, DType weight_type) {
                                      : "vpmaddwd",
                    {sum, pixel, weights},
                    For{j, depth, {Reduce{Op::add, sum.at(lane), wide(pixel(j)) * wide(weights(lane, j))}}},
-                   fmt::format("$sum = @{}($sum, @broadcast_word($pixel), {});", name, s.load_words(int32, "$weights")),
-                   {depth == 2 ? pairs_helper(s.isa) : vnni_helper(name, "dpbusd"), broadcast_word_helper});
+                   fmt::format("$sum = @{}($sum, @broadcast_word($pixel), {});", step_name(s, name),
+                               s.load_words(int32, "$weights")),
+                   {depth == 2 ? pairs_helper(s) : quads_helper(s), broadcast_word_helper});
+}
+
+/// The same where each lane has a channel of its own, from the first `depth` of four short rows. One shuffle takes
+/// groups of channels to their quarter of the register, and another takes each channel's bytes to its word.
+Instruction dot_down(const Spelling& s, int64_t depth) {
+  const Operand sum = s.in_register(inout, "sum", int32), rows = operand(in, "rows", uint8, {4, s.isa.lanes});
+  const Operand weights = operand(in, "weights", int8, {s.count, 4});
+  const Var j{"j"};
+  return s.declare(fmt::format("dot_down_{}", depth), "vpdpbusd", {sum, rows, weights},
+                   For{j, depth, {Reduce{Op::add, sum.at(lane), wide(rows(j, lane)) * wide(weights(lane, j))}}},
+                   fmt::format("$sum = @{}($sum, @columns($rows, {}), {});", step_name(s, "dot_quads"), depth,
+                               s.load_words(int32, "$weights")),
+                   {quads_helper(s), R"(static inline __m512i @columns(const uint8_t *rows, int depth) {
+  const __m512i quarters = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
+  const int first = (int)(0x0c080400 | UINT64_C(0x80808080) >> 8 * depth << 8 * depth), next = 0x01010101;
+  return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(quarters, _mm512_loadu_si512(rows)),
+                             _mm512_set4_epi32(first + 3 * next, first + 2 * next, first + next, first));
+})"});
 }
 
 /// With zeros in the weights' upper halves, a dot product of pairs is one product: quicker than vpmulld.
@@ -68,11 +97,12 @@ Instruction multiply_add_short(const Spelling& s) {
   const Operand sum = s.in_register(inout, "sum", int32), a = s.in_register(in, "a", int32).within(Interval::of(int16));
   const Operand weights = operand(in, "weights", int16, {s.count});
   std::vector<std::string> helpers = s.load_helpers(int16);
-  helpers.push_back(pairs_helper(s.isa));
-  return s.declare(
-      "multiply_add_short", s.isa.is_avx512 ? "vpdpwssd" : "vpmaddwd", {sum, a, weights},
-      Reduce{Op::add, sum.at(lane), a(lane) * wide(weights(lane))},
-      fmt::format("$sum = @dot_pairs($sum, $a, _mm_V_cvtepu16_epi32({}));", s.load_narrow(int16, "$weights")), helpers);
+  helpers.push_back(pairs_helper(s));
+  return s.declare("multiply_add_short", s.isa.is_avx512 ? "vpdpwssd" : "vpmaddwd", {sum, a, weights},
+                   Reduce{Op::add, sum.at(lane), a(lane) * wide(weights(lane))},
+                   fmt::format("$sum = @{}($sum, $a, _mm_V_cvtepu16_epi32({}));", step_name(s, "dot_pairs"),
+                               s.load_narrow(int16, "$weights")),
+                   helpers);
 }
 
 Instruction fma_broadcast(const Spelling& s) {
@@ -80,9 +110,9 @@ Instruction fma_broadcast(const Spelling& s) {
   const Operand weights = operand(in, "weights", float32, {s.count});
   return s.declare(
       "fma_broadcast", "vfmadd231ps", {sum, pixel, weights}, Reduce{Op::add, sum.at(lane), pixel() * weights(lane)},
-      fmt::format("$sum = @add_product($sum, _mm_V_set1_ps($pixel), {});", s.load_words(float32, "$weights")),
-      {step_helper("__mV", "add_product", "_mm_V_fmadd_ps(a, b, sum)",
-                   R"(__asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));)")});
+      fmt::format("$sum = @{}($sum, _mm_V_set1_ps($pixel), {});", step_name(s, "add_product"),
+                  s.load_words(float32, "$weights")),
+      {step_helper("__mV", step_name(s, "add_product"), "_mm_V_fmadd_ps(a, b, sum)", assembly_of(s, "vfmadd231ps"))});
 }
 
 Instruction fma(const Spelling& s) {
@@ -154,9 +184,10 @@ Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& fun
 
 void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
   all.insert(all.end(), {fma_broadcast(s), fma(s), multiply_add(s), dot(s, int16, int16), multiply_add_short(s)});
-  if (s.isa.is_avx512) all.push_back(dot(s, uint8, int8));
+  if (s.isa.is_avx512)
+    all.insert(all.end(), {dot(s, uint8, int8), dot_down(s, 1), dot_down(s, 2), dot_down(s, 3), dot_down(s, 4)});
   for (const DType dtype : {float32, int32}) all.push_back(broadcast(s, dtype));
-  add_packing_stores(s, all);
+  add_saturating_stores(s, all);
   for (const DType dtype : {float32, int32, int16, int8, uint8})
     all.insert(all.end(), {load_lanes(s, dtype), store_lanes(s, dtype)});
   for (const int64_t times : {2, 4}) {

@@ -47,25 +47,32 @@ Instruction round_shift_lanes(const Spelling& s) {
                                  : "_mm256_sign_epi32(size, a)")});
 }
 
-/// Under a ReLU no sign needs care, and with the multiplier doubled the result is each product's upper half.
-Instruction rescale_positive(const Spelling& s) {
-  const Operand to = s.in_register(out, "to", int32), a = s.in_register(in, "a", int32);
-  const Operand by = s.in_register(in, "by", int32).within({0, INT32_MAX});
-  const Operand places = s.in_register(in, "places", int32).within({0, 31});
-  return s.declare("rescale_positive", "", {to, a, by, places},
-                   Store{to.at(lane), max(round_shift(multiply_high(a(lane), by(lane)), places(lane)), 0)},
-                   "$to = @rescale_positive($a, $by, $places);",
-                   {fmt::format(R"(static inline __mVi @rescale_positive(__mVi sum, __mVi by, __mVi bits) {{
-  const __mVi a = _mm_V_max_epi32(sum, _mm_V_setzero_siV()), b = _mm_V_add_epi32(by, by);
-  const __mVi nudge = _mm_V_set1_epi64{}(INT64_C(1) << 31);
-  const __mVi even = _mm_V_srli_epi64(_mm_V_add_epi64(_mm_V_mul_epu32(a, b), nudge), 32);
-  const __mVi odd = _mm_V_add_epi64(_mm_V_mul_epu32(_mm_V_srli_epi64(a, 32), _mm_V_srli_epi64(b, 32)), nudge);
-  const __mVi half = _mm_V_srli_epi32(_mm_V_sllv_epi32(_mm_V_set1_epi32(1), bits), 1);
-  return _mm_V_srlv_epi32(_mm_V_add_epi32({}, half), bits);
+Instruction multiply_upper_lanes(const Spelling& s) {
+  return of_two(s, Op::multiply_upper, Interval::of(int32),
+                {fmt::format(R"(static inline __mVi @multiply_upper(__mVi a, __mVi b) {{
+  const __mVi even = _mm_V_mul_epi32(a, b), odd = _mm_V_mul_epi32(_mm_V_shuffle_epi32(a, {0}), _mm_V_srli_epi64(b, 32));
+  return {1};
 }})",
-                                s.isa.is_avx512 ? "" : "x",
-                                s.isa.is_avx512 ? "_mm512_mask_blend_epi32(0xaaaa, even, odd)"
-                                                : "_mm256_blend_epi32(even, odd, 0xaa)")});
+                             s.isa.is_avx512 ? "_MM_PERM_DDBB" : "0xf5",
+                             s.isa.is_avx512 ? "_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB)"
+                                             : "_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xf5), odd, 0xaa)")});
+}
+
+Instruction select_by_sign(const Spelling& s) {
+  const Operand to = s.in_register(out, "to", int32), a = s.in_register(in, "a", int32);
+  const Operand below = s.in_register(in, "below", int32), others = s.in_register(in, "others", int32);
+  return s.declare("select_by_sign", "", {to, a, below, others},
+                   Store{to.at(lane), select(less(a(lane), 0), below(lane), others(lane))},
+                   s.isa.is_avx512 ? "$to = _mm512_mask_blend_epi32(_mm512_movepi32_mask($a), $others, $below);"
+                                   : "$to = (__m256i)_mm256_blendv_ps((__m256)$others, (__m256)$below, (__m256)$a);");
+}
+
+/// A statement that stores the nearest byte to each lane of `$from`.
+std::string saturating_store(const Spelling& s, DType dtype) {
+  if (!s.isa.is_avx512) return fmt::format("@store_{}($to, $from, {});", name_of(dtype), s.count);
+  const std::string bytes = dtype == int8 ? "_mm512_cvtsepi32_epi8($from)"
+                                          : "_mm512_cvtusepi32_epi8(_mm512_max_epi32($from, _mm512_setzero_si512()))";
+  return s.store_narrow(dtype, "$to", bytes);
 }
 
 /// Truncation rounds each sign's part, once the float just under a half is added. A NaN leaves both parts zero.
@@ -92,23 +99,29 @@ Instruction to_floats(const Spelling& s) {
 }  // namespace
 
 void add_scaling(const Spelling& s, std::vector<Instruction>& all) {
-  all.insert(all.end(),
-             {rescale_positive(s), multiply_high_lanes(s), round_shift_lanes(s), count_steps(s), to_floats(s)});
+  all.insert(all.end(), {multiply_upper_lanes(s), select_by_sign(s), multiply_high_lanes(s), round_shift_lanes(s),
+                         count_steps(s), to_floats(s)});
 }
 
-void add_packing_stores(const Spelling& s, std::vector<Instruction>& all) {
-  if (s.isa.is_avx512 || s.count < s.isa.lanes) return;
+void add_saturating_stores(const Spelling& s, std::vector<Instruction>& all) {
   for (const DType dtype : {int8, uint8}) {
-    const Operand to = operand(out, "to", dtype, {s.count});
-    const Operand from = s.in_register(in, "from", int32).within(Interval::of(dtype));
-    all.push_back(s.declare(fmt::format("pack_{}", name_of(dtype)), "", {to, from},
-                            Store{to.at(lane), cast(dtype, from(lane))},
-                            fmt::format("@pack_{}($to, $from);", name_of(dtype)),
-                            {fmt::format(R"(static inline void @pack_{}(void *to, __m256i a) {{
+    const Operand to = operand(out, "to", dtype, {s.count}), from = s.in_register(in, "from", int32);
+    std::vector<std::string> helpers;
+    if (!s.isa.is_avx512) {
+      helpers.push_back(fmt::format(R"(static inline void @store_{}(void *to, __m256i a, size_t count) {{
   const __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
-  _mm_storel_epi64((__m128i *)to, _mm_pack{}_epi16(halves, halves));
+  const __m128i bytes = _mm_pack{}_epi16(halves, halves);
+  memcpy(to, &bytes, count);
 }})",
-                                         name_of(dtype), dtype == int8 ? "s" : "us")}));
+                                    name_of(dtype), dtype == int8 ? "s" : "us"));
+    }
+    const std::string text = saturating_store(s, dtype);
+    all.push_back(s.declare(fmt::format("saturate_{}", name_of(dtype)), "", {to, from},
+                            Store{to.at(lane), saturate(from(lane), dtype)}, text, helpers));
+    // On AVX2 that is also the quickest way to store what is in range.
+    if (s.isa.is_avx512) continue;
+    all.push_back(s.declare(fmt::format("pack_{}", name_of(dtype)), "", {to, from.within(Interval::of(dtype))},
+                            Store{to.at(lane), cast(dtype, from(lane))}, text, helpers));
   }
 }
 

@@ -6,7 +6,7 @@
 namespace convmill::x86 {
 
 void add_scaling(const Spelling& s, std::vector<ir::Instruction>& all);
-/// Quicker stores for values that are known to fit their type.
-void add_packing_stores(const Spelling& s, std::vector<ir::Instruction>& all);
+/// Stores of bytes that limit the values on the way.
+void add_saturating_stores(const Spelling& s, std::vector<ir::Instruction>& all);
 
 }  // namespace convmill::x86

@@ -16,11 +16,19 @@ struct Machine {
   bool finishes_by_lane = false;
 };
 
+/// The widest row of a depthwise filter whose taps are written out.
+constexpr int64_t most_unrolled_taps = 7;
+
+/// Whether a convolution can multiply unsigned bytes of data by signed bytes of weights.
+bool suits_vnni(const graph::Graph& graph, const graph::Node& conv);
+
 /// Any convolution, as tiles of pixels by output channels.
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// Declines unless the cost model prefers it to that.
 Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// The same on `vpdpbusd`, for a multiplier of 1.
+Lowered schedule_depthwise_bytes(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// Pools, and reductions that keep the last axis.
 Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// Reductions and softmaxes of floats along the last axis.

@@ -85,6 +85,15 @@ std::vector<std::string> Spelling::load_helpers(DType dtype) const {
 })"};
 }
 
+std::string Spelling::store_narrow(DType dtype, const std::string& pointer, const std::string& value) const {
+  const int64_t size = size_of(dtype);
+  const std::string_view width = size == 2 ? "256" : "";
+  if (count == isa.lanes)
+    return fmt::format("_mm{0}_storeu_si{1}((__m{1}i *){2}, {3});", width, size * 128, pointer, value);
+  if (count * size == 8 && size == 1) return fmt::format("_mm_storel_epi64((__m128i *){}, {});", pointer, value);
+  return fmt::format("_mm{}_mask_storeu_epi{}({}, {}, {});", width, size * 8, pointer, bit_mask(count), value);
+}
+
 std::string Spelling::store(DType dtype, const std::string& pointer, const std::string& value) const {
   const int64_t size = size_of(dtype);
   if (size == 4 && count == isa.lanes) {
@@ -95,8 +104,7 @@ std::string Spelling::store(DType dtype, const std::string& pointer, const std::
     if (size == 4)
       return fmt::format("_mm512_mask_storeu_{}({}, {}, {});", is_float(dtype) ? "ps" : "epi32", pointer,
                          bit_mask(count), value);
-    return fmt::format("_mm{0}_mask_storeu_epi{1}({2}, {3}, _mm512_cvtepi32_epi{1}({4}));", size == 2 ? "256" : "",
-                       size * 8, pointer, bit_mask(count), value);
+    return store_narrow(dtype, pointer, fmt::format("_mm512_cvtepi32_epi{}({})", size * 8, value));
   }
   // AVX2's masked stores are slow on AMD, and there are none for bytes.
   return fmt::format("{{ const {} part = {}; memcpy({}, &part, {}); }}",

@@ -21,6 +21,8 @@ struct Spelling {
   /// An expression that loads a narrow integer for each lane, to be widened. It may call `load_helpers`.
   std::string load_narrow(DType dtype, const std::string& pointer) const;
   std::vector<std::string> load_helpers(DType dtype) const;
+  /// The reverse, for AVX-512: a statement.
+  std::string store_narrow(DType dtype, const std::string& pointer, const std::string& value) const;
   /// A statement that stores each lane of a register, cut down to `dtype`.
   std::string store(DType dtype, const std::string& pointer, const std::string& value) const;
 };

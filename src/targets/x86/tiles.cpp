@@ -25,7 +25,8 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 
 Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank) {
   constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
-  constexpr double ragged = 1.02;  // a short last panel takes more code, and the room of a whole one
+  constexpr double ragged = 1.02;                   // a short last panel takes more code, and the room of a whole one
+  const double slowness = isa.is_avx512 ? 1.6 : 1;  // Zen 4 and Intel's smaller cores issue one such product a cycle
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
   const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
   std::vector<Tile> tiles;
@@ -38,7 +39,7 @@ Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channe
       const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); });
       if (free >= 0)
         tiles.push_back({height, vectors, free <= (is_float(operands) ? 1 : 0),
-                         cycles * (all_vectors % vectors == 0 ? 1 : ragged)});
+                         cycles * slowness * (all_vectors % vectors == 0 ? 1 : ragged)});
     }
   }
   std::ranges::stable_sort(tiles, {}, &Tile::cycles);
@@ -53,8 +54,24 @@ void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, cons
   Expr step = TileLoops{}.po;
   for (size_t k = 0; k < steps.size(); ++k) step = step * shape[panel.size() + k] + steps[k];
   const auto bytes_in = [&](size_t axes) { return strides_of(shape)[axes - 1] * size_of(start.buffer->dtype); };
-  const Expr ahead = bytes_in(panel.size()) + step * ceil_div(bytes_in(panel.size() + steps.size()), tiles);
-  schedule.hint(steps.back(), {&isa.prefetch(start.buffer->dtype), {View{start, {1}}, ahead}});
+  constexpr int64_t line = 64;
+  const int64_t share = ceil_div(bytes_in(panel.size() + steps.size()), tiles);
+  for (int64_t within = 0; within < share; within += line) {
+    const Expr ahead = bytes_in(panel.size()) + step * share + within;
+    schedule.hint(steps.back(), {&isa.prefetch(start.buffer->dtype), {View{start, {1}}, ahead}});
+  }
+}
+
+/// The copy has no test for padding within a row, and as long a run as the layout allows.
+void stage_window(Schedule& schedule, const Isa& isa, const Var& loop, DType dtype) {
+  const std::vector<Var> axes = numbered("window", 4);
+  const Var &row = axes[1], &column = axes[2], &run = axes[3], lane{"window_lane"};
+  schedule.stage("data", loop, {"window", arena_memory, dtype}).partition(column).partition(run);
+  if (schedule.buffer("window")->shape[3] == schedule.buffer("data")->shape[3]) schedule.fuse(column, run, run);
+  // C compilers do well with the other copies as they are.
+  if (dtype == DType::float32) schedule.split(run, run, lane, isa.lanes).partition(run);
+  schedule.guard(row);
+  if (dtype == DType::float32) schedule.vectorize(lane, isa.instructions);
 }
 
 void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, bool in_pairs) {

@@ -33,6 +33,9 @@ struct TileLoops {
 void prefetch_next_panel(ir::Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<ir::Var>& panel,
                          const std::vector<ir::Var>& steps);
 
+/// Copies the data that each iteration of `loop` reads to a `window` of this type, with its padding.
+void stage_window(ir::Schedule& schedule, const Isa& isa, const ir::Var& loop, DType dtype);
+
 /// For sums that are finished a lane at a time: keeps them in registers only inside the loop `taps`, and
 /// vectorizes that.
 void vectorize_taps(ir::Schedule& schedule, const Isa& isa, const ir::Var& taps, bool in_pairs);

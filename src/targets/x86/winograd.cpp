@@ -15,10 +15,8 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   std::vector<int64_t> sides{2, 4};
   std::erase_if(sides, [&](int64_t side) { return !suits_winograd(graph, layer.head(), side); });
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
-  // VNNI multiplies bytes twice as fast as the int16 that the transforms need, which leaves too little to gain.
-  const auto plan = is_float(operands) || !isa.is_avx512
-                        ? plan_winograd(isa, shape, operands, sharers, sides, machine.choice)
-                        : std::nullopt;
+  const DType direct = isa.is_avx512 && suits_vnni(graph, layer.head()) ? DType::uint8 : operands;
+  const auto plan = plan_winograd(isa, shape, operands, direct, sharers, sides, machine.choice);
   if (!plan) throw ScheduleError{"winograd", "direct convolution is quicker"};
 
   const WinogradLoops w;

@@ -38,6 +38,13 @@ bool has_channels_apart(const graph::Graph& graph, const graph::Layer& layer) {
   return is_channelwise(graph, layer) && 4 % ConvShape::of(graph, layer.head()).out_channels == 0;
 }
 
+bool has_columns_of_bytes(const graph::Graph& graph, const graph::Layer& layer) {
+  if (!is_channelwise(graph, layer)) return false;
+  const ConvShape shape = ConvShape::of(graph, layer.head());
+  return shape.is_depthwise() && shape.taps_down > 1 && shape.taps_across <= most_unrolled_taps &&
+         suits_vnni(graph, layer.head());
+}
+
 bool is_3x3(const graph::Graph& graph, const graph::Layer& layer) {
   return is_conv(graph, layer) && suits_winograd(graph, layer.head(), 2);
 }
@@ -54,6 +61,7 @@ std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
                             {"transpose", is_transpose, on(schedule_transpose)}};
+  if (isa.is_avx512) all.insert(all.begin(), {"depthwise bytes", has_columns_of_bytes, on(schedule_depthwise_bytes)});
   // Its weights are up to four times as large, and it needs more scratch.
   if (options.optimize == Optimize::speed) all.insert(all.begin(), {"winograd", is_3x3, on(schedule_winograd)});
   return all;
