@@ -106,8 +106,11 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int t
                 shape.in_channels, shape.out_channels};
 
   // A small plane is one band, so that large weights come from memory once; its input then goes a chunk at a time.
-  if (plan.panel_by_panel && shape.op.groups == 1 && shape.is_padded() && pixels <= small_plane)
-    plan.chunk = choose_chunk(shape, plan.tile.vectors * isa.lanes, bytes);
+  // That pays if the input needs a copy, or if a panel and the next would crowd it out of L2.
+  const int64_t panel_width = plan.tile.vectors * isa.lanes;
+  const bool is_crowded = pixels > plan.tile.pixels && 2 * shape.depth() * panel_width * bytes >= l2_bytes;
+  if (plan.panel_by_panel && shape.op.groups == 1 && (shape.is_padded() || is_crowded) && pixels <= small_plane)
+    plan.chunk = choose_chunk(shape, panel_width, bytes);
   if (plan.chunk == shape.in_channels) {
     const int64_t least_bands =
         std::max(shape.is_padded() ? 2 : 1, plan.panel_by_panel ? 1 : threads);  // never a padded copy of it all
@@ -145,7 +148,8 @@ int64_t depthwise_band(const ConvShape& shape, int threads) {
 
 std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, DType direct_operands,
                                           int threads, const std::vector<int64_t>& sides, Choice choice) {
-  constexpr double worth_the_weights = 0.9;
+  // Beside bytes, transformed weights are up to eight times as large, not four.
+  const double worth_the_weights = direct_operands == operands ? 0.9 : 0.8;
   const int64_t steps = 9 * ceil_div(shape.in_channels * size_of(direct_operands), 4);
   const double direct =
       plan_conv(isa, shape, direct_operands, 1).tile.cycles * static_cast<double>(shape.batch * steps);
