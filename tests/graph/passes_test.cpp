@@ -61,6 +61,21 @@ TEST(Optimize, LeavesRepeatingToTheProduct) {
               ElementsAre("gather", "multiply"));
 }
 
+TEST(Optimize, MakesOneTableOfWhatDependsOnOneByte) {
+  Lookup gate;
+  for (int64_t k = 0; k < 256; ++k) gate.table.push_back(k * 37 % 256 - 128);
+  const Element bytes = quantized(DType::int8, 0.05F, -7);
+  Network net{0, bytes};
+  const ValueId x = net.input({40, 50}), gated = net.add(multiply, {x, net.add(gate, {x})});
+  const ValueId shifted = net.add(Binary{Binary::Kind::subtract}, {net.constant({1, 1}), net.add(gate, {gated})});
+  EXPECT_THAT(layers_of(net, {net.add(relu, {shifted})}), ElementsAre("lookup"));
+
+  Network two{0, bytes};
+  const ValueId looked_up = two.add(gate, {two.input({4, 5})});
+  const ValueId sum = two.add(Binary{}, {looked_up, two.input({4, 5})});
+  EXPECT_THAT(layers_of(two, {two.add(multiply, {sum, two.constant({1, 5})})}), ElementsAre("lookup+add+multiply"));
+}
+
 TEST(Optimize, DropsTheTapsThatOnlyMeetPadding) {
   const auto filter_for = [](const Slide& slide, int64_t taps, int64_t extent) {
     Network net;

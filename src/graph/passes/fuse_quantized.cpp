@@ -5,7 +5,7 @@
 
 #include "graph/passes/passes.h"
 #include "graph/passes/rewriter.h"
-#include "graph/reference.h"
+#include "graph/passes/tables.h"
 #include "support/error.h"
 
 namespace convmill::graph {
@@ -35,16 +35,6 @@ std::map<ValueId, Element> destinies(const Graph& graph) {
     }
   }
   return elements;
-}
-
-/// One operator, applied to constants.
-Array applied(const Op& op, const std::vector<Value>& operands, const std::optional<Element>& element = {}) {
-  Graph graph;
-  std::vector<ValueId> inputs;
-  for (const Value& operand : operands)
-    inputs.push_back(graph.add_constant(operand.name, *operand.constant, operand.type.quantization));
-  graph.add_output("", graph.add("", op, inputs, element));
-  return evaluate(graph, {})[0];
 }
 
 /// A float that depends on one 8-bit value of the new graph alone, with its result for each stored number.
@@ -177,8 +167,7 @@ class Fuser {
         operand.constant = operand.constant->reshaped({1});
       } else if (is_any<Convert>(node.op) && size_of(operand.type.dtype) == 1 && !operand.type.per_channel()) {
         source = rewriter_.get(input);
-        operand.constant = Array{operand.type.dtype, {256}};
-        for (int64_t k = 0; k < 256; ++k) operand.constant->set_integer(k, lowest(operand.type.dtype) + k);
+        operand.constant = every_byte(operand.type.dtype);
       } else {
         return;
       }
@@ -189,10 +178,7 @@ class Fuser {
 
   ValueId look_up(const Node& node, const Element& element) {
     const auto& [source, results] = tables_.at(node.output);
-    const Array stored = applied(Convert{}, {{.constant = results}}, element);
-    Lookup lookup;
-    for (int64_t k = 0; k < stored.size(); ++k) lookup.table.push_back(stored.integer(k));
-    return add(node, lookup, {source}, element);
+    return add(node, lookup_of(applied(Convert{}, {{.constant = results}}, element)), {source}, element);
   }
 
   ValueId converted(const Node& node, ValueId value, const Element& element) {

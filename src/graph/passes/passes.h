@@ -37,6 +37,9 @@ Graph fold_channel_arithmetic(const Graph& graph);
 /// clamp(clamp(x)) becomes clamp(x).
 Graph merge_clamps(const Graph& graph);
 
+/// f(x, lookup(x)) becomes one lookup(x), for any elementwise f with a quantised result, as in x * logistic(x).
+Graph merge_lookups(const Graph& graph);
+
 /// Drops the channels of quantised images that the weights show to be the same for every input, or never read. What
 /// they added to later sums goes into the biases, so no result changes.
 Graph remove_constant_channels(const Graph& graph);
