@@ -169,6 +169,11 @@ class Unifier {
     if (formal.memory != actual.memory && (formal.memory.is_register() || actual.memory.is_register()))
       return fail("{} lies in {}, not in {}", actual.name, actual.memory.name, formal.memory.name);
 
+    if (formal.shape.size() == 1 && has_load(wanted.indices[0])) {
+      if (formal.shape != actual.shape) return fail("{} is not a table like {}", actual.name, formal.name);
+      return match(wanted.indices[0], found.indices[0]) && bind(wanted, View{{found.buffer, {0}}, {1}});
+    }
+
     View view{found};
     Linear start = flat_offset(found, scope_);
     const Linear offset = start;

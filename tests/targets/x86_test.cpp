@@ -184,6 +184,35 @@ TEST_P(GeneratedCode, RowsOfAnyLength) {
   expect_generated_code_agrees(graph, {.target = GetParam()});
 }
 
+TEST_P(GeneratedCode, NarrowGroups) {
+  Network net;
+  const Slide padded{1, 1, 1, 1}, strided{2, 1, 0, 1};
+  for (const DType dtype : {DType::float32, DType::int8, DType::uint8}) {
+    add_conv(net, {padded, padded, 9}, {3, 9, 4, 4, 3, 3}, dtype);
+    add_conv(net, {strided, strided, 6}, {5, 6, 8, 8, 3, 3}, dtype);
+    add_conv(net, {.groups = 12}, {2, 3, 2, 2}, dtype, false);
+    add_conv(net, {padded, strided, 4}, {2, 5, 3, 2, 2, 3}, dtype);
+  }
+  for (const Layer& layer : group_layers(net.graph).layers)
+    EXPECT_THAT(schedule_layer(target_named(GetParam()), net.graph, layer).declined, testing::IsEmpty());
+  expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, Tables) {
+  Network net;
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    Lookup lookup;
+    for (int64_t k = 0; k < 256; ++k) lookup.table.push_back(k * 37 % 256 + lowest(dtype));
+    for (const Shape& shape : {Shape{256}, Shape{7, 101, 3}})
+      net.output(net.add(lookup, {net.port({quantized(dtype, 0.1F, 3), shape})}));
+  }
+  for (const Layer& layer : group_layers(net.graph).layers) {
+    const bool is_vectorized = schedule_layer(target_named(GetParam()), net.graph, layer).declined.empty();
+    EXPECT_EQ(is_vectorized, std::string_view{GetParam()} != "x86-avx2");
+  }
+  expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
 TEST_P(GeneratedCode, TransposesOfAnySize) {
   Network net;
   const ValueId x = net.input({2, 11, 3, 7}), planes = net.port({quantized(DType::uint8, 1, 0), {1, 3, 9, 23}});

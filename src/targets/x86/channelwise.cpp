@@ -30,9 +30,17 @@ void share_outer_loop(Schedule& schedule, const Machine& machine, int64_t work) 
   }
 }
 
+/// Whether the data says where a parameter is read.
+bool is_table(const Kernel& kernel, const Buffer& parameter) {
+  return std::ranges::any_of(accesses(kernel.body), [&](const Access& access) {
+    return access.ref.buffer->name == parameter->name && std::ranges::any_of(access.ref.indices, has_load);
+  });
+}
+
 /// For one loop over whole tensors. With a single index it is plain that its iterations are independent.
 Kernel with_flat_parameters(Kernel kernel, const Var& element) {
   for (Buffer& parameter : kernel.parameters) {
+    if (is_table(kernel, parameter)) continue;
     const int64_t count = element_count(parameter->shape);
     parameter = parameter->data ? make_constant(parameter->name, parameter->data->reshaped({count}))
                                 : make_buffer(parameter->name, parameter->dtype, {count});
@@ -58,7 +66,7 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
   const DType weights = is_float(s.buffer("data")->dtype) ? DType::float32 : DType::int16;
-  s.split(k, k, lane, isa.lanes).pack("kernel", {k, ry, rx, lane}, {"weights", arena_memory, weights});
+  s.split(k, k, lane, isa.lanes).pack("kernel", {k, c, ry, rx, lane}, {"weights", arena_memory, weights});
   s.split(x, x, xi, ceil_div(shape.columns, ceil_div(shape.columns, most_pixels)));
   s.reorder({x, k, c, ry, unrolls_taps ? xi : rx, unrolls_taps ? rx : xi, lane});
   share_outer_loop(s, machine, shape.macs());
@@ -116,10 +124,9 @@ Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, 
   const std::vector<Var> axes = numbered("i", shape.size());
   const Var &run = axes.back(), lane{"lane"};
   const auto is_whole = [&](const Buffer& buffer) {
-    return buffer->shape == shape || element_count(buffer->shape) == 1;
+    return buffer->shape == shape || element_count(buffer->shape) == 1 || is_table(lowered.kernel, buffer);
   };
-  const bool is_one_run =
-      !graph::is_any<graph::Lookup>(layer.head().op) && std::ranges::all_of(lowered.kernel.parameters, is_whole);
+  const bool is_one_run = std::ranges::all_of(lowered.kernel.parameters, is_whole);
   Schedule s{std::move(lowered.kernel)};
   for (size_t axis = axes.size() - 1; is_one_run && axis-- > 0;) s.fuse(axes[axis], run, run);
   if (is_one_run) s = Schedule{with_flat_parameters(s.kernel(), run)};

@@ -43,6 +43,16 @@ bool is_read_as_it_is(const Arithmetic& arithmetic, const ConvShape& shape) {
   return is_float(arithmetic.data) || (arithmetic.data == DType::uint8 && run_of(shape) % arithmetic.depth == 0);
 }
 
+/// Makes one group of as many as fill a vector, and returns their number. It takes no more steps, and fewer stores.
+int64_t join_narrow_groups(ConvShape& shape, int64_t lanes) {
+  int64_t joined = shape.in_channels > 1 ? std::max<int64_t>(lanes / shape.out_channels, 1) : 1;
+  while (shape.op.groups % joined != 0 || (joined > 1 && joined == shape.op.groups)) --joined;
+  shape.op.groups /= joined;
+  shape.in_channels *= joined;
+  shape.out_channels *= joined;
+  return joined;
+}
+
 }  // namespace
 
 bool suits_vnni(const graph::Graph& graph, const graph::Node& conv) {
@@ -58,8 +68,10 @@ bool suits_vnni(const graph::Graph& graph, const graph::Node& conv) {
 
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
-  const ConvShape shape = ConvShape::of(graph, layer.head());
+  ConvShape shape = ConvShape::of(graph, layer.head());
   Arithmetic arithmetic = arithmetic_for(isa, graph, layer.head());
+  // Zeros between the groups would spread a float's infinities.
+  if (!is_float(arithmetic.data)) arithmetic.form.joined_groups = join_narrow_groups(shape, isa.lanes);
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
   ConvPlan plan = plan_conv(isa, shape, arithmetic.data, sharers, machine.choice);

@@ -158,19 +158,34 @@ Instruction store_lanes(const Spelling& s, DType dtype) {
                    s.store(dtype, "$to", "$from"));
 }
 
-/// Each element goes to `times` neighbouring lanes, as a depthwise layer with a multiplier reads them.
-Instruction load_repeated(const Spelling& s, DType dtype, int64_t times) {
-  const Spelling part{s.isa, s.count / times};
+/// Elements `step` apart each go to `times` neighbouring lanes, as the outputs of narrow groups read them.
+Instruction load_repeated(const Spelling& s, DType dtype, int64_t times, int64_t step) {
+  const Spelling part{s.isa, (s.count / times - 1) * step + 1};
   const Operand to = s.in_register(out, "to", lane_type(dtype)), from = operand(in, "from", dtype, {part.count});
   std::vector<int64_t> order(s.isa.lanes);
-  for (int64_t k = 0; k < s.isa.lanes; ++k) order[s.isa.lanes - 1 - k] = k / times;
+  for (int64_t k = 0; k < s.isa.lanes; ++k) order[s.isa.lanes - 1 - k] = k / times * step;
   return s.declare(
-      fmt::format("load_{}_{}_times", name_of(dtype), times), "", {to, from},
-      Store{to.at(lane), cast(lane_type(dtype), from(lane / times))},
+      fmt::format("load_{}_{}_times{}", name_of(dtype), times, step > 1 ? "_apart" : ""), "", {to, from},
+      Store{to.at(lane), cast(lane_type(dtype), from(lane / times * step))},
       fmt::format(fmt::runtime(s.isa.is_avx512 ? "$to = _mm512_permutexvar_{0}(_mm512_set_epi32({2}), {1});"
                                                : "$to = _mm256_permutevar8x32_{0}({1}, _mm256_set_epi32({2}));"),
                   suffix(dtype), widened(part, dtype), fmt::join(order, ", ")),
       part.load_helpers(dtype));
+}
+
+/// The table is 64 words in four registers. Each lane picks its word, and turns its byte to the bottom.
+Instruction look_up(const Spelling& s, DType dtype) {
+  const Operand to = operand(out, "to", dtype, {s.count}), table = operand(in, "table", dtype, {256});
+  const Operand index = s.in_register(in, "index", int32).within({0, 255});
+  return s.declare(fmt::format("look_up_{}", name_of(dtype)), "", {to, table, index},
+                   Store{to.at(lane), table(index(lane))}, s.store(dtype, "$to", "@look_up($table, $index)"),
+                   {R"(static inline __m512i @look_up(const void *table, __m512i index) {
+  const __m512i *part = (const __m512i *)table, word = _mm512_srli_epi32(index, 2);
+  const __m512i low = _mm512_permutex2var_epi32(_mm512_loadu_si512(part), word, _mm512_loadu_si512(part + 1));
+  const __m512i high = _mm512_permutex2var_epi32(_mm512_loadu_si512(part + 2), word, _mm512_loadu_si512(part + 3));
+  const __m512i words = _mm512_mask_blend_epi32(_mm512_test_epi32_mask(index, _mm512_set1_epi32(128)), low, high);
+  return _mm512_rorv_epi32(words, _mm512_slli_epi32(index, 3));
+})"});
 }
 
 Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& function) {
@@ -185,15 +200,18 @@ Instruction binary(const Spelling& s, Op op, DType dtype, const std::string& fun
 void add_instructions(const Spelling& s, std::vector<Instruction>& all) {
   all.insert(all.end(), {fma_broadcast(s), fma(s), multiply_add(s), dot(s, int16, int16), multiply_add_short(s)});
   if (s.isa.is_avx512)
-    all.insert(all.end(), {dot(s, uint8, int8), dot_down(s, 1), dot_down(s, 2), dot_down(s, 3), dot_down(s, 4)});
+    all.insert(all.end(), {dot(s, uint8, int8), dot_down(s, 1), dot_down(s, 2), dot_down(s, 3), dot_down(s, 4),
+                           look_up(s, int8), look_up(s, uint8)});
   for (const DType dtype : {float32, int32}) all.push_back(broadcast(s, dtype));
   add_saturating_stores(s, all);
   for (const DType dtype : {float32, int32, int16, int8, uint8})
     all.insert(all.end(), {load_lanes(s, dtype), store_lanes(s, dtype)});
   for (const int64_t times : {2, 4}) {
     for (const DType dtype : {float32, int8, uint8})
-      if (s.count % times == 0) all.push_back(load_repeated(s, dtype, times));
+      if (s.count % times == 0) all.push_back(load_repeated(s, dtype, times, 1));
   }
+  for (const int64_t width : {2, 4, 8})
+    if (s.count % width == 0 && s.count > width) all.push_back(load_repeated(s, float32, width, width));
   add_scaling(s, all);
   add_functions(s, all);
   for (const DType dtype : {float32, int32}) {

@@ -38,6 +38,15 @@ bool has_channels_apart(const graph::Graph& graph, const graph::Layer& layer) {
   return is_channelwise(graph, layer) && 4 % ConvShape::of(graph, layer.head()).out_channels == 0;
 }
 
+/// Several groups of floats fill a vector, each with as many inputs as outputs.
+template <int64_t lanes>
+bool has_narrow_groups(const graph::Graph& graph, const graph::Layer& layer) {
+  if (!is_conv(graph, layer) || graph.type(layer.head().inputs[0]).dtype != DType::float32) return false;
+  const ConvShape shape = ConvShape::of(graph, layer.head());
+  return shape.op.groups > 1 && shape.in_channels > 1 && shape.in_channels == shape.out_channels &&
+         lanes / 2 % shape.in_channels == 0;
+}
+
 bool has_columns_of_bytes(const graph::Graph& graph, const graph::Layer& layer) {
   if (!is_channelwise(graph, layer)) return false;
   const ConvShape shape = ConvShape::of(graph, layer.head());
@@ -53,14 +62,16 @@ std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
   const auto on = [&](auto schedule, bool by_lane = false) {
     return std::bind_front(schedule, Machine{isa, options.threads, Choice::numbered(options.tile), by_lane});
   };
-  std::vector<Strategy> all{{"depthwise", has_channels_apart, on(schedule_depthwise)},
-                            {"depthwise sums", has_channels_apart, on(schedule_depthwise, true)},
-                            {"tiles", is_conv, on(schedule_conv)},
-                            {"tiles of sums", is_conv, on(schedule_conv, true)},
-                            {"rows", works_along_rows, on(schedule_rows)},
-                            {"reduction", is_reduction, on(schedule_reduction)},
-                            {"elementwise", is_elementwise, on(schedule_elementwise)},
-                            {"transpose", is_transpose, on(schedule_transpose)}};
+  std::vector<Strategy> all{
+      {"depthwise", has_channels_apart, on(schedule_depthwise)},
+      {"depthwise sums", has_channels_apart, on(schedule_depthwise, true)},
+      {"narrow groups", isa.is_avx512 ? has_narrow_groups<16> : has_narrow_groups<8>, on(schedule_depthwise)},
+      {"tiles", is_conv, on(schedule_conv)},
+      {"tiles of sums", is_conv, on(schedule_conv, true)},
+      {"rows", works_along_rows, on(schedule_rows)},
+      {"reduction", is_reduction, on(schedule_reduction)},
+      {"elementwise", is_elementwise, on(schedule_elementwise)},
+      {"transpose", is_transpose, on(schedule_transpose)}};
   if (isa.is_avx512) all.insert(all.begin(), {"depthwise bytes", has_columns_of_bytes, on(schedule_depthwise_bytes)});
   // Its weights are up to four times as large, and it needs more scratch.
   if (options.optimize == Optimize::speed) all.insert(all.begin(), {"winograd", is_3x3, on(schedule_winograd)});
