@@ -82,7 +82,8 @@ TEST(Lower, ScalesEverySumByAnUpperHalf) {
   const std::vector<float> scales{3.7F, 1, 0.75F, 0.5F, 0.25F, 0.015625F, 0.0123F, 0.00071F, 1e-8F};
   const auto channels = std::ssize(scales);
   std::vector<double> pixels, weights, biases;
-  for (int k = 0; k < 256 * 64; ++k) pixels.insert(pixels.end(), {k / 64 * 1.0 - 128, k % 64 * 1.0});
+  for (int coarse = -128; coarse < 128; ++coarse)
+    for (int fine = 0; fine < 64; ++fine) pixels.insert(pixels.end(), {coarse * 1.0, fine * 1.0});
   for (const float scale : scales) {
     weights.insert(weights.end(), {64, 1});
     biases.push_back(scale < 1e-6 ? 2e9 : -3);
