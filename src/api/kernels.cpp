@@ -138,8 +138,8 @@ Kernels::Kernels(const Problem& problem, const Device& device) : device_{device}
   const std::string source =
       with_prefix(run_time_prologue + target.dialect.prologue + prelude.text() + functions, "convmill") +
       "#line 1 \"epilogue\"\n" + problem.conv.epilogue + with_prefix(visitor, "convmill");
-  const std::string architecture =
-      target.cuda_architecture.ends_with('a') ? target.cuda_architecture : std::to_string(device.capability);
+  const std::string& own = std::get<OnGpu>(target.runner).architecture;
+  const std::string architecture = own.ends_with('a') ? own : std::to_string(device.capability);
   const std::string code = compile_at_run_time(source, (device.is_emulated ? "compute_" : "sm_") + architecture);
 
   constexpr int most_dynamic_shared_bytes = 8;

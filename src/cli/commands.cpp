@@ -9,9 +9,7 @@
 #include "cli/report.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
-#include "driver/board.h"
-#include "driver/cuda.h"
-#include "driver/host.h"
+#include "driver/build.h"
 #include "driver/verify.h"
 #include "emit/package.h"
 #include "import/npy.h"
@@ -52,15 +50,6 @@ void print_movement(const Program& program, const std::vector<Array>& got, const
                         percentage(far / size), fmt::format("{:.3g}", most)});
   }
   fmt::print("{}\n", table.text());
-}
-
-std::string cuda_status(const std::string& architecture) {
-  const std::optional<Gpu> gpu = gpu_for(architecture);
-  return fmt::format("{}; assembled and emulated, {} run on hardware",
-                     !has_nvcc() ? "source only: no nvcc"
-                     : gpu       ? "builds and runs on " + gpu->name
-                                 : "only emulated",
-                     architecture == "100a" ? "never" : "not yet");
 }
 
 }  // namespace
@@ -128,23 +117,6 @@ int show_command(const Request& request) {
 
 int operators_command(const Request&) {
   fmt::print("{}", list_operators());
-  return 0;
-}
-
-int targets_command(const Request&) {
-  const bool builds = has_c_compiler();
-  const char* on_board = has_board_tools() ? "only emulated, on QEMU" : "source only: no arm-none-eabi-gcc or no QEMU";
-  Table table{{{"target", "code for", "on this machine"}}, "<<<"};
-  for (const Target& target : all_targets())
-    table.rows.push_back({target.name, target.summary,
-                          !target.cuda_architecture.empty()   ? cuda_status(target.cuda_architecture)
-                          : Board::of(target.name) != nullptr ? on_board
-                          : !builds                           ? "source only: no C compiler"
-                          : target.runs_here                  ? "builds and runs"
-                          : target.simulator                  ? "only simulated"
-                                                              : "only emulated"});
-  table.rows.push_back({"native", "this CPU", "means " + target_named("native").name});
-  fmt::print("{}", table.text());
   return 0;
 }
 

@@ -1,7 +1,5 @@
 #include "driver/board.h"
 
-#include <algorithm>
-
 #include "driver/host.h"
 #include "support/error.h"
 #include "support/process.h"
@@ -41,16 +39,7 @@ std::vector<std::string> qemu_command(const Board& board) {
 
 }  // namespace
 
-const Board* Board::of(const std::string& target) {
-  static const std::vector<Board> boards{
-      {"cortex-m0", "mps2-an385", {}, 0, 0x400, 0x20000000},
-      {"cortex-m4", "mps2-an386", {"-mfloat-abi=hard"}, 0, 0x400, 0x20000000, &meter::m4_model},
-      {"cortex-m7", "mps2-an500", {"-mfloat-abi=hard"}, 0, 0x400, 0x20000000},
-      {"cortex-m33", "mps2-an505", {"-mfloat-abi=hard"}, 0x10000000, 0x10000400, 0x38000000},
-      {"cortex-m55", "mps3-an547", {}, 0, 0x60000000, 0x21000000, &meter::m55_model}};
-  const auto found = std::ranges::find(boards, target, &Board::target);
-  return found != boards.end() ? &*found : nullptr;
-}
+Board Board::of(const std::string& target) { return {std::get<OnBoard>(target_named(target).runner)}; }
 
 void Board::link(const std::filesystem::path& folder, const std::vector<std::string>& arguments) const {
   static const std::vector<OutputFile> image{
@@ -80,6 +69,9 @@ std::vector<meter::Cost> Board::measure(const std::filesystem::path& folder) con
   words.insert(words.end(), {"-plugin", fmt::format("./plugin.so,on={},off={},rom={}", listing.address_of("meter_on"),
                                                     listing.address_of("meter_end"), rom)});
   run_board_tool(words, folder);
+  const meter::Model* model = pipeline == Pipeline::m4    ? &meter::m4_model
+                              : pipeline == Pipeline::m55 ? &meter::m55_model
+                                                          : nullptr;
   return listing.costs(read_file(folder / "counts"), model);
 }
 

@@ -5,23 +5,17 @@
 #include <vector>
 
 #include "meter/cost.h"
+#include "targets/runner.h"
 
 namespace convmill {
 
 /// The machine of QEMU's on which a Cortex-M target's code runs.
-struct Board {
-  std::string target, machine;
-  /// What the target's own flags leave open: the float ABI.
-  std::vector<std::string> flags;
-  uint32_t boot, rom, ram;
-  /// Null for a core that has no cycle model.
-  const meter::Model* model = nullptr;
-
+struct Board : OnBoard {
   /// Each board has this much ROM, and this much RAM, once the start-up code and the C library have theirs.
   static constexpr int64_t memory_bytes = 3'800'000;
 
-  /// Null for a target of another kind.
-  static const Board* of(const std::string& target);
+  /// That of the Cortex-M target with this name.
+  static Board of(const std::string& target);
 
   /// Builds a program in `folder` from C sources or objects and their flags. It may include "meter.h", and its files
   /// are those of the folder. Like the rest, this throws ToolError if a tool is missing.

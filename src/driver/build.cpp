@@ -76,13 +76,13 @@ Timing TimedBuild::time(const std::vector<Array>& inputs, double seconds) const 
 }
 
 std::unique_ptr<Build> build(const Compilation& compilation) {
-  if (const Board* board = Board::of(compilation.program.target))
-    return std::make_unique<QemuBuild>(compilation.program, *board);
+  if (const auto* board = compilation.target->runs<OnBoard>())
+    return std::make_unique<QemuBuild>(compilation.program, Board{*board});
   return timed_build(compilation);
 }
 
 std::unique_ptr<TimedBuild> timed_build(const Compilation& compilation) {
-  if (!compilation.target->cuda_architecture.empty()) return std::make_unique<CudaBuild>(compilation);
+  if (compilation.target->runs<OnGpu>() != nullptr) return std::make_unique<CudaBuild>(compilation);
   return std::make_unique<HostBuild>(compilation);
 }
 

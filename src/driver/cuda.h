@@ -22,7 +22,7 @@ class CudaBuild : public TimedBuild {
   /// `architecture` is such as "90a". `emulated` is for the emulator, which sets the architecture in it.
   CudaBuild(const Program& program, const std::string& architecture, cudasim::Options emulated = {});
   explicit CudaBuild(const Compilation& compilation, cudasim::Options emulated = {})
-      : CudaBuild{compilation.program, compilation.target->cuda_architecture, emulated} {}
+      : CudaBuild{compilation.program, std::get<OnGpu>(compilation.target->runner).architecture, emulated} {}
 
   bool is_emulated() const override { return !gpu_; }
   std::string description() const override;

@@ -50,7 +50,7 @@ void run_c_compiler(const std::vector<std::string>& arguments, const std::filesy
 
 Program for_this_cpu(const Compilation& compilation) {
   Program program = compilation.program;
-  if (compilation.target->runs_here || compilation.target->simulator) return program;
+  if (compilation.target->is_native() || compilation.target->runs<Simulator>() != nullptr) return program;
   program.dialect = portable_target().dialect;
   program.dialect.cflags.emplace_back("-fwrapv");  // as the instructions do
   for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
@@ -59,8 +59,9 @@ Program for_this_cpu(const Compilation& compilation) {
 
 std::string how_it_runs_here(const Compilation& compilation) {
   const Target& target = *compilation.target;
-  if (target.simulator) return fmt::format("{} code on {}", target.name, target.simulator->name);
-  return target.name + (target.runs_here
+  if (const auto* simulator = target.runs<Simulator>())
+    return fmt::format("{} code on {}", target.name, simulator->name);
+  return target.name + (target.is_native()
                             ? " code on this CPU"
                             : " code, emulated: this CPU lacks its instructions, so each is replaced by its meaning");
 }
@@ -68,11 +69,11 @@ std::string how_it_runs_here(const Compilation& compilation) {
 HostBuild::HostBuild(const Compilation& compilation)
     : TimedBuild{for_this_cpu(compilation)},
       description_{how_it_runs_here(compilation)},
-      is_emulated_{!compilation.target->runs_here} {
+      is_emulated_{!compilation.target->is_native()} {
   Package package = make_package(program_);
   package.wrap("convmill-harness.c", harness_source(program_));
   write_files(folder_.path(), package.files);
-  if (const auto& simulator = compilation.target->simulator) add_simulator(*simulator, folder_.path(), package);
+  if (const auto* simulator = compilation.target->runs<Simulator>()) add_simulator(*simulator, folder_.path(), package);
   package.ldflags.insert(package.ldflags.end(), {"-o", "harness"});
   run_c_compiler(package.arguments(), folder_.path());
 }

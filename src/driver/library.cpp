@@ -5,7 +5,6 @@
 #include <list>
 #include <mutex>
 
-#include "driver/board.h"
 #include "driver/host.h"
 #include "emit/package.h"
 #include "emit/source.h"
@@ -43,8 +42,8 @@ struct Library::Arenas {
 };
 
 bool Library::suits(const Compilation& compilation) {
-  const Target& target = *compilation.target;
-  return !target.simulator && !target.dialect.is_cuda && Board::of(target.name) == nullptr;
+  const auto* host = compilation.target->runs<OnHost>();
+  return host != nullptr && (host->is_supported || !host->cross);
 }
 
 Library::Library(const Compilation& compilation) : arenas_{std::make_shared<Arenas>()} {

@@ -119,7 +119,7 @@ class Planner {
     return draft;
   }
 
-  bool has_chains() const { return !target_.simulator && !target_.dialect.is_cuda; }
+  bool has_chains() const { return target_.runs<Simulator>() == nullptr && target_.runs<OnGpu>() == nullptr; }
   const graph::ChainSearch& search() {
     if (!search_) search_.emplace(graph_, layering_, request_, target_.chain_costs, true);
     return *search_;

@@ -56,7 +56,7 @@ void require_room(const Program& program, const Board& board) {
 
 }  // namespace
 
-QemuBuild::QemuBuild(const Program& program, const Board& board) : Build{program}, board_{board} {
+QemuBuild::QemuBuild(const Program& program, Board board) : Build{program}, board_{std::move(board)} {
   require_room(program_, board_);
   Package package = make_package(program_);
   package.wrap("convmill-harness.c", harness_source(program_, board_main));

@@ -16,7 +16,7 @@ struct Metering {
 /// A model's generated source, built with arm-none-eabi-gcc and run on QEMU.
 class QemuBuild : public Build {
  public:
-  QemuBuild(const Program& program, const Board& board);
+  QemuBuild(const Program& program, Board board);
 
   std::string description() const override;
   Metering measure(const std::vector<Array>& inputs) const;
@@ -24,7 +24,7 @@ class QemuBuild : public Build {
  private:
   std::string execute(const std::string& inputs, bool with_layers) const override;
 
-  const Board& board_;
+  Board board_;
 };
 
 }  // namespace convmill

@@ -20,8 +20,8 @@ std::string name_of_layer(const Compilation& compilation, size_t layer) {
 Tuner::Runnable Tuner::runnable(Compilation compilation) {
   const Target& target = *compilation.target;
   if (target.choices == 1) throw UsageError{"tune", "the target {} has one schedule for each layer", target.name};
-  const bool is_cuda = !target.cuda_architecture.empty();
-  if (is_cuda ? !gpu_for(target.cuda_architecture) : !target.runs_here)
+  const auto* gpu = target.runs<OnGpu>();
+  if (gpu != nullptr ? !gpu_for(gpu->architecture) : !target.is_native())
     throw ToolError{"tune", "this machine can only emulate {}, so its times would mean nothing", target.name}.hint(
         "tune on the machine that will run the code");
   auto build = timed_build(compilation);

@@ -147,8 +147,7 @@ Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, i
 
 Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k, const LowerOptions& options) {
   if (options.scaling) return options.scaling(sum);
-  if (const auto shorter = options.has_upper_halves ? scaled_by_upper_half(builder, sum, k) : std::nullopt)
-    return *shorter;
+  if (const auto shorter = scaled_shortly(builder, sum, k, options.short_scaling)) return *shorter;
   const auto scales = [&](int64_t channel) {
     return conv_multiplier(builder.graph, builder.layer.head(), channel).is_one() ? 0 : 1;
   };

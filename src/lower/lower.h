@@ -15,6 +15,13 @@ struct Lowered {
   std::map<std::string, graph::ValueId> values;
 };
 
+/// Forms of a quantised sum's scaling that take fewer steps on some hardware, and give the same results.
+enum class ShortScaling : uint8_t {
+  none,
+  upper_half,      ///< For hardware that has the upper half of a product.
+  rounding_shift,  ///< For hardware that has `multiply_high`, and a shift that rounds ties up.
+};
+
 /// Forms of a layer that give the same results, and suit different instructions.
 struct LowerOptions {
   /// If set, a quantised convolution multiplies `x - data_origin` rather than `x - zero point`, and its bias makes up
@@ -27,8 +34,8 @@ struct LowerOptions {
   /// An integer convolution's filters read the channels of this many neighbouring groups, with zeros for weights on
   /// all but their own. That makes a depthwise layer a few dense ones.
   int64_t joined_groups = 1;
-  /// Whether to scale a convolution's sums by `multiply_upper`, where its weights allow that.
-  bool has_upper_halves = false;
+  /// How to scale a convolution's sums, where its weights allow that.
+  ShortScaling short_scaling = ShortScaling::none;
   /// If set, this makes a quantised convolution's stored result of its sum. That alone can change the results.
   std::function<ir::Expr(const ir::Expr&)> scaling;
 };

@@ -52,12 +52,9 @@ std::optional<UpperForm> upper_form(const Multiplier& by, int64_t zero_point, In
   return room.contains(raised) && largest <= room.high && form.shift < 32 ? std::optional{form} : std::nullopt;
 }
 
-}  // namespace
-
 std::optional<Expr> scaled_by_upper_half(KernelBuilder& builder, const Expr& sum, const Expr& k) {
   const graph::Node& conv = builder.layer.head();
   const graph::Element& result = builder.result_type();
-  if (sum.dtype() != DType::int32 || size_of(result.dtype) > 2 || !has_constant_weights(builder.graph, conv)) return {};
   std::vector<UpperForm> forms;
   for (const Interval sums : bounds_of_sums(builder.graph, conv)) {
     const auto form = upper_form(conv_multiplier(builder.graph, conv, std::ssize(forms)), result.zero_point(), sums);
@@ -76,6 +73,15 @@ std::optional<Expr> scaled_by_upper_half(KernelBuilder& builder, const Expr& sum
   if (result.zero_point() > lowest(result.dtype))
     offset = select(less(sum, 0), table("negative_offset", &UpperForm::negative_offset), offset);
   return saturate(apply(Op::shift_right, {upper + offset, table("shift", &UpperForm::shift)}), result.dtype);
+}
+
+}  // namespace
+
+std::optional<Expr> scaled_shortly(KernelBuilder& builder, const Expr& sum, const Expr& k, ShortScaling form) {
+  if (form == ShortScaling::none || sum.dtype() != DType::int32 || size_of(builder.result_type().dtype) > 2 ||
+      !has_constant_weights(builder.graph, builder.layer.head()))
+    return {};
+  return scaled_by_upper_half(builder, sum, k);
 }
 
 }  // namespace convmill

@@ -171,7 +171,7 @@ class WinogradNests : WinogradLoops {
     Expr sum = without_gain(load({row, {scatter}}), form_.side);
     if (operands.size() > 2) sum = sum + load({builder_.parameter(operands[2], "bias"), {channel}});
     const If store{less(at[2], shape_.columns),
-                   {builder_.store(at, conv_result(builder_, sum, channel, {.has_upper_halves = true}))}};
+                   {builder_.store(at, conv_result(builder_, sum, channel, {.short_scaling = form_.short_scaling}))}};
 
     const Block down = transform(
         transform_output, span_,

@@ -13,6 +13,7 @@ struct WinogradForm {
   int64_t side;
   /// How many tiles, and how many output channels, go through the three steps together. The latter divides them all.
   int64_t block, slice;
+  ShortScaling short_scaling = ShortScaling::none;
 
   int64_t points() const { return (side + 2) * (side + 2); }
   /// A tile's pixels lie as far apart as the taps do, so as many tiles as the dilation interleave.

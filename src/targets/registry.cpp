@@ -29,7 +29,7 @@ const std::vector<Target>& all_targets() {
 
 const Target& target_named(const std::string& name) {
   for (const Target& target : std::views::reverse(all_targets()))
-    if (name == target.name || (name == "native" && target.runs_here)) return target;
+    if (name == target.name || (name == "native" && target.is_native())) return target;
   std::vector<std::string> names{"native"};
   for (const Target& target : all_targets()) names.push_back(target.name);
   UsageError error{"--target", "there is no target '{}'", printable(name)};
@@ -40,7 +40,7 @@ const Target& target_named(const std::string& name) {
 Target target_with(const std::string& name, const TargetOptions& options) {
   const Target& plain = target_named(name);
   Target target = plain.configured != nullptr ? plain.configured(options) : plain;
-  if (!target.simulator && (options.requantizes || !options.description.empty()))
+  if (target.runs<Simulator>() == nullptr && (options.requantizes || !options.description.empty()))
     throw UsageError{options.requantizes ? "--requantize" : "--accelerator", "the target {} has no accelerator",
                      target.name};
   if (!target.has_threads && options.threads > 1)

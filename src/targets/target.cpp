@@ -33,7 +33,7 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
     reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", name, reason);
   portable.declined = std::move(declined);
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
-  if (target.simulator)
+  if (target.runs<Simulator>() != nullptr)
     portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;
   return portable;
 }

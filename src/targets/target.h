@@ -9,6 +9,7 @@
 #include "graph/chain_search.h"
 #include "ir/instruction.h"
 #include "lower/lower.h"
+#include "targets/runner.h"
 
 namespace convmill {
 
@@ -28,7 +29,7 @@ struct Scheduled : Lowered {
 struct Strategy {
   std::string name;
   /// Whether it is meant for this kind of layer.
-  bool (*suits)(const graph::Graph&, const graph::Layer&);
+  std::function<bool(const graph::Graph&, const graph::Layer&)> suits;
   /// It may still decline, by throwing ir::ScheduleError.
   std::function<Scheduled(const graph::Graph&, const graph::Layer&)> build;
 };
@@ -52,19 +53,6 @@ struct TargetOptions {
   int tile = 0;
 };
 
-/// C source with which an accelerator's code runs on any processor.
-struct Simulator {
-  std::string name;
-  /// Texts by file name. "simulator.h" comes before the generated code, and offers `void simulator_end_layer(void)`,
-  /// which appends the layer's AcceleratorCounts to "counts.bin". A refusal ends the program with a message.
-  std::map<std::string, std::string> files;
-};
-
-/// What a simulator counts. `array_slots` is the number of products for which the array had room while in use.
-struct AcceleratorCounts {
-  int64_t commands, runs, input_bytes, weight_bytes, bytes_in, bytes_out, array_slots;
-};
-
 /// In cycles of a small core: each call starts afresh, goes through the weights and reads some rows again.
 double cost_of_bands(const graph::Graph& graph, const graph::Layer& layer, int64_t rows);
 
@@ -73,21 +61,16 @@ struct Target {
   Dialect dialect;
   /// Of the arena and of each tensor in it.
   int64_t alignment = 16;
-  /// Whether this machine's processor has the target's instructions.
-  bool runs_here = true;
+  Runner runner;
   std::span<const ir::Instruction> instructions;
   /// Tried in order, and before the portable ones.
   std::vector<Strategy> strategies;
   /// Takes the place of the portable schedule, on a target that cannot run plain loops.
   std::function<Scheduled(const graph::Graph&, const graph::Layer&)> last_resort;
-  /// For an accelerator: what runs its code.
-  std::optional<Simulator> simulator;
   /// The same target under other options, if any make a difference to it.
   Target (*configured)(const TargetOptions&) = nullptr;
   bool has_threads = false;
   std::vector<Precision> precisions{Precision::float32};
-  /// For a CUDA target, such as "90a".
-  std::string cuda_architecture;
   /// For a CUDA target: the kernel that shows a result to a function of the user's.
   Launch (*epilogue)(const graph::TensorType&) = nullptr;
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
@@ -95,6 +78,14 @@ struct Target {
   /// How many values of TargetOptions::tile are worth trying.
   int choices = 1;
   graph::ChainCosts chain_costs{cost_of_bands};
+
+  /// The runner, if it is of this kind.
+  template <class Kind>
+  const Kind* runs() const {
+    return std::get_if<Kind>(&runner);
+  }
+  /// Whether this machine's own processor has its instructions.
+  bool is_native() const { return runs<OnHost>() != nullptr && runs<OnHost>()->is_supported; }
 };
 
 /// The work of the first strategy that takes the layer.

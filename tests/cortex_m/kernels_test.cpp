@@ -207,7 +207,7 @@ TEST_P(MicroKernels, TextAgreesWithMeaningAndStaysInItsOperands) {
       "#include <stdint.h>\n#define @RESTRICT\n{}{}\n{}static void (*const trials[])(void **) = {{{}}};\n{}",
       target.dialect.prologue, fmt::join(prelude.helpers, "\n"), functions, table, trial_main);
   write_files(folder.path(), {{"trials.c", with_prefix(source, "t")}, {"in.bin", input}});
-  const Board& board = *Board::of(target.name);
+  const Board board = Board::of(target.name);
   build_with_clang(board, target.dialect.cflags, "trials.c", folder.path());
   for (const char* file : {"trials.c", "trials.o"}) {
     std::vector<std::string> arguments = target.dialect.cflags;
@@ -237,8 +237,8 @@ TEST(MicroKernels, TheGuardsCatchAByteReadPastTheEnd) {
                                 {"in.bin", std::string{Array::of(int32, {6}, {0, 1, 0, 0, 0, 0}).bytes()}}});
     std::vector<std::string> arguments = target_named(name).dialect.cflags;
     arguments.emplace_back("trials.c");
-    Board::of(name)->link(folder.path(), arguments);
-    EXPECT_THROW(Board::of(name)->run(folder.path()), InternalError) << name;
+    Board::of(name).link(folder.path(), arguments);
+    EXPECT_THROW(Board::of(name).run(folder.path()), InternalError) << name;
   }
 }
 

@@ -128,7 +128,7 @@ void expect_agreement_on_qemu(const Compilation& compilation, const std::vector<
   Program program = compilation.program;
   program.dialect.cflags.insert(program.dialect.cflags.end(), more_flags.begin(), more_flags.end());
   program.dialect.cflags.insert(program.dialect.cflags.end(), {"-Wall", "-Wextra", "-Werror"});
-  Board board = *Board::of(program.target);
+  Board board = Board::of(program.target);
   if (!more_flags.empty()) board.flags.clear();
   const QemuBuild build{program, board};
   const std::vector<Array> inputs = random_inputs(compilation.imported, 1);
@@ -218,7 +218,7 @@ TEST(CortexM, HotLoopsFitACacheOf1KiB) {
     net.output(net.convolution(net.port(dtype, {1, 8, 8, 32}), {same, same}, {32, 3, 3, 32}));
     net.output(net.convolution(net.port(dtype, {1, 8, 8, 64}), {}, {64, 1, 1, 64}));
     net.output(net.convolution(net.port(dtype, {1, 64, 64, 8}), {halving, halving, 8}, {8, 3, 3, 1}));
-    const QemuBuild build{compiled_for(net.graph, target).program, *Board::of(target)};
+    const QemuBuild build{compiled_for(net.graph, target).program, Board::of(target)};
     // The weights alone add up to a fifth. A loop that missed the cache would double the cycles.
     for (const meter::Cost& layer : build.measure(random_inputs(net.graph, 0)).layers)
       EXPECT_LT(layer.cycles_from_flash, layer.cycles * 13 / 10) << name_of(dtype);

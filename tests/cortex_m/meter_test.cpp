@@ -57,8 +57,8 @@ std::vector<meter::Cost> costs_of(const std::string& target, const std::vector<C
   write_files(folder.path(), {{"main.c", source + "return 0; }\n"}});
   std::vector<std::string> arguments = target_named(target).dialect.cflags;
   arguments.emplace_back("main.c");
-  Board::of(target)->link(folder.path(), arguments);
-  return Board::of(target)->measure(folder.path());
+  Board::of(target).link(folder.path(), arguments);
+  return Board::of(target).measure(folder.path());
 }
 
 TEST(Meter, AgreesWithCountsByHand) {

@@ -97,7 +97,7 @@ TEST(Lower, ScalesEverySumByAnUpperHalf) {
         graph.add_constant("w", Array::of(int8, {channels, 1, 1, 2}, weights), Quantization{scales, {0}, 0});
     const ValueId bias = graph.add_constant("b", Array::of(int32, {channels}, biases));
     graph.add_output("y", graph.add("conv", Conv2d{}, {x, filter, bias}, result));
-    const ir::Kernel kernel = lower(graph, {graph.nodes()}, {.has_upper_halves = true}).kernel;
+    const ir::Kernel kernel = lower(graph, {graph.nodes()}, {.short_scaling = ShortScaling::upper_half}).kernel;
     const Array got{result.dtype, {1, 256, 64, channels}};
     ir::interpret(kernel.body, {{"data", input}, {"out", got}});
     EXPECT_THAT(to_string(kernel), testing::HasSubstr("multiply_upper"));

@@ -42,6 +42,21 @@ TEST(Layering, EachFolderIncludesOnlyFromThoseBeforeIt) {
   }
 }
 
+TEST(Layering, NoTargetIncludesAnother) {
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator{CONVMILL_ROOT "/src/targets"}) {
+    const fs::path path = file.path().lexically_relative(CONVMILL_ROOT "/src");
+    if (!file.is_regular_file() || path.parent_path() == "targets") continue;
+    std::istringstream text{read_file(file)};
+    for (std::string line; std::getline(text, line);) {
+      if (!line.starts_with("#include \"targets/")) continue;
+      const fs::path included = line.substr(line.find('"') + 1);
+      if (included.parent_path() == "targets") continue;
+      // The folder cpu is no target: it is what the vector CPUs share.
+      EXPECT_THAT(*++included.begin(), testing::AnyOf(*++path.begin(), fs::path{"cpu"})) << path << ": " << line;
+    }
+  }
+}
+
 TEST(Layering, SimulatorsIncludeNothingFromTheCompiler) {
   EXPECT_THAT(trespasses(CONVMILL_ROOT "/sim", layers), testing::IsEmpty());
 }

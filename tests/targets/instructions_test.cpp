@@ -104,9 +104,10 @@ class Instructions : public testing::TestWithParam<std::tuple<const char*, const
 TEST_P(Instructions, TextAgreesWithMeaning) {
   const auto [target_name, compiler, precision] = GetParam();
   Target target = target_with(target_name, {.precision = precision});
+  std::vector<Instruction> chosen{target.instructions.begin(), target.instructions.end()};
   if (precision != Precision::float32)  // the rest are tested already
-    target.instructions =
-        target.instructions.first(target.instructions.size() - target_named(target_name).instructions.size());
+    std::erase_if(chosen, [](const Instruction& each) { return each.name.find("float16") == std::string::npos; });
+  target.instructions = chosen;
   Prelude prelude;
   std::vector<Trial> trials;
   std::string functions, helpers;
@@ -125,7 +126,7 @@ TEST_P(Instructions, TextAgreesWithMeaning) {
   std::vector<std::string> flags = target.dialect.cflags;
   flags.insert(flags.end(), {"-Wall", "-Werror", "-O1", "-shared", "-fPIC", "-o", "trials.so", "real.c"});
   run_c_compiler(flags, folder.path());
-  if (!target.runs_here)
+  if (!target.is_native())
     run_c_compiler(
         {"-w", "-Werror=implicit-function-declaration", "-shared", "-fPIC", "-o", "trials.so", "portable.c", "-lm"},
         folder.path());

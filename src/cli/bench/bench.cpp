@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/load.h"
 #include "cli/terminal.h"
+#include "support/overloaded.h"
 
 namespace convmill {
 namespace {
@@ -11,15 +12,16 @@ Figures figures_for(const Request& request, const Loaded& loaded) {
   const Program& program = compilation.program;
   const std::vector<Array> inputs = loaded.inputs_or_random(request.seed);
   const Progress progress{"building and running"};
-  if (const Board* board = Board::of(program.target)) return cycles_of(program, {program, *board}, inputs);
-  if (program.dialect.is_cuda) {
-    const CudaBuild build{compilation, {.seed = request.seed}};
-    return build.is_emulated() ? emulator_counts_of(program, build, inputs)
-                               : times_of(program, build, inputs, request.seconds);
-  }
-  const HostBuild build{compilation};
-  return compilation.target->simulator ? accelerator_counts_of(program, build, inputs)
-                                       : times_of(program, build, inputs, request.seconds);
+  const Overloaded measure{
+      [&](const OnHost&) { return times_of(program, HostBuild{compilation}, inputs, request.seconds); },
+      [&](const OnBoard& board) { return cycles_of(program, {program, Board{board}}, inputs); },
+      [&](const OnGpu&) {
+        const CudaBuild build{compilation, {.seed = request.seed}};
+        return build.is_emulated() ? emulator_counts_of(program, build, inputs)
+                                   : times_of(program, build, inputs, request.seconds);
+      },
+      [&](const Simulator&) { return accelerator_counts_of(program, HostBuild{compilation}, inputs); }};
+  return std::visit(measure, compilation.target->runner);
 }
 
 }  // namespace

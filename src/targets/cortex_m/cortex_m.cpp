@@ -50,6 +50,15 @@ Dialect dialect_of(const Core& core) {
   return dialect;
 }
 
+OnBoard board_of(const Core& core) {
+  const std::vector<std::string> hard{"-mfloat-abi=hard"};
+  if (&core == &m0) return {"mps2-an385", {}, 0, 0x400, 0x20000000};
+  if (&core == &m4) return {"mps2-an386", hard, 0, 0x400, 0x20000000, OnBoard::Pipeline::m4};
+  if (&core == &m7) return {"mps2-an500", hard, 0, 0x400, 0x20000000};
+  if (&core == &m33) return {"mps2-an505", hard, 0x10000000, 0x10000400, 0x38000000};
+  return {"mps3-an547", {}, 0, 0x60000000, 0x21000000, OnBoard::Pipeline::m55};
+}
+
 std::vector<Strategy> strategies_of(Isa isa, Optimize optimize) {
   const auto on = [&](auto schedule) { return std::bind_front(schedule, Machine::of(isa, optimize)); };
   std::vector<Strategy> all;
@@ -69,7 +78,7 @@ Target core_target(const TargetOptions& options) {
           .summary = core.summary,
           .dialect = dialect_of(core),
           .alignment = 8,
-          .runs_here = false,
+          .runner = board_of(core),
           .strategies = strategies_of(core.isa, options.optimize),
           .configured = core_target<core>,
           .stack_bytes = stack_bound};

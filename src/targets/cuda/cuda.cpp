@@ -26,12 +26,11 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
                 .dialect = {.cflags = {"-O2", fmt::format("-gencode=arch=compute_{0},code=sm_{0}", architecture)},
                             .is_cuda = true},
                 .alignment = arena_alignment,
-                .runs_here = false,
+                .runner = OnGpu{architecture},
                 .strategies = {{"depthwise", is_channelwise, on(schedule_direct)}},
                 .last_resort = on(schedule_plainly),
                 .configured = configured,
                 .precisions = {Precision::float32, Precision::float16},
-                .cuda_architecture = architecture,
                 .epilogue = epilogue_launch};
   // Later GPUs can run this PTX, but not that of an architecture whose name ends in "a".
   if (gpu.generation < 90)

@@ -36,10 +36,9 @@ Target gemmini_target(const TargetOptions& options) {
                       .epilogue = std::string{c_text::epilogue},
                       .entry = "  GEMMINI_COMMAND(7, 0, 0); /* empties the accelerator's TLB */\n",
                       .cflags = {"-O2"}},
-          .runs_here = false,
+          .runner = simulator_of(hardware),
           .strategies = {{"conv", is_conv, std::bind_front(schedule_conv, hardware, options.requantizes)},
                          {"pool", is_max_pool, std::bind_front(schedule_max_pool, hardware)}},
-          .simulator = simulator_of(hardware),
           .configured = gemmini_target};
 }
 

@@ -1,6 +1,6 @@
-#include "targets/x86/runs.h"
-
 #include <fmt/format.h>
+
+#include "targets/x86/spelling.h"
 
 namespace convmill::x86 {
 namespace {
@@ -32,20 +32,10 @@ std::string run_helper(std::string_view function, std::string_view scalar_step) 
 
 }  // namespace
 
-void add_run_reductions(std::vector<Instruction>& all) {
-  const Var k{"k"};
-  for (const Op op : {Op::add, Op::max}) {
-    const std::string_view function = op == Op::add ? "add" : "max";
-    for (int64_t count = 1; count <= longest_run; ++count) {
-      const Operand sum = operand(Role::inout, "sum", DType::float32, {1}),
-                    from = operand(Role::in, "from", DType::float32, {count});
-      all.push_back({.name = fmt::format("x86.{}_run_{}", function, count),
-                     .operands = {sum, from},
-                     .meaning = {For{k, count, {Reduce{op, sum.at(0), from(k)}}}},
-                     .text = fmt::format("*$sum = @{}_run(*$sum, $from, {});", function, count),
-                     .helpers = {run_helper(function, op == Op::add ? "a + b" : "a > b ? a : b")}});
-    }
-  }
+Text run_text(const VectorOp& op) {
+  const std::string_view function = op.op == Op::add ? "add" : "max";
+  return {fmt::format("*$sum = @{}_run(*$sum, $from, {});", function, op.count),
+          {run_helper(function, op.op == Op::add ? "a + b" : "a > b ? a : b")}};
 }
 
 }  // namespace convmill::x86

@@ -5,8 +5,6 @@
 namespace convmill::x86 {
 namespace {
 
-using namespace ir;
-
 std::string with_width(std::string text, int64_t bits) {
   for (const std::string_view stem : {"_mm_", "__m", "si"}) {
     const std::string mark = std::string{stem} + "V";
@@ -35,30 +33,21 @@ std::string gather_low_parts(DType dtype, const std::string& value) {
 
 }  // namespace
 
-Instruction Spelling::declare(const std::string& name, std::string mnemonic, std::vector<Operand> operands,
-                              Stmt each_lane, std::string text, std::vector<std::string> helpers) const {
-  for (std::string& helper : helpers) helper = with_width(std::move(helper), isa.lanes * 32);
-  return {fmt::format("{}.{}_x{}", isa.name, name, count),
-          std::move(mnemonic),
-          std::move(operands),
-          {For{lane, count, {std::move(each_lane)}}},
-          with_width(std::move(text), isa.lanes * 32),
-          std::move(helpers)};
-}
-
-Operand Spelling::in_register(Role role, std::string name, DType dtype) const {
-  return operand(role, std::move(name), dtype, {count}, isa.memory);
+Text Spelling::finished(Text text) const {
+  for (std::string& helper : text.helpers) helper = with_width(std::move(helper), isa.lanes * 32);
+  text.code = with_width(std::move(text.code), isa.lanes * 32);
+  return text;
 }
 
 std::string Spelling::load_words(DType dtype, const std::string& pointer) const {
   if (count == isa.lanes)
     return is_float(dtype) ? fmt::format("_mm_V_loadu_ps({})", pointer)
                            : fmt::format("_mm_V_loadu_siV((const __mVi *){})", pointer);
-  if (!isa.is_avx512 && count == 4) {  // which needs no register for a mask
+  if (!is_avx512 && count == 4) {  // which needs no register for a mask
     return is_float(dtype) ? fmt::format("_mm256_zextps128_ps256(_mm_loadu_ps({}))", pointer)
                            : fmt::format("_mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *){}))", pointer);
   }
-  if (isa.is_avx512)
+  if (is_avx512)
     return fmt::format("_mm512_maskz_loadu_{}({}, {})", is_float(dtype) ? "ps" : "epi32", bit_mask(count), pointer);
   return fmt::format("_mm256_maskload_{}{}, {})", is_float(dtype) ? "ps(" : "epi32((const int *)", pointer,
                      vector_mask(count));
@@ -71,13 +60,13 @@ std::string Spelling::load_narrow(DType dtype, const std::string& pointer) const
     if (bytes == 8) return fmt::format("_mm_loadl_epi64((const __m128i *){})", pointer);
     return fmt::format("_mm{0}_loadu_si{1}((const __m{1}i *){2})", is_wide ? "256" : "", bytes * 8, pointer);
   }
-  if (!isa.is_avx512) return fmt::format("@load_bytes({}, {})", pointer, bytes);
+  if (!is_avx512) return fmt::format("@load_bytes({}, {})", pointer, bytes);
   return fmt::format("_mm{}_maskz_loadu_epi{}({}, {})", is_wide ? "256" : "", size_of(dtype) * 8, bit_mask(count),
                      pointer);
 }
 
 std::vector<std::string> Spelling::load_helpers(DType dtype) const {
-  if (count == isa.lanes || isa.is_avx512 || size_of(dtype) == 4) return {};
+  if (count == isa.lanes || is_avx512 || size_of(dtype) == 4) return {};
   return {R"(static inline __m128i @load_bytes(const void *from, size_t count) {
   __m128i bytes = _mm_setzero_si128();
   memcpy(&bytes, from, count);
@@ -100,7 +89,7 @@ std::string Spelling::store(DType dtype, const std::string& pointer, const std::
     return is_float(dtype) ? fmt::format("_mm_V_storeu_ps({}, {});", pointer, value)
                            : fmt::format("_mm_V_storeu_siV((__mVi *){}, {});", pointer, value);
   }
-  if (isa.is_avx512) {
+  if (is_avx512) {
     if (size == 4)
       return fmt::format("_mm512_mask_storeu_{}({}, {}, {});", is_float(dtype) ? "ps" : "epi32", pointer,
                          bit_mask(count), value);

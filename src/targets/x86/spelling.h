@@ -1,20 +1,28 @@
 #pragma once
 
-#include "targets/x86/isa.h"
+#include "targets/cpu/isa.h"
 
 namespace convmill::x86 {
 
+using cpu::Text;
+using cpu::VectorOp;
+
+const cpu::Isa& avx2();
+/// AVX-512 as we use it: with masks and with VNNI.
+const cpu::Isa& avx512();
+/// The same with AVX-512 BF16, whose instructions, unlike their meanings, take subnormal numbers for zero.
+const cpu::Isa& avx512_bf16();
+inline bool is_avx512(const cpu::Isa& isa) { return isa.lanes == 16; }
+
 /// How to write instructions that work on the first `count` lanes of a register, and touch no memory beyond those.
+/// In these texts `_mm_V` starts a full-width intrinsic, `__mV` a full-width type and `siV` is the suffix for one.
 struct Spelling {
-  const Isa& isa;
+  const cpu::Isa& isa;
   int64_t count;
+  bool is_avx512 = x86::is_avx512(isa);
 
-  /// Declares an instruction. In its text and helpers `_mm_V` starts a full-width intrinsic, `__mV` a full-width
-  /// type and `siV` is the suffix for one.
-  ir::Instruction declare(const std::string& name, std::string mnemonic, std::vector<ir::Operand> operands,
-                          ir::Stmt each_lane, std::string text, std::vector<std::string> helpers = {}) const;
-
-  ir::Operand in_register(ir::Role role, std::string name, DType dtype) const;
+  /// The text with the width filled in.
+  Text finished(Text text) const;
 
   /// An expression that loads 32 bits for each lane.
   std::string load_words(DType dtype, const std::string& pointer) const;
@@ -34,7 +42,11 @@ constexpr const char* broadcast_word_helper = R"(static inline __mVi @broadcast_
   return _mm_V_set1_epi32(word);
 })";
 
-/// The variable of the loop over lanes, in every meaning.
-inline const ir::Var lane{"lane"};
+/// The texts of the operations that take sums and floats to quantised values and back.
+std::optional<Text> scaling_text(const Spelling& s, const VectorOp& op);
+/// Those of the operations on bfloat16.
+Text bfloat16_text(const Spelling& s, const VectorOp& op);
+Text run_text(const VectorOp& op);
+Text transpose_text(const VectorOp& op);
 
 }  // namespace convmill::x86

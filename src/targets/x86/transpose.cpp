@@ -1,11 +1,9 @@
-#include "targets/x86/transpose.h"
-
 #include <fmt/core.h>
+
+#include "targets/x86/spelling.h"
 
 namespace convmill::x86 {
 namespace {
-
-using namespace ir;
 
 /// Three rounds of shuffles swap single floats, pairs and halves. Its sizes are constants wherever it is inlined.
 constexpr const char* helper = R"(static inline __attribute__((always_inline)) void @transpose(
@@ -38,15 +36,8 @@ constexpr const char* helper = R"(static inline __attribute__((always_inline)) v
 
 }  // namespace
 
-Instruction transpose_block(int64_t rows, int64_t columns) {
-  const Var row{"row"}, column{"column"};
-  const Operand to = operand(Role::out, "to", DType::float32, {rows, columns}).strided({any_stride, 1});
-  const Operand from = operand(Role::in, "from", DType::float32, {columns, rows}).strided({any_stride, 1});
-  return {.name = fmt::format("x86.transpose_{}x{}", rows, columns),
-          .operands = {to, from},
-          .meaning = nest({{row, column}}, {rows, columns}, {Store{to.at(row, column), from(column, row)}}),
-          .text = fmt::format("@transpose($to, $to.0, $from, $from.0, {}, {});", rows, columns),
-          .helpers = {helper}};
+Text transpose_text(const VectorOp& op) {
+  return {fmt::format("@transpose($to, $to.0, $from, $from.0, {}, {});", op.times, op.count), {helper}};
 }
 
 }  // namespace convmill::x86

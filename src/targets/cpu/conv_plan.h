@@ -2,10 +2,10 @@
 
 #include "graph/chain_search.h"
 #include "lower/winograd.h"
-#include "targets/x86/tiles.h"
+#include "targets/cpu/tiles.h"
 
 /// The cost model: the numbers in a convolution's schedule.
-namespace convmill::x86 {
+namespace convmill::cpu {
 
 /// A departure from the model's plan, for `tune` to time.
 struct Choice {
@@ -35,25 +35,24 @@ struct ConvPlan {
   int64_t slice;
 };
 
-/// `operands` is the type of the data as the inner loop reads it.
-ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, DType operands, int threads, Choice choice = {});
+ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, const Dot& dot, int threads, Choice choice = {});
 
 /// The output rows of a depthwise layer of bytes that share a copy of their input.
-int64_t depthwise_band(const ConvShape& shape, int threads);
+int64_t depthwise_band(const Core& core, const ConvShape& shape, int threads);
 
 struct WinogradPlan {
   WinogradForm form;
   Tile tile;
 };
 
-/// The quickest of the tile sizes, unless direct convolution, on operands of its own, is quicker still.
-std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, DType operands, DType direct_operands,
+/// The quickest of the tile sizes, unless direct convolution, with a dot of its own, is quicker still.
+std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape, const Dot& dot, const Dot& direct_dot,
                                           int threads, const std::vector<int64_t>& sides, Choice choice = {});
 
 /// What running layers in chains costs and saves.
-graph::ChainCosts chain_costs(int threads);
+graph::ChainCosts chain_costs(const Core& core, int threads);
 
 /// Whether so much work, counted in multiplications or elements, outweighs waking the other threads.
 constexpr bool is_worth_sharing(int64_t work) { return work > 100'000; }
 
-}  // namespace convmill::x86
+}  // namespace convmill::cpu

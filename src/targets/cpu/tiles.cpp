@@ -1,18 +1,19 @@
-#include "targets/x86/tiles.h"
+#include "targets/cpu/tiles.h"
 
 #include <algorithm>
 
-namespace convmill::x86 {
+namespace convmill::cpu {
 namespace {
 
 using namespace ir;
 
-/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, a float sum takes four, and a
-/// vector of weights takes about 1.6 to come from L2.
-double step_cycles(int64_t pixels, int64_t vectors) {
+/// Cycles for one step of a tile: two multiplications or two loads issue in a cycle, a float sum takes four, and the
+/// weights come from L2.
+double step_cycles(const Core& core, const Dot& dot, int64_t pixels, int64_t vectors) {
   if (pixels == 0 || vectors == 0) return 0;
   const auto products = static_cast<double>(pixels * vectors), loads = static_cast<double>(pixels + vectors);
-  return std::max({products / 2, loads / 2, 4.0, 1.6 * static_cast<double>(vectors)}) + loads / 16;
+  return std::max({products * dot.cost / 2, loads / 2, 4.0, core.fetch_cycles * static_cast<double>(vectors)}) +
+         loads / 16;
 }
 
 /// The cost of cutting `all` into pieces of `size` and a shorter one.
@@ -23,27 +24,42 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 
 }  // namespace
 
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank) {
-  constexpr int64_t most_vectors = 8, most_pixels = 10;  // each pixel takes a general register for its address
-  constexpr double ragged = 1.02;                   // a short last panel takes more code, and the room of a whole one
-  const double slowness = isa.is_avx512 ? 1.6 : 1;  // Zen 4 and Intel's smaller cores issue one such product a cycle
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, const Dot& dot, int rank) {
+  constexpr int64_t most_vectors = 8;
+  constexpr double ragged = 1.02;  // a short last panel takes more code, and the room of a whole one
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
-  const int64_t working = is_float(operands) || isa.is_avx512 ? 1 : 2;  // the pixel, and vpmaddwd's products
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= std::min(all_vectors, most_vectors); ++vectors) {
-    for (int64_t height = 1; height <= std::min(at_a_time, most_pixels); ++height) {
-      const int64_t free = isa.registers - height * vectors - (height > 1 ? vectors : 1) - working;
+    for (int64_t height = 1; height <= std::min(at_a_time, isa.core.most_pixels); ++height) {
+      const int64_t weights = ceil_div(vectors * dot.span() * size_of(dot.weights), 4);
+      const int64_t free = isa.registers - height * vectors - (height > 1 ? weights : 1) - dot.working;
       const auto row = [&](int64_t rows) {
-        return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(rows, width); });
+        return in_pieces(all_vectors, vectors, [&](int64_t width) { return step_cycles(isa.core, dot, rows, width); });
       };
       const double cycles = in_pieces(pixels, at_a_time, [&](int64_t band) { return in_pieces(band, height, row); });
       if (free >= 0)
-        tiles.push_back({height, vectors, free <= (is_float(operands) ? 1 : 0),
-                         cycles * slowness * (all_vectors % vectors == 0 ? 1 : ragged)});
+        tiles.push_back({height, vectors, free <= (is_float(dot.data) ? 1 : 0),
+                         cycles * isa.core.slowness * (all_vectors % vectors == 0 ? 1 : ragged)});
     }
   }
   std::ranges::stable_sort(tiles, {}, &Tile::cycles);
   return tiles[std::min<size_t>(rank, tiles.size() - 1)];
+}
+
+std::vector<Var> split_for_dot(Schedule& schedule, const Isa& isa, const Dot& dot, const Tile& tile,
+                               const Var& channels) {
+  const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
+  std::vector<Var> loops{kv, lane};
+  if (dot.span() > 1) schedule.split(c, c, dot.depth > 1 ? j : step, dot.span(), Tail::pad);
+  if (dot.steps > 1 && dot.depth > 1) schedule.split(j, step, j, dot.depth);
+  if (dot.steps > 1) loops.insert(loops.begin() + 1, step);
+  if (dot.depth > 1) loops.push_back(j);
+  schedule.split(channels, ko, kv, tile.vectors * isa.lanes).split(kv, kv, lane, isa.widest);
+  return loops;
+}
+
+void tensorize_dot(Schedule& schedule, const Isa& isa, const Dot& dot, const Var& within) {
+  schedule.tensorize({dot.steps > 1 ? TileLoops{}.step : TileLoops{}.lane, within}, isa.instructions);
 }
 
 void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<Var>& panel,
@@ -69,12 +85,12 @@ void stage_window(Schedule& schedule, const Isa& isa, const Var& loop, DType dty
   schedule.stage("data", loop, {"window", arena_memory, dtype}).partition(column).partition(run);
   if (schedule.buffer("window")->shape[3] == schedule.buffer("data")->shape[3]) schedule.fuse(column, run, run);
   // C compilers do well with the other copies as they are.
-  if (dtype == DType::float32) schedule.split(run, run, lane, isa.lanes).partition(run);
+  if (dtype == DType::float32) schedule.split(run, run, lane, isa.widest).partition(run);
   schedule.guard(row);
   if (dtype == DType::float32) schedule.vectorize(lane, isa.instructions);
 }
 
-void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, bool in_pairs) {
+void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, const Dot& dot) {
   const Var lane = TileLoops{}.lane;
   if (schedule.buffer("sum")->dtype == DType::int64) throw ScheduleError{"tiles", "its sums may not fit in 32 bits"};
   schedule.stage("sum", taps, {"tile", isa.memory});
@@ -82,17 +98,17 @@ void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, bool in
   const Var last = axes.back();
   axes.pop_back();
   schedule.unroll(axes).vectorize(last, isa.instructions);
-  if (in_pairs)
-    schedule.tensorize({lane, taps}, isa.instructions);
+  if (dot.span() > 1)
+    tensorize_dot(schedule, isa, dot, taps);
   else
     schedule.vectorize({lane, taps}, isa.instructions);
 }
 
 void unroll_tiles(Schedule& schedule, const Tile& tile, int64_t steps) {
-  const auto [po, pi, ko, kv, lane, c, j] = TileLoops{};
+  const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
   const Var twice{"twice"};
   if (steps % 2 == 0 && !tile.fills_registers) schedule.split(c, c, twice, 2).unroll({twice});
   schedule.partition(po).partition(ko).partition(kv).unroll({pi, kv});
 }
 
-}  // namespace convmill::x86
+}  // namespace convmill::cpu

@@ -1,10 +1,10 @@
 #include <array>
 
 #include "ir/walk.h"
+#include "targets/cpu/schedules.h"
 #include "targets/target.h"
-#include "targets/x86/schedules.h"
 
-namespace convmill::x86 {
+namespace convmill::cpu {
 
 using namespace ir;
 
@@ -13,21 +13,22 @@ Lowered schedule_depthwise_bytes(const Machine& machine, const graph::Graph& gra
   const Isa& isa = machine.isa;
   const int64_t most_pixels = std::array{14, 7, 20}.at(machine.choice.rank % 3);
   const ConvShape shape = ConvShape::of(graph, layer.head());
+  const Dot& dot = isa.dot_down.value();
   const DType data = graph.type(layer.head().inputs[0]).dtype;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const Var band{"band"}, xi{"xi"}, lane{"lane"}, j{"j"};
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
-  Lowered lowered = lower(graph, layer, {.data_origin = static_cast<int32_t>(lowest(data)), .has_upper_halves = true});
+  Lowered lowered = lower(graph, layer, {.data_origin = origin_for(dot, data), .short_scaling = isa.scaling});
   require_sum(lowered.kernel);
   Schedule s{std::move(lowered.kernel)};
-  s.split(k, k, lane, isa.lanes).split(ry, ry, j, 4);
+  s.split(k, k, lane, isa.widest).split(ry, ry, j, 4);
   s.pack("kernel", {k, ry, rx, lane, j}, {"weights", arena_memory, DType::int8}, 4);
-  s.split(y, band, y, depthwise_band(shape, sharers)).reorder({band, k, y, x});
+  s.split(y, band, y, depthwise_band(isa.core, shape, sharers)).reorder({band, k, y, x});
   if (sharers > 1) s.bind(band, cpu_threads);
-  s.partition(band).partition(k).partition(ry).stage("data", k, {"window", arena_memory, DType::uint8});
+  s.partition(band).partition(k).partition(ry).stage("data", k, {"window", arena_memory, dot.data});
   // Rows go inside columns, so that one load has four of them. The last such load needs room beyond its rows.
   const Shape window = s.buffer("window")->shape;
-  s.lay_out("window", {{0, 1, 1}, {2, 1, window[2]}, {1, 1, window[1] + 3}, {3, 1, isa.lanes}});
+  s.lay_out("window", {{0, 1, 1}, {2, 1, window[2]}, {1, 1, window[1] + 3}, {3, 1, isa.widest}});
   const std::vector<Var> copy = numbered("window", 4);
   s.partition(copy[2]).guard(copy[1]);
   s.split(x, x, xi, ceil_div(shape.columns, ceil_div(shape.columns, most_pixels)));
@@ -37,4 +38,4 @@ Lowered schedule_depthwise_bytes(const Machine& machine, const graph::Graph& gra
   return lowered;
 }
 
-}  // namespace convmill::x86
+}  // namespace convmill::cpu

@@ -1,15 +1,12 @@
 #pragma once
 
 #include "schedule/schedule.h"
-#include "targets/x86/isa.h"
+#include "targets/cpu/isa.h"
 
 /// The inner loops of every matrix product: a tile of sums that stays in registers.
-namespace convmill::x86 {
+namespace convmill::cpu {
 
-/// What we count on keeping in each level of cache, of the 32 and 512 KiB that the smallest current cores have.
-constexpr int64_t l1_bytes = 20 << 10, l2_bytes = 160 << 10;
-
-/// So many pixels by so many vectors of output channels.
+/// So many pixels by so many registers of output channels.
 struct Tile {
   int64_t pixels, vectors;
   /// Whether that leaves no register free, or for floats just one. C compilers then spill at the least excuse, such as
@@ -20,13 +17,20 @@ struct Tile {
 };
 
 /// The quickest tile for `pixels`, which come `at_a_time`, by `channels`; or the one `rank` places after it.
-Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, DType operands, int rank = 0);
+Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, const Dot& dot, int rank = 0);
 
 /// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
-/// of the reduction, and the products that a lane adds in one.
+/// of the reduction; and over the steps and the products of one dot.
 struct TileLoops {
-  ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, j{"j"};
+  ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, step{"step"}, j{"j"};
 };
+
+/// Cuts the products of one dot off the loop `c`, and panels of the tile's width off the loop over `channels`. Returns
+/// the loops inside one pixel of a tile, in their order.
+std::vector<ir::Var> split_for_dot(ir::Schedule& schedule, const Isa& isa, const Dot& dot, const Tile& tile,
+                                   const ir::Var& channels);
+/// Replaces the innermost of those loops, inside the loop `within`, by the dot.
+void tensorize_dot(ir::Schedule& schedule, const Isa& isa, const Dot& dot, const ir::Var& within);
 
 /// Has `tiles` tiles, while they use one panel of `weights`, share the work of fetching the next. `panel` holds the
 /// loops that choose the panel, and `steps` those that run through it.
@@ -38,9 +42,9 @@ void stage_window(ir::Schedule& schedule, const Isa& isa, const ir::Var& loop, D
 
 /// For sums that are finished a lane at a time: keeps them in registers only inside the loop `taps`, and
 /// vectorizes that.
-void vectorize_taps(ir::Schedule& schedule, const Isa& isa, const ir::Var& taps, bool in_pairs);
+void vectorize_taps(ir::Schedule& schedule, const Isa& isa, const ir::Var& taps, const Dot& dot);
 
 /// Gives the short tiles code of their own, and writes each tile out. The innermost reduction has `steps` steps.
 void unroll_tiles(ir::Schedule& schedule, const Tile& tile, int64_t steps);
 
-}  // namespace convmill::x86
+}  // namespace convmill::cpu
