@@ -18,10 +18,10 @@ using namespace ir;
 constexpr int unary_precedence = 5;
 
 /// The body of the helper function for an operation that C lacks. Its operands are `a` and `b`.
-std::string_view helper_body(Op op) {
+std::string_view helper_body(Op op, DType dtype) {
   switch (op) {
-    case Op::min: return "return a < b ? a : b;";
-    case Op::max: return "return a > b ? a : b;";
+    case Op::min: return is_float(dtype) ? "return a < b || a != a ? a : b;" : "return a < b ? a : b;";
+    case Op::max: return is_float(dtype) ? "return a > b || a != a ? a : b;" : "return a > b ? a : b;";
     case Op::divide: return "return a / b - (a % b < 0);";
     case Op::remainder: return "return a % b + (a % b < 0 ? b : 0);";
     case Op::multiply_high: return "return (int32_t)(((int64_t)a * b + INT32_C(0x40000000)) >> 31);";
@@ -170,7 +170,7 @@ class ExprPrinter {
   std::string helper(std::string_view operation, DType dtype, const Apply& node) {
     const std::string name = fmt::format("@{}_{}", operation, name_of(dtype));
     define(dtype, name, fmt::format(fmt::runtime(node.args.size() == 1 ? "{0} a" : "{0} a, {0} b"), c_type(dtype)),
-           helper_body(node.op));
+           helper_body(node.op, dtype));
     std::vector<std::string> args;
     for (const Expr& arg : node.args) args.push_back(print(arg));
     return fmt::format("{}({})", name, fmt::join(args, ", "));

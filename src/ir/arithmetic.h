@@ -46,8 +46,8 @@ inline double compute(Op op, double a, double b) {
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
     case Op::divide: return a / b;
-    case Op::min: return a < b ? a : b;
-    case Op::max: return a > b ? a : b;
+    case Op::min: return a < b || std::isnan(a) ? a : b;
+    case Op::max: return a > b || std::isnan(a) ? a : b;
     case Op::less: return a < b ? 1 : 0;
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::exp: return std::exp(a);

@@ -19,8 +19,8 @@ enum class Op : uint8_t {
   multiply,
   divide,     ///< Of integers: rounds down, and the divisor is positive.
   remainder,  ///< What that division leaves; never negative.
-  min,        ///< a < b ? a : b
-  max,        ///< a > b ? a : b
+  min,        ///< Of floats: NaN if either is. Of two zeros, either.
+  max,        ///< Likewise. With a constant, C and x86 are quickest if that comes first.
   less,
   less_equal,
   logical_and,

@@ -37,6 +37,7 @@ Expr product(const Expr& a, const Element& a_type, const Expr& b, const Element&
 /// Here the result is as it is stored.
 Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const Element& b_type, const Element& result) {
   if (op == Op::multiply) return repack(product(a, a_type, b, b_type, result), result);
+  if (b.as<Real>() != nullptr && (op == Op::min || op == Op::max)) return repack(apply(op, {b, a}), result);
   if (is_float(result.dtype) || op == Op::min || op == Op::max) return repack(apply(op, {a, b}), result);
   return quantized_sum(op, a, a_type, b, b_type, result);
 }
@@ -95,7 +96,6 @@ Expr unary(Unary::Kind kind, const Expr& x) {
   throw InternalError{"a unary operator of no known kind"};
 }
 
-/// The bounds come first, so that a NaN passes through.
 Expr clamp(const graph::Clamp& range, const Expr& stored, const Element& type) {
   const DType working = is_float(type.dtype) ? DType::float32 : DType::int32;
   const auto bound = [&](float value) { return cast(working, quantize(real(DType::float32, value), type)); };
@@ -109,8 +109,9 @@ Expr clamp(const graph::Clamp& range, const Expr& stored, const Element& type) {
 Expr truncated(const Expr& value, DType dtype) {
   const auto bound = [](int64_t limit) { return real(DType::float32, static_cast<float>(limit)); };
   const DType working = dtype == DType::int64 ? dtype : DType::int32;
-  return cast(dtype, select(less_equal(bound(highest(dtype)), value), integer(working, highest(dtype)),
-                            cast(working, max(value, bound(lowest(dtype))))));
+  return cast(dtype,
+              select(less_equal(bound(highest(dtype)), value), integer(working, highest(dtype)),
+                     select(less(bound(lowest(dtype)), value), cast(working, value), integer(working, lowest(dtype)))));
 }
 
 Expr convert(const Expr& value, const Element& from, const Element& to) {

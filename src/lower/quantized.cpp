@@ -60,7 +60,7 @@ Expr repack(const Expr& value, const graph::Element& element) {
 Expr steps_in(const Expr& real_value, const Expr& scale) {
   const Expr steps = apply(Op::round, {real_value / scale});
   return cast(DType::int32,
-              select(less_equal(real_value, real_value), min(max(steps, -beyond_any_type), beyond_any_type), 0));
+              select(less_equal(real_value, real_value), min(beyond_any_type, max(-beyond_any_type, steps)), 0));
 }
 
 Expr quantize(const Expr& real_value, const graph::Element& element) {

@@ -115,8 +115,11 @@ Block lower_reduction(KernelBuilder& builder, const graph::Reduction& op) {
     return sweep.around(builder, largest, least_of(dtype), Reduce{Op::max, largest, value}, cast(dtype, load(largest)));
 
   const Ref best = scalar("best", DType::int32);
-  const For search{
-      sweep.r[0], sweep.extents[0], {If{less(load(largest), value), {Store{largest, value}, Store{best, sweep.r[0]}}}}};
+  // The first NaN counts as the largest.
+  const Expr is_larger = is_float(dtype) ? select(less_equal(value, load(largest)), integer(DType::boolean, 0),
+                                                  less_equal(load(largest), load(largest)))
+                                         : less(load(largest), value);
+  const For search{sweep.r[0], sweep.extents[0], {If{is_larger, {Store{largest, value}, Store{best, sweep.r[0]}}}}};
   const Store found = builder.store(as_indices(sweep.i), cast(builder.result_type().dtype, load(best)));
   return nest(sweep.i, builder.result_type().shape,
               with_sum(largest, substitute(value, sweep.r[0], 0), {}, with_sum(best, 0, {search}, found).front()));

@@ -14,8 +14,8 @@ double combine(Binary::Kind kind, double a, double b) {
     case Binary::Kind::subtract: return a - b;
     case Binary::Kind::multiply: return a * b;
     case Binary::Kind::divide: return a / b;
-    case Binary::Kind::minimum: return std::min(a, b);
-    case Binary::Kind::maximum: return std::max(a, b);
+    case Binary::Kind::minimum: return std::isnan(b) ? b : std::min(a, b);
+    case Binary::Kind::maximum: return std::isnan(b) ? b : std::max(a, b);
     case Binary::Kind::power: return std::pow(a, b);
     default: return a >= 0 ? a : a * b;
   }

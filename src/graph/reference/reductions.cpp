@@ -17,6 +17,9 @@ std::vector<double> float_softmax(std::vector<double> row, double beta) {
   return row;
 }
 
+/// A NaN counts as larger than any number.
+bool is_larger(double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; }
+
 /// The sums over the axes that the result lacks, divided by `count`.
 Array divided_sums(const Tensor& data, int64_t count, const TensorType& result) {
   std::vector<double> sums(element_count(result.shape));
@@ -77,7 +80,7 @@ Array compute(const Reduction& reduction, const Inputs& inputs, const TensorType
   const Array& data = inputs[0].array;
   std::vector<int64_t> best(element_count(result.shape), -1);
   for_each_offset(data.shape(), broadcast_strides(result.shape), [&](int64_t at, int64_t offset) {
-    if (best[offset] < 0 || data.real(at) > data.real(best[offset])) best[offset] = at;
+    if (best[offset] < 0 || is_larger(data.real(at), data.real(best[offset]))) best[offset] = at;
   });
   if (reduction.kind == Reduction::Kind::max) return tabulate(result, [&](int64_t at) { return data.real(best[at]); });
   const int64_t stride = strides_of(data.shape())[reduction.axes[0]], extent = data.shape()[reduction.axes[0]];

@@ -115,7 +115,7 @@ Array compute(const Pool2d& pool, const Inputs& inputs, const TensorType& result
       for (int64_t kx = 0; kx < pool.width; ++kx) {
         if (const std::optional<int64_t> first = window.under(ky, kx)) {
           const double value = data.array.real(*first + at % channels);
-          largest = std::max(largest, value);
+          largest = std::isnan(value) ? value : std::max(largest, value);
           sum += value;
           ++count;
         } else if (pool.count_padding && !window.overhangs(ky, kx)) {

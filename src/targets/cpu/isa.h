@@ -56,6 +56,7 @@ struct VectorOp {
     store_in_range,      ///< The same, for values that lie in that range already.
     round_through,       ///< to = a, rounded to a 16-bit float
     apply,               ///< to = op(a) or op(a, b)
+    limit,               ///< to = op(bound, a), for min or max with one float, which is most often a constant
     logistic,            ///< to = 1 / (1 + e^-a)
     select_by_sign,      ///< to = a < 0 ? below : others
     count_steps,         ///< to = the whole number nearest to a / scale

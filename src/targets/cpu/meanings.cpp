@@ -53,6 +53,11 @@ class Meaning {
       case Kind::store_in_range: return store();
       case Kind::round_through: return giving("round_to_" + type_, {to, a}, cast(float32, cast(op_.dtype, a(lane_))));
       case Kind::apply: return applied(to, a, b);
+      case Kind::limit: {
+        const Operand bound = operand(in, "bound", float32, {});
+        return giving(fmt::format("{}_with_bound", word_for(op_.op)), {to, bound, a},
+                      apply(op_.op, {bound(), a(lane_)}));
+      }
       case Kind::logistic: return giving("logistic", {to, a}, 1 / (1 + apply(Op::exp, {0 - a(lane_)})));
       case Kind::select_by_sign: {
         const Operand below = held(in, "below", int32), others = held(in, "others", int32);
@@ -215,6 +220,7 @@ void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& a
   add(Kind::count_steps, {float32});
   add(Kind::to_floats, {int32});
   add(Kind::logistic, {float32});
+  for (const Op op : {Op::min, Op::max}) all.push_back({Kind::limit, count, float32, op});
   add_applied(float32, {Op::sqrt, Op::exp, Op::tanh, Op::erf, Op::divide});
   add_applied(int32, {Op::multiply_upper, Op::multiply_high, Op::round_shift, Op::shift_right});
   for (const DType dtype : {float32, int32})

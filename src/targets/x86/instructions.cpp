@@ -117,6 +117,23 @@ Text look_up(const Spelling& s, DType dtype) {
 })"}};
 }
 
+/// vminps and vmaxps give their second operand if either is a NaN, so only the first needs a test. That of a constant
+/// bound costs nothing.
+Text extreme(const Spelling& s, const VectorOp& op) {
+  const std::string_view name = info_of(op.op).spelling;
+  if (op.kind == VectorOp::Kind::limit)
+    return {fmt::format("$to = @{}_with($bound, $a);", name),
+            {fmt::format(R"(static inline __mV @{0}_with(float bound, __mV a) {{
+  return bound == bound ? _mm_V_{0}_ps(_mm_V_set1_ps(bound), a) : _mm_V_set1_ps(bound);
+}})",
+                         name)}};
+  const std::string value =
+      s.is_avx512 ? fmt::format("_mm512_mask_{}_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a)", name)
+                  : fmt::format("_mm256_or_ps(_mm256_{}_ps(b, a), _mm256_cmp_ps(b, b, _CMP_UNORD_Q))", name);
+  return {fmt::format("$to = @{}_floats($a, $b);", name),
+          {fmt::format("static inline __mV @{}_floats(__mV a, __mV b) {{\n  return {};\n}}", name, value)}};
+}
+
 std::optional<Text> applied(const Spelling& s, const VectorOp& op) {
   const auto of_two = [&](std::string_view function) {
     return Text{fmt::format("$to = _mm_V_{}_{}($a, $b);", function, suffix(op.dtype))};
@@ -127,8 +144,8 @@ std::optional<Text> applied(const Spelling& s, const VectorOp& op) {
     case Op::subtract: return of_two("sub");
     case Op::multiply: return of_two(is_float(op.dtype) ? "mul" : "mullo");
     case Op::divide: return of_two("div");
-    case Op::min: return of_two("min");
-    case Op::max: return of_two("max");
+    case Op::min: return is_float(op.dtype) ? extreme(s, op) : of_two("min");
+    case Op::max: return is_float(op.dtype) ? extreme(s, op) : of_two("max");
     case Op::shift_right: return of_two("srav");
     default: return scaling_text(s, op);
   }
@@ -169,6 +186,7 @@ std::optional<Text> text_of(const Spelling& s, const VectorOp& op) {
     case Kind::load_repeated: return load_repeated(s, op);
     case Kind::store: return Text{s.store(op.dtype, "$to", "$from")};
     case Kind::apply: return applied(s, op);
+    case Kind::limit: return extreme(s, op);
     case Kind::transpose: return transpose_text(op);
     case Kind::reduce_run: return run_text(op);
     case Kind::prefetch:
