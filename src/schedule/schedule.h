@@ -54,6 +54,17 @@ struct WideLoops {
   Var read{"wide_read"}, write{"wide_write"}, copy{"wide_copy"};
 };
 
+/// How many terms a float sum may add one after another. Each addition can lose 6e-8 of the sum so far, and where the
+/// terms are alike about a quarter of that builds up.
+struct SumLimits {
+  /// A sum of more terms than this is cut into blocks of `block`.
+  int64_t longest, block;
+};
+/// A norm magnifies the error in its mean, and short blocks cost a plain sum nothing.
+constexpr SumLimits plain_sums{.longest = 128, .block = 64};
+/// A 3x3 filter on 512 channels keeps within 1e-4 as it is. Each block costs a pass over the tile of sums.
+constexpr SumLimits dot_products{.longest = 4608, .block = 256};
+
 /// Rewrites a kernel's loops without changing what it computes, bar the order of floating-point sums. Each primitive
 /// throws ScheduleError, and changes nothing, if it cannot show that it is legal.
 class Schedule {
@@ -71,6 +82,17 @@ class Schedule {
   /// In a nest around one sum, whose outermost loop is `part`, sums each part on its own, into a new buffer in the
   /// arena. A second nest, with loops named after that buffer, adds the parts in order.
   Schedule& split_sum(const Site& site, const Var& part, const std::string& name);
+  /// Sums each long float sum in blocks, and those in blocks again, so that its error grows with the logarithm of its
+  /// length. `sum = s; for r < n: sum += x[r]` becomes
+  ///
+  ///     sum_total = s
+  ///     for sum_block0 < n / block:
+  ///       sum = 0
+  ///       for r < block: sum += x[sum_block0 * block + r]
+  ///       sum_total += sum
+  ///
+  /// Every schedule of floats calls this, once it has put the loops in order and before they become instructions.
+  Schedule& block_sums(const SumLimits& limits);
   /// Nests the loops in this order, outermost first. A loop that moves inwards past several statements is copied
   /// around each, and a buffer that it passes gains an axis: that is how one sum becomes a tile of sums.
   Schedule& reorder(const std::vector<Var>& order);

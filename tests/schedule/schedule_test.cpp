@@ -149,6 +149,27 @@ RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)
 
 void expect_body(const Schedule& s, const std::string& body) { EXPECT_EQ("\n" + to_string(s.kernel().body), body); }
 
+/// Blocks of 2 to 4 take several levels, with short blocks at each. Whole numbers add up exactly in any order.
+TEST(Primitives, BlockSumsKeepsEveryTermOfATile) {
+  const Kernel plain = parse_kernel(R"(kernel sums(x: float32[7, 37, 3], y: float32[3]) {
+    for i < 3 { alloc sum: float32[] in stack  sum[] = 5.0
+      for j < 7 { for k < 38 { sum[] += x[j, k - 1?, i] else 0.0 } }  y[i] = sum[] } })");
+  for (const int64_t block : {2, 3, 4, 50, 100}) {
+    EXPECT_EQ(result_of(Schedule{plain}.block_sums({block, block}).kernel()), result_of(plain));
+    EXPECT_EQ(result_of(Schedule{plain}.reorder({j, k, i}).block_sums({block, block}).kernel()), result_of(plain));
+  }
+  EXPECT_EQ(to_string(Schedule{plain}.block_sums({7 * 38, 4}).kernel()), to_string(Schedule{plain}.kernel()));
+  EXPECT_THROW(Schedule{plain}.reorder({j, i, k}).block_sums({4, 4}), ScheduleError);
+}
+
+/// In one level of blocks, the terms after the first block would all be lost.
+TEST(Primitives, BlockSumsAddsLevelsAsTheSumGrows) {
+  const Kernel plain = parse_kernel(R"(kernel sum(y: float32[1]) {
+    alloc sum: float32[] in stack  sum[] = 1.0  for k < 100000 { sum[] += 0.000000005 }  y[0] = sum[] })");
+  EXPECT_EQ(result_of(plain).real(0), 1);
+  EXPECT_NEAR(result_of(Schedule{plain}.block_sums({8, 8}).kernel()).real(0), 1.0005, 1e-6);
+}
+
 TEST(Primitives, ReorderTurnsASumIntoATileAndPartitionPeelsItsTail) {
   Schedule s{parse_kernel(R"(kernel rows(x: int32[5, 3], y: int32[5]) {
     for i < 5 { alloc sum: int32[] in stack  sum[] = 0  for k < 3 { sum[] += x[i, k] }  y[i] = sum[] } })")};

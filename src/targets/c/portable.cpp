@@ -19,7 +19,7 @@ Kernel schedule_conv(Kernel kernel, const ConvShape& shape, DType weights) {
   schedule.split(k, g, k, side_by_side).split(k, ko, ki, std::min(side_by_side, most_channels));
   if (schedule.buffer("kernel")->data)
     schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights", arena_memory, weights});
-  return schedule.reorder({ko, ry, rx, c, ki}).partition(ko).guard(ry).guard(rx).kernel();
+  return schedule.reorder({ko, ry, rx, c, ki}).partition(ko).guard(ry).guard(rx).block_sums(dot_products).kernel();
 }
 
 /// The narrowest that holds a weight less its zero point.
@@ -37,6 +37,8 @@ Lowered schedule_portable(const graph::Graph& graph, const graph::Layer& layer) 
   if (is_conv(graph, layer) && has_sum(lowered.kernel))
     lowered.kernel = schedule_conv(std::move(lowered.kernel), ConvShape::of(graph, layer.head()),
                                    weight_type(graph.type(layer.head().inputs[1])));
+  else
+    lowered.kernel = Schedule{std::move(lowered.kernel)}.block_sums(plain_sums).kernel();
   return lowered;
 }
 

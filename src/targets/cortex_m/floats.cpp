@@ -25,7 +25,7 @@ Scheduled schedule_floats(const graph::Graph& graph, const graph::Layer& layer) 
       .split(x, x, xi, pixels);
   if (s.buffer("kernel")->data) s.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights"});
   s.reorder({x, g, ko, ry, rx, c, xi, ki}).partition(x).partition(ko).guard(ry).guard(rx).unroll({xi, ki});
-  result.kernel = s.kernel();
+  result.kernel = s.block_sums(dot_products).kernel();
   result.fallback = "the micro-kernels multiply integers, so its tiles are left to the C compiler and the FPU";
   return result;
 }

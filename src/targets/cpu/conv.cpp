@@ -81,7 +81,8 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   ConvPlan plan = plan_conv(isa, shape, dot, sharers, machine.choice);
   form.only_products = is_wide;
   const bool by_lane = is_wide || machine.finishes_by_lane;
-  if (by_lane) plan.chunk = shape.in_channels;
+  const bool is_long = is_float(dot.data) && shape.depth() > dot_products.longest;
+  if (by_lane || is_long) plan.chunk = shape.in_channels;
   const bool in_chunks = plan.chunk < shape.in_channels;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
   const auto [po, pi, ko, kv, lane, _, step, j] = TileLoops{};
@@ -113,7 +114,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
   const int64_t tiles = ceil_div(plan.rows * shape.columns, plan.tile.pixels);
   if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, concatenated<Var>({passes, {ko}}), taps);
-  unroll_tiles(s.partition(slice), plan.tile, steps);
+  unroll_tiles(s.block_sums(dot_products).partition(slice), plan.tile, steps);
 
   if (by_lane) {
     vectorize_taps(s, isa, ry, dot);

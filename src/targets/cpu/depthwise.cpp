@@ -27,7 +27,7 @@ Lowered schedule_depthwise(const Machine& machine, const graph::Graph& graph, co
   s.reorder({x, k, c, ry, unrolls_taps ? xi : rx, unrolls_taps ? rx : xi, lane});
   share_outer_loop(s, machine, shape.macs());
   s.partition(x).partition(k).guard(ry);
-  s.unroll(unrolls_taps ? std::vector{xi, rx} : std::vector{xi});
+  s.unroll(unrolls_taps ? std::vector{xi, rx} : std::vector{xi}).block_sums(dot_products);
   if (is_wide || machine.finishes_by_lane)
     vectorize_taps(s, isa, c, {});
   else

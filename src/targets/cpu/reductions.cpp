@@ -16,7 +16,7 @@ Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, co
   order.push_back(lane);
   s.split(channel, channel, lane, isa.widest).reorder(order);
   share_outer_loop(s, machine, element_count(s.buffer("data")->shape));
-  s.partition(channel);
+  s.partition(channel).block_sums(plain_sums);
   // There is no vector division of integers, so such an average is finished one channel at a time.
   const auto* pool = std::get_if<graph::Pool2d>(&layer.head().op);
   if (pool != nullptr && pool->kind == graph::Pool2d::Kind::average && !is_float(s.buffer("data")->dtype))
@@ -33,7 +33,10 @@ Lowered schedule_rows(const Machine& machine, const graph::Graph& graph, const g
   const Var stored{"i1"}, lane{"lane"}, run{"run"};
   const bool is_softmax = graph::is_any<graph::Softmax>(layer.head().op);
   const Var reduced = is_softmax ? Var{"r0"} : loop_vars(s.kernel().body).back();
-  s.split(reduced, reduced, run, longest_run).partition(reduced).tensorize(run, machine.isa.instructions);
+  s.block_sums(plain_sums)
+      .split(reduced, reduced, run, longest_run)
+      .partition(reduced)
+      .tensorize(run, machine.isa.instructions);
   if (is_softmax)
     s.split(stored, stored, lane, machine.isa.widest).partition(stored).vectorize(lane, machine.isa.instructions);
   lowered.kernel = s.kernel();

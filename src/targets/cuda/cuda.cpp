@@ -14,8 +14,9 @@ bool is_product(const graph::Graph& graph, const graph::Layer& layer) {
 
 Scheduled schedule_plainly(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
   Lowered lowered = lower(graph, layer);
-  const bool sums = is_conv(graph, layer) && has_sum(lowered.kernel);
-  return sums ? schedule_direct(gpu, graph, layer) : launched(gpu, std::move(lowered));
+  if (is_conv(graph, layer) && has_sum(lowered.kernel)) return schedule_direct(gpu, graph, layer);
+  lowered.kernel = ir::Schedule{std::move(lowered.kernel)}.block_sums(ir::plain_sums).kernel();
+  return launched(gpu, std::move(lowered));
 }
 
 Target make_target(const Gpu& gpu, const std::string& summary, Target (*configured)(const TargetOptions&)) {

@@ -43,7 +43,7 @@ Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph
     const std::vector<Var> axes = numbered("window", 4);
     s.stage("data", ry, {"window", stack_memory}).unroll({axes[2]}).widen(axes[3]);
   }
-  tensorize_moves(s.widen(lane));
+  tensorize_moves(s.block_sums(dot_products).widen(lane));
   lowered.kernel = s.kernel();
   return launched(gpu, std::move(lowered));
 }

@@ -66,15 +66,19 @@ int64_t Product::steps(int64_t step_bytes, bool tap_by_tap) const {
 }
 
 Tile choose_tile(const Gpu& gpu, const Product& product, const std::vector<Tile>& candidates) {
-  constexpr int64_t most_parts = 32;
+  // Tensor cores round their sums towards zero. So many products lose about a tenth of what tf32 and float16 may.
+  constexpr int64_t longest_part = 1 << 15;
+  const int64_t least_parts = is_float(product.sum) ? ceil_div(product.shape.depth(), longest_part) : 1;
+  const int64_t most_parts = std::max<int64_t>(32, 4 * least_parts);
   std::multimap<double, Tile> by_clocks;
   for (Tile tile : candidates) {
     const int64_t steps = product.steps(tile.step_bytes, tile.tap_by_tap);
     std::multimap<double, Tile> splits;
-    for (tile.parts = 1; tile.parts <= most_parts; ++tile.parts)
+    for (tile.parts = least_parts; tile.parts <= most_parts; ++tile.parts)
       if (steps % tile.parts == 0) splits.emplace(clocks(gpu, product, tile), tile);
-    by_clocks.insert(*splits.begin());
+    if (!splits.empty()) by_clocks.insert(*splits.begin());
   }
+  if (by_clocks.empty()) throw ir::ScheduleError{"product", "its sums are too long, and have no equal parts"};
   return std::next(by_clocks.begin(), gpu.options.tile % std::ssize(by_clocks))->second;
 }
 

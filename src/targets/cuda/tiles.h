@@ -44,7 +44,7 @@ struct Tile {
 };
 
 /// The candidate, with its number of parts, that the cost model takes to be quickest; or the next that `--tile` asks
-/// for.
+/// for. A long float sum is always split, for the sake of its accuracy.
 Tile choose_tile(const Gpu& gpu, const Product& product, const std::vector<Tile>& candidates);
 
 }  // namespace convmill::cuda
