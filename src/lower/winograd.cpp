@@ -4,47 +4,22 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
+#include <optional>
 
 #include "ir/simplify.h"
 #include "lower/quantized.h"
+#include "lower/winograd_outliers.h"
 
 namespace convmill {
 namespace {
 
 using namespace ir;
-using Line = std::vector<Expr>;
+using namespace winograd;
 using Taps = std::array<double, 9>;
 
 /// Rows of `points` and `products` take an odd number of cache lines, which spreads them over the sets of the cache.
 constexpr int64_t line_bytes = 64;
-
-// The points are 0, 1, -1, 2, -2 and infinity. The filter's transform is scaled to whole numbers, so that the results
-// come out `gain` times too large.
-int64_t gain(int64_t side) { return side == 2 ? 4 : 576; }
-
-std::array<double, 6> transform_filter(int64_t side, double a, double b, double c) {
-  if (side == 2) return {2 * a, a + b + c, a - b + c, 2 * c};
-  return {6 * a, -4 * (a + b + c), -4 * (a - b + c), a + 2 * b + 4 * c, a - 2 * b + 4 * c, 12 * c};
-}
-
-Line transform_input(const Line& d) {
-  if (d.size() == 4) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
-  const Expr even = d[2] * -4 + d[4], odd = d[1] * -4 + d[3], near = d[4] - d[2], far = d[3] - d[1];
-  return {d[0] * 4 + (d[2] * -5 + d[4]), even + odd, even - odd, far * 2 + near, far * -2 + near,
-          d[1] * 4 + (d[3] * -5 + d[5])};
-}
-
-Line transform_output(const Line& m) {
-  if (m.size() == 4) return {m[0] + m[1] + m[2], m[1] - m[2] - m[3]};
-  const Expr sum1 = m[1] + m[2], gap1 = m[1] - m[2], sum2 = m[3] + m[4], gap2 = m[3] - m[4];
-  return {m[0] + sum1 + sum2, gap2 * 2 + gap1, sum2 * 4 + sum1, m[5] * 2 + (gap2 * 8 + gap1)};
-}
-
-/// Divides an integer by the gain. A wrapped multiple of 9 is divided by multiplying with the inverse of 9 modulo 2^32.
-Expr without_gain(const Expr& value, int64_t side) {
-  if (is_float(value.dtype())) return value;
-  return side == 2 ? apply(Op::shift_right, {value, 2}) : apply(Op::shift_right, {value * 954437177, 6});
-}
 
 /// Shows the 3x3 weights, less their zero point, of each output channel k and input channel c.
 void visit_filter(const graph::Graph& graph, const graph::Node& conv,
@@ -65,19 +40,27 @@ void visit_filter(const graph::Graph& graph, const graph::Node& conv,
   }
 }
 
-/// The filter as (output channel, input channel, point).
+/// The filter of integers as (output channel, input channel, point), and that of floats packed.
 Array transformed_filter(const graph::Graph& graph, const graph::Node& conv, const WinogradForm& form, DType dtype) {
   const ConvShape shape = ConvShape::of(graph, conv);
-  const double divisor = is_float(dtype) ? static_cast<double>(gain(form.side)) : 1;
-  Array result{dtype, {shape.out_channels, shape.in_channels, form.points()}};
-  int64_t at = 0;
-  visit_filter(graph, conv, [&](int64_t, int64_t, const Taps& g) {
-    const std::array columns{transform_filter(form.side, g[0], g[3], g[6]),
-                             transform_filter(form.side, g[1], g[4], g[7]),
-                             transform_filter(form.side, g[2], g[5], g[8])};
-    for (int64_t row = 0; row < form.side + 2; ++row) {
-      const auto line = transform_filter(form.side, columns[0].at(row), columns[1].at(row), columns[2].at(row));
-      for (int64_t column = 0; column < form.side + 2; ++column) result.set_real(at++, line.at(column) / divisor);
+  const int64_t span = form.side + 2, panels = ceil_div(form.slice, form.panel);
+  Array result{dtype, is_float(dtype)
+                          ? Shape{shape.out_channels / form.slice, form.points(), panels, shape.in_channels, form.panel}
+                          : Shape{shape.out_channels, shape.in_channels, form.points()}};
+  const std::vector<int64_t> strides = strides_of(result.shape());
+  visit_filter(graph, conv, [&](int64_t k, int64_t c, const Taps& g) {
+    const int64_t in_slice = k % form.slice, step = is_float(dtype) ? strides[1] : 1;
+    const int64_t first = is_float(dtype) ? k / form.slice * strides[0] + in_slice / form.panel * strides[2] +
+                                                c * strides[3] + in_slice % form.panel
+                                          : k * strides[0] + c * strides[1];
+    const std::array columns{transform_filter(form.side, dtype, {g[0], g[3], g[6]}),
+                             transform_filter(form.side, dtype, {g[1], g[4], g[7]}),
+                             transform_filter(form.side, dtype, {g[2], g[5], g[8]})};
+    for (int64_t row = 0; row < span; ++row) {
+      const auto line =
+          transform_filter(form.side, dtype, {columns[0].at(row), columns[1].at(row), columns[2].at(row)});
+      for (int64_t column = 0; column < span; ++column)
+        result.set_real(first + (row * span + column) * step, line.at(column));
     }
   });
   return result;
@@ -104,12 +87,23 @@ class WinogradNests : WinogradLoops {
         narrow_{is_float(wide_) ? wide_ : DType::int16},
         points_{rows_of("points", narrow_, shape_.in_channels)},
         products_{rows_of("products", wide_, form.slice)},
-        tiles_{min(form.block, form.tiles(shape_) - block * form.block)} {}
+        tiles_{min(form.block, form.tiles(shape_) - block * form.block)},
+        data_{builder.data()},
+        filter_{builder.constant(is_float(wide_) ? "weights" : "kernel",
+                                 transformed_filter(builder.graph, builder.layer.head(), form, narrow_))},
+        sum_{load(scalar("result", wide_))},
+        store_{store_of_sum()} {}
 
-  Block all() {
-    const Block steps{For{in_tile, tiles_, {For{in_channel, shape_.in_channels, inputs()}}},
-                      For{point, form_.points(), {For{tile, tiles_, {For{k, form_.slice, products()}}}}},
-                      For{out_tile, tiles_, {For{out_channel, form_.slice, outputs()}}}};
+  Block all() const {
+    const std::optional<OutlierGuard> guard = is_float(wide_) ? std::optional{make_guard()} : std::nullopt;
+    const Block patch{For{in_channel, shape_.in_channels, inputs(guard)}};
+    Block steps{For{in_tile, tiles_, guard ? guard->test(patch) : patch},
+                For{point, form_.points(), {For{tile, tiles_, {For{k, form_.slice, products()}}}}},
+                For{out_tile, tiles_, {For{out_channel, form_.slice, outputs()}}}};
+    if (guard) {
+      steps.emplace_back(For{out_tile, tiles_, guard->repair()});
+      steps = Block{Alloc{guard->suspects, std::move(steps)}};
+    }
     return nest({{slice, block}}, {shape_.out_channels / form_.slice, ceil_div(form_.tiles(shape_), form_.block)},
                 {Alloc{points_, {Alloc{products_, steps}}}});
   }
@@ -132,17 +126,61 @@ class WinogradNests : WinogradLoops {
             place(index % across, column, shape_.op.columns.dilation)};
   }
 
-  Block inputs() {
+  /// A pixel of a tile's patch, in the channel `in_channel`.
+  Expr input(const Var& in_block, const Expr& row, const Expr& column) const {
     const graph::Element& type = builder_.input_type(0);
+    const std::vector<Expr> at = pixel(in_block, row, column);
+    const Ref source{data_,
+                     {at[0], at[1] - shape_.op.rows.pad_before, at[2] - shape_.op.columns.pad_before, in_channel}};
+    return unpack(load(source, {1, 2}, type.zero_point()), type);
+  }
+
+  Expr weight(const Expr& in_slice, const Expr& channel, const Expr& at_point) const {
+    if (!is_float(wide_)) return load({filter_, {slice * form_.slice + in_slice, channel, at_point}});
+    return load({filter_, {slice, at_point, in_slice / form_.panel, channel, in_slice % form_.panel}});
+  }
+
+  /// The rest of the layer, from `sum_` to one output.
+  Store store_of_sum() const {
+    const std::vector<graph::ValueId>& operands = builder_.layer.head().inputs;
+    const Expr channel = slice * form_.slice + out_channel;
+    std::vector<Expr> at = pixel(out_tile, out_row, scatter);
+    at.push_back(channel);
+    const Expr sum = operands.size() > 2 ? sum_ + load({builder_.parameter(operands[2], "bias"), {channel}}) : sum_;
+    return builder_.store(at, conv_result(builder_, sum, channel, {.short_scaling = form_.short_scaling}));
+  }
+
+  Store store(const Expr& sum) const {
+    return {store_.target, map_nodes(store_.value, [&](const Expr& node) { return node == sum_ ? sum : node; })};
+  }
+
+  OutlierGuard make_guard() const {
+    const auto has_output = [this](const Var& in_block, const Expr& row, const Expr& column) {
+      const std::vector<Expr> at = pixel(in_block, row, column);
+      return both(less(at[1], shape_.rows), less(at[2], shape_.columns));
+    };
+    return OutlierGuard{{.form = form_,
+                         .shape = shape_,
+                         .points = points_,
+                         .products = products_,
+                         .input = std::bind_front(&WinogradNests::input, this),
+                         .has_output = has_output,
+                         .weight = std::bind_front(&WinogradNests::weight, this),
+                         .store = std::bind_front(&WinogradNests::store, this)}};
+  }
+
+  Block inputs(const std::optional<OutlierGuard>& guard) const {
     const Buffer line = make_buffer("line", wide_, {span_}, stack_memory),
                  grid = make_buffer("grid", wide_, {span_, span_}, stack_memory);
-    const std::vector<Expr> at = pixel(in_tile, gather, in_column);
-    const Ref source{builder_.data(),
-                     {at[0], at[1] - shape_.op.rows.pad_before, at[2] - shape_.op.columns.pad_before, in_channel}};
-    Block down{For{gather, span_, {Store{{line, {gather}}, unpack(load(source, {1, 2}, type.zero_point()), type)}}}};
+    Block down{For{gather, span_, {Store{{line, {gather}}, input(in_tile, gather, in_column)}}}};
     append(down, transform(
                      transform_input, span_, [&](int64_t r) { return load({line, {r}}); },
                      [&](int64_t r, const Expr& value) { return Store{{grid, {r, in_column}}, value}; }));
+    if (guard) {
+      Line column;
+      for (int64_t r = 0; r < span_; ++r) column.push_back(load({line, {r}}));
+      append(down, guard->measure(column));
+    }
     const Block across = transform(
         transform_input, span_, [&](int64_t r) { return load({grid, {in_row, r}}); },
         [&](int64_t r, const Expr& value) {
@@ -151,27 +189,18 @@ class WinogradNests : WinogradLoops {
     return {Alloc{grid, {For{in_column, span_, {Alloc{line, down}}}, For{in_row, span_, across}}}};
   }
 
-  Block products() {
-    const Buffer filter =
-        builder_.constant("kernel", transformed_filter(builder_.graph, builder_.layer.head(), form_, narrow_));
+  Block products() const {
     const Ref sum = scalar("sum", wide_);
-    const Expr product = cast(wide_, load({points_, {tile, point, c}})) *
-                         cast(wide_, load({filter, {slice * form_.slice + k, c, point}}));
+    const Expr product = cast(wide_, load({points_, {tile, point, c}})) * cast(wide_, weight(k, c, point));
     return with_sum(sum, 0, {For{c, shape_.in_channels, {Reduce{Op::add, sum, product}}}},
                     Store{{products_, {tile, point, k}}, load(sum)});
   }
 
-  Block outputs() {
-    const std::vector<graph::ValueId>& operands = builder_.layer.head().inputs;
+  Block outputs() const {
     const Buffer half = make_buffer("half", wide_, {form_.side, span_}, stack_memory),
                  row = make_buffer("row", wide_, {form_.side}, stack_memory);
-    const Expr channel = slice * form_.slice + out_channel;
-    std::vector<Expr> at = pixel(out_tile, out_row, scatter);
-    at.push_back(channel);
-    Expr sum = without_gain(load({row, {scatter}}), form_.side);
-    if (operands.size() > 2) sum = sum + load({builder_.parameter(operands[2], "bias"), {channel}});
-    const If store{less(at[2], shape_.columns),
-                   {builder_.store(at, conv_result(builder_, sum, channel, {.short_scaling = form_.short_scaling}))}};
+    const std::vector<Expr> at = pixel(out_tile, out_row, scatter);
+    const If stored{less(at[2], shape_.columns), {store(without_gain(load({row, {scatter}}), form_.side))}};
 
     const Block down = transform(
         transform_output, span_,
@@ -180,7 +209,7 @@ class WinogradNests : WinogradLoops {
     Block across = transform(
         transform_output, span_, [&](int64_t r) { return load({half, {out_row, r}}); },
         [&](int64_t r, const Expr& value) { return Store{{row, {r}}, value}; });
-    across.emplace_back(For{scatter, form_.side, {store}});
+    across.emplace_back(For{scatter, form_.side, {stored}});
     return {Alloc{half,
                   {For{out_column, span_, down},
                    For{out_row, form_.side, {If{less(at[1], shape_.rows), {Alloc{row, across}}}}}}}};
@@ -193,6 +222,9 @@ class WinogradNests : WinogradLoops {
   DType wide_, narrow_;
   Buffer points_, products_;
   Expr tiles_;
+  Buffer data_, filter_;
+  Expr sum_;
+  Store store_;
 };
 
 }  // namespace
@@ -211,7 +243,7 @@ bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t 
   visit_filter(graph, conv, [&](int64_t k, int64_t, const Taps& taps) {
     for (const double tap : taps) {
       sums[k] += 255 * std::abs(tap);
-      fits &= is_float(data) ? std::isfinite(tap) : std::abs(tap) <= most_weight && sums[k] < most_sum;
+      fits &= is_float(data) ? std::abs(tap) < 0x1p30 : std::abs(tap) <= most_weight && sums[k] < most_sum;
     }
   });
   return fits;

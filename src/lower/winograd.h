@@ -14,6 +14,9 @@ struct WinogradForm {
   /// How many tiles, and how many output channels, go through the three steps together. The latter divides them all.
   int64_t block, slice;
   ShortScaling short_scaling = ShortScaling::none;
+  /// For floats: the lanes of a vector, and the output channels whose weights lie side by side. The loops read the
+  /// filter in two places, so it comes packed: as `weights[slice, point, k / panel, c, k % panel]`.
+  int64_t lanes = 1, panel = 1;
 
   int64_t points() const { return (side + 2) * (side + 2); }
   /// A tile's pixels lie as far apart as the taps do, so as many tiles as the dilation interleave.
@@ -26,8 +29,8 @@ struct WinogradForm {
   }
 };
 
-/// Whether the form applies: a dense 3x3 layer of stride 1 with finite, constant weights. For 8-bit data it also proves
-/// that the result is exact, which rests on int32 sums that wrap.
+/// Whether the form applies: a dense 3x3 layer of stride 1 with constant weights under 2^30. For 8-bit data it also
+/// proves that the result is exact, which rests on int32 sums that wrap.
 bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t side);
 
 /// In each `block` of each `slice`, three nests follow one another.
@@ -40,6 +43,11 @@ struct WinogradLoops {
   /// Those become tiles of `out`: `half` holds the transformed columns, and each `row` is scattered.
   ir::Var out_tile{"out_tile"}, out_channel{"out_channel"}, out_column{"out_column"}, out_row{"out_row"},
       scatter{"scatter"};
+  /// Floats have a fourth nest, which computes outputs again beside an outlier: see OutlierGuard. It measures a patch
+  /// pixel by pixel, and multiplies it by the filter's `taps`. Its other loops share the names above.
+  ir::Var patch_row{"patch_row"}, patch_column{"patch_column"}, direct_k{"direct_k"}, direct_c{"direct_c"};
+  /// These clear the lanes of a vector, and add them up.
+  ir::Var lane{"lane"}, summed_lane{"summed_lane"};
 };
 
 Lowered lower_winograd(const graph::Graph& graph, const graph::Layer& layer, const WinogradForm& form);

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstdlib>
 #include <numeric>
 
@@ -6,7 +7,9 @@
 #include "driver/nvcc.h"
 #include "driver/verify.h"
 #include "graph/networks.h"
+#include "graph/reference.h"
 #include "import/tflite_model.h"
+#include "schedule/schedule.h"
 
 /// The kinds of fault that have been reported against other convolution compilers and libraries, and random graphs, on
 /// every target. A build takes seconds, so the cases of a test stand side by side in one graph. Every harness fills the
@@ -186,6 +189,71 @@ void add_transposed_convolution(Faults& f) {
   f.expect(model, data, Array::of(DType::int8, {1, 8, 8, 4}, sums));
 }
 
+/// One term of 1, and then many that are each too small to change it.
+void add_long_sums(Faults& f) {
+  constexpr int64_t rows = 3, columns = 1667, count = rows * columns;
+  constexpr double small = 5e-8, sum = 1 + (count - 1) * small;
+  std::vector<double> terms(count, small), pairs(2 * count, small), logits(count, std::log(small));
+  terms[0] = pairs[0] = pairs[1] = 1;
+  logits[0] = 0;
+  const ValueId row = f.input({}, {1, 1, 1, count}, terms), image = f.input({}, {1, rows, columns, 2}, pairs);
+  f.expect("sum of a row", graph::Reduction{.axes = {3}}, {row}, {}, {sum});
+  f.expect("mean of an image", graph::Mean{{1, 2}}, {image}, {}, {sum / count});
+  f.expect("average pool", graph::Pool2d{.kind = graph::Pool2d::Kind::average, .height = rows, .width = columns},
+           {image}, {}, {sum / count});
+  f.expect("dense layer", Conv2d{}, {row, f.constant({}, {3, 1, 1, count}, {1})}, {}, {sum});
+  f.expect("wide filter", Conv2d{}, {image, f.constant({}, {1, rows, columns, 2}, {1})}, {}, {2 * sum});
+  f.expect("wide depthwise filter", Conv2d{.groups = 2}, {image, f.constant({}, {2, rows, columns, 1}, {1})}, {},
+           {sum});
+  for (double& term : terms) term /= sum;
+  f.expect("softmax", graph::Softmax{.axis = 0}, {f.input({}, {count}, logits)}, {}, terms);
+}
+
+void add_nans(Faults& f) {
+  using enum graph::Binary::Kind;
+  constexpr double nan = NAN;
+  const ValueId a = f.input({}, {20}, {nan, 0, -1, 7}), b = f.input({}, {20}, {0, nan, 2, 2});
+  f.expect("maximum", graph::Binary{maximum}, {a, b}, {}, {nan, nan, 2, 7});
+  f.expect("minimum", graph::Binary{minimum}, {a, b}, {}, {nan, nan, -1, 2});
+  f.expect("maximum with a constant", graph::Binary{maximum}, {a, f.constant({}, {1}, {0})}, {}, {nan, 0, 0, 7});
+  f.expect("minimum with one NaN", graph::Binary{minimum}, {f.input({}, {1}, {nan}), b}, {}, {nan});
+  f.expect("clamp", graph::Clamp{0, 6}, {a}, {}, {nan, 0, 0, 6});
+  f.expect("prelu", graph::Binary{prelu}, {a, f.constant({}, {1}, {0.5})}, {}, {nan, 0, -0.5, 7});
+  f.expect("cast", graph::Cast{}, {a}, {DType::int8}, {-128, 0, -1, 7});
+
+  // Row k has a NaN at k, and perhaps one at its end. The last row has none.
+  constexpr int64_t length = 19;
+  std::vector<double> values((length + 1) * length, 1), largest(length + 1, nan), places(length + 1);
+  for (int64_t k = 0; k < length; ++k) values[k * length + k] = nan;
+  for (int64_t k = 0; k < length; k += 2) values[k * length + length - 1] = nan;
+  values[length * length + 5] = largest.back() = 9;
+  std::iota(places.begin(), places.end(), 0);
+  places.back() = 5;
+  const ValueId rows = f.input({}, {length + 1, length}, values);
+  f.expect("largest of a row", graph::Reduction{graph::Reduction::Kind::max, {1}}, {rows}, {}, largest);
+  f.expect("largest of a column", graph::Reduction{graph::Reduction::Kind::max, {0}}, {rows}, {}, {nan});
+  f.expect("arg max", graph::Reduction{graph::Reduction::Kind::arg_max, {1}}, {rows}, {DType::int32}, places);
+  f.expect("max pool", graph::Pool2d{.width = length}, {f.input({}, {1, length + 1, length, 1}, values)}, {}, largest);
+  f.expect("softmax", graph::Softmax{.axis = 0}, {a}, {}, {nan});
+}
+
+/// Images of noise, each with an outlier in one channel of a pixel, in a whole pixel or in a corner's whole region.
+/// Some are zero elsewhere.
+Array images_with_outliers(const Shape& image) {
+  const std::vector<double> outliers{NAN, INFINITY, -3.4e38, 1e6, -9999, 300, 30};
+  Graph graph;
+  graph.add_input("x", {{}, {4 * std::ssize(outliers), image[0], image[1], image[2]}});
+  Array images = random_inputs(graph, 1).at(0);
+  for (int64_t at = 0; at < images.size(); ++at) {
+    const int64_t c = at % image[2], x = at / image[2] % image[1], y = at / image[2] / image[1] % image[0];
+    const int64_t n = at / element_count(image), kind = n % 4, row = n * 5 % image[0], column = n * 3 % image[1];
+    const bool is_there =
+        kind == 2 ? y <= row && x >= column : y == row && x == column && (kind == 1 || c == n % image[2]);
+    if (is_there || kind == 3) images.set_real(at, is_there ? outliers[n / 4] : 0);
+  }
+  return images;
+}
+
 /// The operators that random graphs lack: those of quantised Relay, a function of int16, the quantised ones that
 /// divide, a cast of floats, comparisons, and indices that come at run time.
 Graph rarer_operators() {
@@ -243,6 +311,59 @@ TEST_P(EveryTarget, HasNoKnownFault) {
   }
 }
 
+TEST_P(EveryTarget, KeepsLongSumsAccurateAndPassesNansOn) {
+  Faults faults;
+  add_long_sums(faults);
+  add_nans(faults);
+  const std::vector<Array> meant = graph::evaluate(faults.graph, faults.inputs);
+  const std::vector<Array> outputs =
+      build(compile(faults.graph, {.target = GetParam(), .for_target = {.precision = Precision::float32}}))
+          ->run(faults.inputs);
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    SCOPED_TRACE(faults.graph.outputs()[k].name);
+    EXPECT_EQ(difference(meant[k], faults.expected.at(k), 0, 1e-6), std::nullopt);
+    EXPECT_EQ(difference(outputs[k], faults.expected.at(k), 0, 2e-5), std::nullopt);
+  }
+}
+
+class Winograd : public EveryTarget {};
+
+/// Each pixel is held to the size of its own channels. Choice 1 is the other size of tile.
+TEST_P(Winograd, KeepsOutliersWithinTheirWindows) {
+  constexpr int64_t channels = 27;
+  const std::vector<Array> inputs{images_with_outliers({11, 12, 21})};
+  for (const int choice : {0, 1}) {
+    Faults f;
+    const ValueId data = f.graph.add_input("x", {{}, inputs[0].shape()});
+    const ValueId filter = f.constant(
+        {}, {channels, 3, 3, 21}, {0.011, -0.007, 0.003, 0.009, -0.012, 0.005, -0.002, 0.001, -0.008, 0.013, -0.004});
+    const Conv2d conv{same, {.dilation = choice + 1, .pad_before = 2}};
+    f.graph.add_output("y", f.graph.add("conv", conv, {data, filter, f.constant({}, {channels}, {1e-3, -2e-3})}));
+    const Compilation compilation = compile(f.graph, {.target = GetParam(), .for_target = {.tile = choice}});
+    ASSERT_THAT(compilation.program.steps.at(0).kernel.name, testing::StartsWith("winograd"));
+    const Array got = build(compilation)->run(inputs).at(0), expected = graph::evaluate(f.graph, inputs).at(0);
+    const auto pixel = [&](const Array& image, int64_t at) {
+      return Array{DType::float32, {channels}, image.bytes().substr(at * sizeof(float), channels * sizeof(float))};
+    };
+    for (int64_t at = 0; at < got.size(); at += channels)
+      ASSERT_EQ(difference(pixel(got, at), pixel(expected, at)), std::nullopt) << "pixel " << at / channels;
+  }
+}
+
+TEST(TensorCores, SplitLongSumsOrDeclineThem) {
+  for (const auto& [depth, is_split] : {std::pair{1 << 21, true}, {32 * 4099, false}}) {
+    Graph graph;
+    const ValueId data = graph.add_input("x", {{}, {1, 1, 1, depth}}),
+                  filter = graph.add_input("w", {{}, {8, 1, 1, depth}});
+    graph.add_output("y", graph.add("dense", Conv2d{}, {data, filter}));
+    const Step step = compile(graph, {.target = "cuda-sm80"}).program.steps.at(0);
+    EXPECT_EQ(step.fallback.has_value(), !is_split);
+    if (is_split) {
+      EXPECT_GE(ir::Schedule{step.kernel}.buffer("partial")->shape[0], depth >> 15);
+    }
+  }
+}
+
 /// CONVMILL_GRAPHS=N runs N graphs for each target in place of one.
 TEST_P(EveryTarget, AgreesWithTheReferenceOnRandomGraphs) {
   const char* count = std::getenv("CONVMILL_GRAPHS");
@@ -259,17 +380,23 @@ TEST_P(EveryTarget, AgreesWithTheReferenceOnRandomGraphs) {
   }
 }
 
-std::vector<std::string> target_names() {
+/// Those with this strategy, or all.
+std::vector<std::string> target_names(const std::string& strategy = "") {
   std::vector<std::string> names;
-  for (const Target& target : all_targets()) names.push_back(target.name);
+  for (const Target& target : all_targets())
+    if (strategy.empty() || std::ranges::count(target.strategies, strategy, &Strategy::name) > 0)
+      names.push_back(target.name);
   return names;
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, EveryTarget, testing::ValuesIn(target_names()), [](const auto& target) {
+std::string test_name(const testing::TestParamInfo<std::string>& target) {
   std::string name = target.param;
   std::ranges::replace(name, '-', '_');
   return name;
-});
+}
+
+INSTANTIATE_TEST_SUITE_P(Targets, EveryTarget, testing::ValuesIn(target_names()), test_name);
+INSTANTIATE_TEST_SUITE_P(Targets, Winograd, testing::ValuesIn(target_names("winograd")), test_name);
 
 }  // namespace
 }  // namespace convmill

@@ -8,6 +8,19 @@ namespace convmill::cpu {
 
 using namespace ir;
 
+namespace {
+
+/// The nest that computes outputs again beside an outlier. It seldom runs, so it is vectorised but not unrolled.
+void schedule_repair(Schedule& s, const Isa& isa, const WinogradForm& form) {
+  const WinogradLoops w;
+  const Var panel{"direct_panel"};
+  s.split(w.direct_k, panel, w.direct_k, form.panel).split(w.direct_k, w.direct_k, w.lane, isa.widest);
+  s.reorder({w.direct_c, w.patch_row, w.patch_column, w.lane}).partition(panel).partition(w.direct_k);
+  s.place("taps", isa.memory).tensorize(w.summed_lane, isa.instructions);
+}
+
+}  // namespace
+
 Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
   const ConvShape shape = ConvShape::of(graph, layer.head());
@@ -21,30 +34,36 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
 
   const WinogradLoops w;
   const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
-  Lowered lowered = lower_winograd(graph, layer, plan->form);
+  WinogradForm form = plan->form;
+  form.lanes = isa.lanes_for(2 * (form.side + 2));
+  form.panel = plan->tile.vectors * isa.lanes;
+  Lowered lowered = lower_winograd(graph, layer, form);
   Schedule s{std::move(lowered.kernel)};
 
   // The products, panel by panel: each weight is used by every tile of the block while it is in L1.
   const std::vector<Var> vectors = split_for_dot(s, isa, dot, plan->tile, w.k);
-  s.pack("kernel", concatenated<Var>({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
+  if (!is_float(operands))
+    s.pack("kernel", concatenated<Var>({{w.slice, w.point, ko, c}, vectors}), {"weights", arena_memory, operands});
   try {
-    if (sharers > 1) s.bind(plan->form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
+    if (sharers > 1) s.bind(form.slice < shape.out_channels ? w.slice : w.block, cpu_threads);
   } catch (const ScheduleError&) {
     // Direct convolution would round differently from one thread's Winograd.
     return schedule_winograd({isa, 1, machine.choice}, graph, layer);
   }
   s.partition(w.block).split(w.tile, po, pi, plan->tile.pixels).reorder(concatenated<Var>({{ko, po, c, pi}, vectors}));
   if (s.buffer("weights")->bytes() > isa.core.l2_bytes)
-    prefetch_next_panel(s, isa, ceil_div(plan->form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});
-  unroll_tiles(s, plan->tile, s.buffer("weights")->shape[3]);
+    prefetch_next_panel(s, isa, ceil_div(form.block, plan->tile.pixels), {w.slice, w.point, ko}, {c});
+  // The transform of the products magnifies their errors, so these sums are shorter than a direct convolution's.
+  unroll_tiles(s.block_sums({.longest = 512, .block = 256}), plan->tile, s.buffer("weights")->shape[3]);
 
   // The transforms, a vector of channels at a time.
-  const int64_t lanes = isa.lanes_for(2 * (plan->form.side + 2));
-  s.split(w.in_channel, w.in_channel, lane, lanes).split(w.out_channel, w.out_channel, lane, lanes);
+  s.split(w.in_channel, w.in_channel, lane, form.lanes).split(w.out_channel, w.out_channel, lane, form.lanes);
   s.reorder({w.in_column, w.gather, w.in_row, w.out_column, w.out_row, w.scatter, lane})
       .partition(w.in_channel)
       .partition(w.out_channel);
-  s.unroll({w.gather, w.scatter});
+  const Var stored{"stored"};
+  s.rename({w.scatter, w.out_channel}, stored).unroll({w.gather, stored});
+  if (is_float(operands)) schedule_repair(s, isa, form);
   for (const char* buffer : {"sum", "line", "row"}) s.place(buffer, isa.memory);
   tensorize_dot(s, isa, dot, c);
   lowered.kernel = s.vectorize(lane, isa.instructions).kernel();
