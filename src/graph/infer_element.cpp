@@ -174,6 +174,12 @@ void check(const Candidate& node, const Take& /*take*/, const TensorType& result
   check_unchanged(node, result);
 }
 
+void check(const Candidate& node, const Check& /*check*/, const TensorType& result) {
+  node.require(node.type(0).is_unscaled_integer() && node.type(0).dtype != DType::boolean,
+               "the data is {}, but must be integers", to_string(node.type(0)));
+  check_dtype(node, "result", result, DType::int32);
+}
+
 void check(const Candidate& node, const Unary& /*unary*/, const TensorType& result) {
   node.require(is_real(node.type(0)), "the data is {}, but must be floating-point", to_string(node.type(0)));
   check_unchanged(node, result);
@@ -204,10 +210,21 @@ void check(const Candidate& node, const Curve& curve, const TensorType& result) 
                "the curve leaves the range of int16");
 }
 
-void check(const Candidate& node, const Rescale& /*rescale*/, const TensorType& result) {
+void check_countable(const Candidate& node, const TensorType& result) {
   node.require(is_countable(node.type(0).dtype) && is_countable(result.dtype),
                "it takes {} to {}, but both must be integers of up to 32 bits", name_of(node.type(0).dtype),
                name_of(result.dtype));
+}
+
+void check(const Candidate& node, const FloatRescale& rescale, const TensorType& result) {
+  check_countable(node, result);
+  node.require(rescale.arithmetic == DType::float32 || rescale.arithmetic == DType::float64,
+               "the arithmetic is {}, but must be float32 or float64", name_of(rescale.arithmetic));
+  for (const double multiplier : rescale.multipliers) check_multiplier(node, multiplier, 30);
+}
+
+void check(const Candidate& node, const Rescale& /*rescale*/, const TensorType& result) {
+  check_countable(node, result);
   check_dtype(node, "multiplier", node.type(1), DType::int32);
   check_dtype(node, "shift", node.type(2), DType::int32);
 }
@@ -347,6 +364,7 @@ Quantization reshaped_scales(const Candidate& node, const Shape& shape) {
 
 Element default_element(const Candidate& node, const Shape& shape) {
   if (is_any<Compare>(node.op)) return {DType::boolean};
+  if (is_any<Check>(node.op)) return {DType::int32};
   Element element = node.type(is_any<Select>(node.op) ? 1 : 0);
   if (!element.quantization || !element.per_channel()) return element;
   int& axis = element.quantization->axis;

@@ -223,6 +223,23 @@ Shape result_shape(const Candidate& node, const Take& /*take*/) {
   return {data[0], data[1], indices[1], data[3]};
 }
 
+Shape result_shape(const Candidate& node, const Check& check) {
+  const int64_t count = std::ssize(check.least);
+  node.require(std::ssize(check.most) == count && (count == 1 || count == element_count(node.type(0).shape)),
+               "there are {} values, but there must be {}", element_count(node.type(0).shape), count);
+  return {1};
+}
+
+Shape result_shape(const Candidate& node, const FloatRescale& rescale) {
+  for (const int64_t count : {std::ssize(rescale.data_zeros), std::ssize(rescale.multipliers)}) {
+    if (count == 1) continue;
+    check_axis(node, rescale.axis);
+    node.require(count == node.type(0).shape[rescale.axis], "there are {} scales or zero points for {} channels", count,
+                 node.type(0).shape[rescale.axis]);
+  }
+  return node.type(0).shape;
+}
+
 Shape result_shape(const Candidate& node, const Concat& concat) {
   check_axis(node, concat.axis);
   Shape shape = node.type(0).shape;

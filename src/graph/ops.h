@@ -114,6 +114,18 @@ struct Rescale {
   int32_t data_zero = 0, result_zero = 0;
 };
 
+/// (data), integers: (x - data_zero) * multiplier + result_zero, with each step rounded to float32 or float64. A half
+/// is then added as `ties` says, the fraction dropped, and the result saturated. It works on stored values.
+struct FloatRescale {
+  DType arithmetic = DType::float32;
+  Rescale::Ties ties = Rescale::Ties::up;
+  /// One of each, or one for each index along `axis`.
+  std::vector<int64_t> data_zeros;
+  std::vector<double> multipliers;
+  int axis = 0;
+  int32_t result_zero = 0;
+};
+
 /// (data): limits values to a range of real numbers. The result has the data's own type.
 struct Clamp {
   float low = -std::numeric_limits<float>::infinity(), high = std::numeric_limits<float>::infinity();
@@ -177,8 +189,18 @@ struct Gather {
 
 /// (data, indices): with data of (batches, rows, extent, run) and integers of (batches, count), the runs that these
 /// pick, as (batches, rows, count, run). A negative index counts from the end, and one out of range picks the nearer
-/// end.
+/// end. Where that is an error, a Check comes first.
 struct Take {};
+
+/// (data), integers: one int32, which is 1 if any of them lies outside its bounds, and otherwise 0. A 1 makes the whole
+/// run fail, so the node stays although nothing uses it.
+struct Check {
+  /// What the integers are.
+  enum class Kind : uint8_t { index, shape };
+  Kind kind = Kind::index;
+  /// One of each, or one for each element.
+  std::vector<int64_t> least, most;
+};
 
 /// (parts...): tensors of one element type, joined along `axis`.
 struct Concat {
@@ -186,7 +208,8 @@ struct Concat {
 };
 
 using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
-                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize, Compare, Select, Take>;
+                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize, Compare, Select, Take,
+                        Check, FloatRescale>;
 
 /// Whether the operator is one of these.
 template <class... Kinds>

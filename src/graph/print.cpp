@@ -65,6 +65,12 @@ std::string attributes_of(const Op& op) {
             return fmt::format(", ties={}, zero_points=({}, {})", rescale.ties == Rescale::Ties::up ? "up" : "away",
                                rescale.data_zero, rescale.result_zero);
           },
+          [](const FloatRescale& rescale) {
+            return fmt::format(", in={}, ties={}, multipliers={}, zero_points=({}, {})", name_of(rescale.arithmetic),
+                               rescale.ties == Rescale::Ties::up ? "up" : "away", abridged(rescale.multipliers),
+                               abridged(rescale.data_zeros), rescale.result_zero);
+          },
+          [](const Check& check) { return ", least=" + abridged(check.least) + ", most=" + abridged(check.most); },
           [](const Bilinear& bilinear) {
             return ", rows=" + abridged(bilinear.rows) + ", columns=" + abridged(bilinear.columns);
           },
@@ -102,6 +108,8 @@ std::string_view name_of(const Op& op) {
                  [](const Compare& compare) { return relations.at(static_cast<size_t>(compare.kind)); },
                  [](const Select&) { return "select"; },
                  [](const Take&) { return "take"; },
+                 [](const Check&) { return "check"; },
+                 [](const FloatRescale&) { return "float_rescale"; },
                  [](const Curve&) { return "curve"; },
                  [](const Rescale&) { return "rescale"; },
                  [](const Lookup&) { return "lookup"; },

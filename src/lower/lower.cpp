@@ -2,8 +2,10 @@
 
 #include "graph/print.h"
 #include "ir/simplify.h"
+#include "lower/check.h"
 #include "lower/conv.h"
 #include "lower/division.h"
+#include "lower/float_rescale.h"
 #include "lower/movement.h"
 #include "lower/reduce.h"
 #include "lower/softmax.h"
@@ -62,6 +64,8 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Pad& op) { return lower_pad(builder, op); },
                               [&](const graph::Gather& op) { return lower_gather(builder, op); },
                               [&](const graph::Take&) { return lower_take(builder); },
+                              [&](const graph::Check& op) { return lower_check(builder, op); },
+                              [&](const graph::FloatRescale& op) { return lower_float_rescale(builder, op); },
                               [&](const graph::Concat& op) { return lower_concat(builder, op); },
                               [&](const graph::Bilinear& op) { return lower_bilinear(builder, op); },
                               [&](const graph::Reduction& op) { return lower_reduction(builder, op); },

@@ -137,6 +137,29 @@ TEST(FuseQuantized, LeavesNoFloatBetweenIntegers) {
               testing::Pointwise(testing::DoubleNear(1), values_of(evaluate(net.graph, inputs)[0])));
 }
 
+/// Between a dequantisation and a quantisation of floats, the fused operator may differ by one of the result's steps.
+TEST(FuseQuantized, FollowsAResultWithFinerSteps) {
+  constexpr Slide padded{.pad_before = 1, .pad_after = 1};
+  const Pool2d average{Pool2d::Kind::average, 3, 3, padded, padded};
+  const std::vector<std::pair<Op, float>> cases{{Softmax{3}, 6e-5F},
+                                                {Softmax{3}, 1e-6F},
+                                                {average, 2e-3F},
+                                                {Bilinear{{0.25F, 0.5F}, {0.75F}}, 2e-3F},
+                                                {Bilinear{{0.3F}, {0.7F}}, 1e-3F}};
+  for (const DType dtype : {DType::int8, DType::int16}) {
+    for (const auto& [op, scale] : cases) {
+      Network net{1, quantized(DType::int8, 0.02F, 5)};
+      const ValueId reals = net.graph.add("reals", Convert{}, {net.input({1, 2, 2, 1024})}, Element{});
+      const Graph& graph =
+          net.finish({net.graph.add("steps", Convert{}, {net.add(op, {reals})}, quantized(dtype, scale, 0))});
+      const std::vector<Array> inputs = net.random_inputs();
+      EXPECT_THAT(values_of(evaluate(prune(fuse_quantized(graph)), inputs)[0]),
+                  testing::Pointwise(testing::DoubleNear(1), values_of(evaluate(graph, inputs)[0])))
+          << to_string(graph);
+    }
+  }
+}
+
 TEST(Optimize, TransposesAResidualInputToFitTheConvolution) {
   Network net;
   const ValueId conv = net.conv_nchw(net.input({1, 3, 5, 6}), 4);

@@ -170,6 +170,16 @@ TEST(Lower, TakesIndicesFromAnywhereInTheirRange) {
     expect_like_reference(Take{}, {dtype}, {}, {{2, 3, 90, 2}, {2, 50}});
 }
 
+TEST(Lower, RescalesInFloats) {
+  for (const DType arithmetic : {float32, float64}) {
+    for (const Rescale::Ties ties : {Rescale::Ties::up, Rescale::Ties::away_from_zero}) {
+      const FloatRescale op{arithmetic, ties, {3}, {0.5, 1.0 / 6, 2}, 1, -7};
+      expect_like_reference(op, {int8}, Element{int8}, {{200, 3}});
+      expect_like_reference(op, {int32}, Element{int32}, {{200, 3}});
+    }
+  }
+}
+
 TEST(Lower, Tables) {
   Lookup lookup;
   for (int64_t k = 0; k < 256; ++k) lookup.table.push_back(k * 37 % 256);

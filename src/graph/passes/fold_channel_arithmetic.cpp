@@ -91,13 +91,20 @@ Graph fold_channel_arithmetic(const Graph& graph) {
   const std::vector<const Node*> user = sole_users(graph);
   for (const Node& node : graph.nodes()) {
     if (rewriter.has(node.output)) continue;
-    std::optional<Affine> affine = own_bias(graph, node);
-    std::vector<ValueId> folded;
-    for (ValueId last = node.output; affine && user[last] != nullptr; last = folded.back()) {
-      std::optional<Affine> longer = followed_by(*affine, graph, *user[last], last);
+    std::optional<Affine> affine = own_bias(graph, node), longer = affine;
+    std::vector<ValueId> folded, passed;
+    const DType dtype = graph.type(node.output).dtype;
+    for (ValueId last = node.output; longer && user[last] != nullptr; last = user[last]->output) {
+      // A 16-bit batch norm works in float32, and can be folded once it is back in the layer's own type.
+      const DType next = graph.type(user[last]->output).dtype;
+      if (!is_any<Convert>(user[last]->op) || (next != dtype && next != DType::float32))
+        longer = followed_by(*longer, graph, *user[last], last);
       if (!longer || (longer->scales_anything() && !graph.value(node.inputs[1]).constant)) break;
-      affine = std::move(longer);
-      folded.push_back(user[last]->output);
+      passed.push_back(user[last]->output);
+      if (next != dtype) continue;
+      affine = longer;
+      folded.insert(folded.end(), passed.begin(), passed.end());
+      passed.clear();
     }
     const ValueId image = affine && !folded.empty() ? add_folded(graph, node, *affine, rewriter) : rewriter.copy(node);
     for (const ValueId id : folded) rewriter.set(id, image);

@@ -37,6 +37,29 @@ std::map<ValueId, Element> destinies(const Graph& graph) {
   return elements;
 }
 
+/// Whether the steps of `fine` are small enough that a result may pass through them on its way to `wanted`.
+bool resolves(const Element& fine, const Element& wanted) { return fine.scale() <= wanted.scale() * 1.01F; }
+
+/// The result that an integer softmax of `count` values must have to come within a step of `wanted`, if one does.
+std::optional<Element> softmax_shares(DType dtype, int64_t count, const Element& wanted) {
+  // Each term of its sum is rounded to 2^-19 of the largest.
+  const double steps = std::min(1 / double{wanted.scale()}, std::ldexp(1, 8 * static_cast<int>(size_of(wanted.dtype))));
+  if (size_of(dtype) != 1 || static_cast<double>(count) * steps > 0x1p20) return std::nullopt;
+  for (const DType type : {dtype, DType::int16}) {
+    const float step = type == DType::int16 ? 0x1p-16F : 0x1p-8F;
+    const Element shares{type, Quantization{{step}, {static_cast<int32_t>(lowest(type))}}};
+    if (resolves(shares, wanted)) return shares;
+  }
+  return std::nullopt;
+}
+
+/// Whether integer interpolation, whose weights have steps of 1/1024, comes within a step of `wanted`.
+bool interpolates_closely(const Bilinear& bilinear, const Element& data, const Element& wanted) {
+  const auto is_exact = [](float place) { return std::round(place * 1024) == place * 1024; };
+  return (std::ranges::all_of(bilinear.rows, is_exact) && std::ranges::all_of(bilinear.columns, is_exact)) ||
+         (size_of(data.dtype) == 1 && data.scale() <= 2 * wanted.scale());
+}
+
 /// A float that depends on one 8-bit value of the new graph alone, with its result for each stored number.
 struct Tabulated {
   ValueId source;
@@ -110,40 +133,53 @@ class Fuser {
     const auto* binary = std::get_if<Binary>(&node.op);
     if (!is_quantized(inputs[0]) || (binary != nullptr && binary->kind == Binary::Kind::divide)) return std::nullopt;
     if (const auto* conv = std::get_if<Conv2d>(&node.op); conv != nullptr && inputs.size() == 3) {
-      const std::optional<ValueId> bias = integer_bias(inputs, conv->filter_layout);
+      const std::optional<ValueId> bias = integer_bias(inputs, conv->filter_layout, element);
       if (!bias) return std::nullopt;
       inputs[2] = *bias;
     }
     if (const auto* pool = std::get_if<Pool2d>(&node.op)) return average(node, *pool, inputs[0], element);
-    if (is_any<Bilinear>(node.op)) return add(node, node.op, inputs);
-    const DType dtype = new_.type(inputs[0]).dtype;
-    const Element shares{dtype, Quantization{{1.0F / 256}, {static_cast<int32_t>(lowest(dtype))}}};
-    return add(node, node.op, inputs, is_any<Softmax>(node.op) ? shares : element);
+    const TensorType data = new_.type(inputs[0]);
+    if (const auto* bilinear = std::get_if<Bilinear>(&node.op))
+      return interpolates_closely(*bilinear, data, element) ? in_fine_steps(node, inputs[0], element) : std::nullopt;
+    const auto* softmax = std::get_if<Softmax>(&node.op);
+    const std::optional<Element> result =
+        softmax != nullptr ? softmax_shares(data.dtype, data.shape[softmax->axis], element) : element;
+    return result ? std::optional{add(node, node.op, inputs, result)} : std::nullopt;
   }
 
-  /// A convolution's bias in the units of its sums, if it is a constant that fits.
-  std::optional<ValueId> integer_bias(const std::vector<ValueId>& inputs, FilterLayout layout) {
+  /// An operator that keeps its data's scale. Where `element` has finer steps, bytes are first widened to int16.
+  std::optional<ValueId> in_fine_steps(const Node& node, ValueId data, const Element& element) {
+    const Element own = new_.type(data), wide{DType::int16, Quantization{{own.scale() / 128}, {0}}};
+    if (resolves(own, element)) return add(node, node.op, {data});
+    if (size_of(own.dtype) != 1 || !resolves(wide, element)) return std::nullopt;
+    return add(node, node.op, {converted(node, data, wide)});
+  }
+
+  /// A convolution's bias in the units of its sums, if it is a constant that fits and loses under half a step of the
+  /// result. Sums of int16 data need 64 bits.
+  std::optional<ValueId> integer_bias(const std::vector<ValueId>& inputs, FilterLayout layout, const Element& result) {
     const Value bias = new_.value(inputs[2]);
     const TensorType &data = new_.type(inputs[0]), &filter = new_.type(inputs[1]);
     if (!bias.constant || (filter.per_channel() && filter.quantization->axis != layout.o)) return std::nullopt;
-    Array steps{DType::int32, bias.type.shape};
+    Array steps{data.dtype == DType::int16 ? DType::int64 : DType::int32, bias.type.shape};
     for (int64_t k = 0; k < steps.size(); ++k) {
       const double real = (bias.constant->real(k) - bias.type.zero_point(k)) * bias.type.scale(k);
-      const double step = std::round(real / data.scale() / filter.scale(k));
-      if (!(std::abs(step) <= INT32_MAX)) return std::nullopt;
+      const double unit = double{data.scale()} * filter.scale(k),
+                   step = std::round(real / data.scale() / filter.scale(k));
+      if (!(std::abs(step) <= INT32_MAX) || std::abs(step * unit - real) > result.scale() / 2) return std::nullopt;
       steps.set_real(k, step);
     }
     return new_.add_constant(bias.name, steps);
   }
 
   /// Pool2d keeps its scale, so an average that changes it is a Mean or a depthwise convolution where it can be.
-  ValueId average(const Node& node, const Pool2d& pool, ValueId data, const Element& element) {
+  std::optional<ValueId> average(const Node& node, const Pool2d& pool, ValueId data, const Element& element) {
     const TensorType type = new_.type(data);
     const bool padded = pool.rows.pads() || pool.columns.pads();
     const bool counts_all = (pool.count_padding || !padded) && pool.overhang[0] + pool.overhang[1] == 0;
     if (type.quantization == element.quantization || !counts_all || pool.height > type.shape[1] ||
         pool.width > type.shape[2])
-      return add(node, pool, {data});
+      return in_fine_steps(node, data, element);
     if (!padded && pool.height == type.shape[1] && pool.width == type.shape[2])
       return add(node, Mean{{1, 2}}, {data}, element);
     Array ones{DType::int8, {1, pool.height, pool.width, type.shape[3]}};

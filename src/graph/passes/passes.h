@@ -6,10 +6,10 @@
 /// behind nodes that are dead or constant, for `prune` and `fold_constants` to remove.
 namespace convmill::graph {
 
-/// Drops the nodes and constants that no output depends on, and the nodes that change nothing.
+/// Drops the nodes and constants that no output or Check depends on, and the nodes that change nothing.
 Graph prune(const Graph& graph);
 
-/// Replaces each node whose inputs are all constant by its result.
+/// Replaces each node whose inputs are all constant, but for a Check, by its result.
 Graph fold_constants(const Graph& graph);
 
 /// conv2d(pad(x)) becomes conv2d(x) with more padding, where the Pad adds zeros to rows and columns alone.
@@ -48,8 +48,12 @@ Graph remove_constant_channels(const Graph& graph);
 /// differ by a rounding step, so `optimize` leaves this pass to importers whose format allows that.
 Graph fuse_quantized(const Graph& graph);
 
-/// Keeps every float between the ports in this type. Unlike the other passes, it leaves nothing to prune or fold.
+/// Keeps every float between the ports in this type, but for those that need float32, such as the statistics of a norm.
+/// Unlike the other passes, it leaves nothing to prune or fold.
 Graph set_float_type(const Graph& graph, DType dtype);
+
+/// Gives float32 to the 16-bit floats that need it, and leaves the others as they are.
+Graph widen_statistics(Graph graph);
 
 /// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
 Graph separate_outputs(const Graph& graph);

@@ -32,6 +32,7 @@ Graph prune(const Graph& graph) {
   std::vector<bool> needed(graph.values().size());
   for (const Port& output : graph.outputs()) needed[output.value] = true;
   for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (is_any<Check>(node.op)) needed[node.output] = true;
     if (!needed[node.output]) continue;
     for (const ValueId input : node.inputs) needed[input] = true;
   }

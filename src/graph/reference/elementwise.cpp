@@ -160,6 +160,18 @@ Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& re
   });
 }
 
+Array compute(const FloatRescale& rescale, const Inputs& inputs, const TensorType& result) {
+  const auto step = [&](double value) { return round_to(rescale.arithmetic, value); };
+  const int64_t stride = result.shape.empty() ? 1 : strides_of(result.shape)[rescale.axis];
+  return tabulate(result, [&](int64_t at) {
+    const auto own = [&](const auto& list) { return step(static_cast<double>(list[at / stride % std::ssize(list)])); };
+    const double centred = step(step(inputs[0].array.real(at)) - own(rescale.data_zeros));
+    const double real = step(step(centred * own(rescale.multipliers)) + step(rescale.result_zero));
+    const bool rounds_down = rescale.ties == Rescale::Ties::away_from_zero && real < 0;
+    return truncated(rounds_down ? std::ceil(step(real - 0.5)) : std::floor(step(real + 0.5)), result.dtype);
+  });
+}
+
 Array compute(const Cast& /*cast*/, const Inputs& inputs, const TensorType& result) {
   const Array& data = inputs[0].array;
   if (result.dtype == data.dtype()) return data;

@@ -21,6 +21,16 @@ Array compute(const Take& /*take*/, const Inputs& inputs, const TensorType& resu
   return output;
 }
 
+Array compute(const Check& check, const Inputs& inputs, const TensorType& result) {
+  const Array& data = inputs[0].array;
+  bool fails = false;
+  for (int64_t at = 0, size = data.size(); at < size; ++at) {
+    const int64_t bound = at % std::ssize(check.least);
+    fails |= data.integer(at) < check.least[bound] || data.integer(at) > check.most[bound];
+  }
+  return tabulate(result, [&](int64_t /*at*/) { return fails; });
+}
+
 Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result) {
   std::vector<Array> parts;
   for (const Tensor& input : inputs) parts.push_back(input.array);

@@ -19,6 +19,7 @@ Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result
 Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result);
 Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result);
 Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& result);
+Array compute(const FloatRescale& rescale, const Inputs& inputs, const TensorType& result);
 Array compute(const Cast& cast, const Inputs& inputs, const TensorType& result);
 Array compute(const Clamp& clamp, const Inputs& inputs, const TensorType& result);
 Array compute(const Convert& convert, const Inputs& inputs, const TensorType& result);
@@ -32,6 +33,7 @@ Array compute(const Reduction& reduction, const Inputs& inputs, const TensorType
 // movement.cpp
 Array compute(const Gather& gather, const Inputs& inputs, const TensorType& result);
 Array compute(const Take& take, const Inputs& inputs, const TensorType& result);
+Array compute(const Check& check, const Inputs& inputs, const TensorType& result);
 Array compute(const Concat& concat, const Inputs& inputs, const TensorType& result);
 Array compute(const Reshape& reshape, const Inputs& inputs, const TensorType& result);
 Array compute(const Transpose& transpose, const Inputs& inputs, const TensorType& result);
