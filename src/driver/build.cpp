@@ -1,8 +1,11 @@
 #include "driver/build.h"
 
+#include <cstring>
+
 #include "driver/cuda.h"
 #include "driver/host.h"
 #include "driver/qemu.h"
+#include "emit/status.h"
 #include "support/error.h"
 #include "support/process.h"
 
@@ -29,8 +32,19 @@ std::string Build::joined(const std::vector<Array>& inputs) const {
   return bytes;
 }
 
+std::string Build::unless_failed(std::string written) const {
+  const std::map<int, UsageError> failures = possible_failures(program_);
+  if (failures.empty()) return written;
+  int32_t layer = 0;
+  const size_t size = written.size() - sizeof layer;
+  std::memcpy(&layer, &written.at(size), sizeof layer);
+  if (layer >= 0) throw UsageError{failures.at(layer)};
+  written.resize(size);
+  return written;
+}
+
 std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_layers) const {
-  const std::string bytes = execute(joined(inputs), with_layers);
+  const std::string bytes = unless_failed(execute(joined(inputs), with_layers));
   std::string_view rest = bytes;
   std::vector<Array> arrays;
   const auto take = [&](const graph::TensorType& type) {
@@ -70,7 +84,8 @@ std::string TimedBuild::execute(const std::string& inputs, bool with_layers) con
 }
 
 Timing TimedBuild::time(const std::vector<Array>& inputs, double seconds) const {
-  const Array times{DType::float64, {std::ssize(program_.steps) + 1}, output_of(joined(inputs), "time", seconds)};
+  const Array times{
+      DType::float64, {std::ssize(program_.steps) + 1}, unless_failed(output_of(joined(inputs), "time", seconds))};
   const std::span<const double> all = times.elements<double>();
   return {all.back(), {all.begin(), all.end() - 1}};
 }

@@ -28,6 +28,8 @@ class Build {
 
   /// The inputs' elements, one tensor after another.
   std::string joined(const std::vector<Array>& inputs) const;
+  /// What a harness wrote, without its word on how the run went. Throws UsageError if a check failed.
+  std::string unless_failed(std::string written) const;
 
   Program program_;
   TemporaryFolder folder_;

@@ -2,6 +2,7 @@
 
 #include "driver/plan.h"
 #include "driver/precision.h"
+#include "graph/checks.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
 #include "lower/chain.h"
@@ -23,6 +24,7 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Sched
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));
   if (is_conv(graph, layer)) step.macs = ConvShape::of(graph, layer.head()).macs();
+  if (const auto* check = std::get_if<graph::Check>(&layer.head().op)) step.check = *check;
   return step;
 }
 
@@ -95,6 +97,7 @@ Compilation compile(graph::Graph model, Target target, const CompileOptions& opt
   Compilation result{std::make_shared<Target>(std::move(target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
+  if (result.target->dialect.is_cuda) graph::join_checks(result.optimized);
   result.layering = graph::group_layers(result.optimized);
   result.program = make_program(result.optimized, result.layering, *result.target, options);
   return result;

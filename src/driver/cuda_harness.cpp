@@ -1,6 +1,6 @@
 #include "driver/cuda_harness.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -122,6 +122,7 @@ extern "C" const char *convmill_harness(const char *in_name, const char *out_nam
     run();
     check(cudaStreamSynchronize(stream));
     strcmp(mode, "time") ? finish() : measure(seconds);
+    put_status();
   } catch (const char *message) {
     failure = message;
   }
@@ -136,6 +137,23 @@ int main(int argc, char **argv) {
   return failure != NULL;
 }
 )";
+
+/// The statements that write the layer whose check failed, if the program has any. Its last layer joins their results.
+std::string status_statements(const Program& program) {
+  std::vector<size_t> layers;
+  for (size_t k = 0; k < program.steps.size(); ++k)
+    if (program.steps[k].check) layers.push_back(k);
+  if (layers.empty()) return "";
+  return fmt::format(R"(  const int status = @status(arena, stream), layers[] = {{{}}};
+  int failed = -1, results[{}];
+  if (status > 0) check(status);
+  check(cudaMemcpy(results, {}, sizeof results, cudaMemcpyDeviceToHost));
+  for (int k = sizeof results / sizeof *results; status && k-- > 0;)
+    if (results[k]) failed = layers[k];
+  fwrite(&failed, sizeof failed, 1, out);
+)",
+                     fmt::join(layers, ", "), layers.size(), c_address(program, program.steps.back().result_place()));
+}
 
 }  // namespace
 
@@ -162,8 +180,10 @@ std::string cuda_harness_source(const Program& program) {
                   "struct Pointer {{\n  void *address;\n  template <class T> operator T *() const {{ return (T "
                   "*)address; }}\n}};\n"
                   "{}static void start(void) {{\n{}}}\nstatic void run(void) {{ check(@run({}arena, stream)); }}\n"
-                  "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n{}",
-                  cuda_head, program.name, cuda_tools, globals, start, arguments, trace, finish, cuda_tail),
+                  "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n"
+                  "static void put_status(void) {{\n{}}}\n{}",
+                  cuda_head, program.name, cuda_tools, globals, start, arguments, trace, finish,
+                  status_statements(program), cuda_tail),
       program.name);
 }
 

@@ -8,6 +8,7 @@ namespace convmill {
 ///   run     the outputs
 ///   trace   each layer's result, then the outputs
 ///   time    as doubles, the least time of each layer and then of a whole run, in about so many seconds
+/// If the run can fail, the file ends with an int32: the layer at which it did, or -1.
 /// `after_layer` may be null, and is not called while timing. Gives null, or what went wrong.
 using CudaHarness = const char*(const char* in, const char* out, const char* mode, double seconds,
                                 void (*after_layer)(void*), void* context);

@@ -6,6 +6,7 @@
 
 #include "emit/c_kernel.h"
 #include "emit/source.h"
+#include "emit/status.h"
 
 namespace convmill {
 namespace {
@@ -22,7 +23,7 @@ static void (*hook)(int);
 #else
 #define simulator_end_layer()
 #endif
-#define @AFTER_LAYER(index) simulator_end_layer(); if (hook) hook(index)
+#define @AFTER_LAYER(index) REACH(index); simulator_end_layer(); if (hook) hook(index)
 static const void *band;
 static size_t band_bytes;
 #define @AFTER_BAND(index, rows, bytes) if (hook) band = rows, band_bytes = bytes, hook(index)
@@ -79,7 +80,7 @@ int main(int argc, char **argv) {
     run();
     finish();
   }
-  return fclose(out) != 0;
+  return close_output();
 }
 )";
 
@@ -108,11 +109,17 @@ std::string harness_source(const Program& program, std::string_view main) {
     trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.result_place()),
                          step.result.bytes());
   }
+  // A model that cannot fail is timed and metered without this bookkeeping.
+  const bool may_fail = !possible_failures(program).empty();
+  const std::string reach =
+      may_fail ? "static int reached, failed = -1;\n#define REACH(index) reached = index\n" : "#define REACH(index)\n";
+  const std::string call = fmt::format("@run({}arena)", arguments);
   return with_prefix(
-      fmt::format(
-          "{}#include \"{}.c\"\n\n{}static void start(void) {{\n{}}}\nstatic void run(void) {{ @run({}arena); }}\n"
-          "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n{}",
-          head, program.name, globals, start, arguments, trace, finish, main),
+      fmt::format("{}{}#include \"{}.c\"\n\n{}static void start(void) {{\n{}}}\nstatic void run(void) {{ {}; }}\n"
+                  "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n"
+                  "static int close_output(void) {{\n{}  return fclose(out) != 0;\n}}\n{}",
+                  head, reach, program.name, globals, start, may_fail ? "if (" + call + ") failed = reached" : call,
+                  trace, finish, may_fail ? "  put(&failed, sizeof failed);\n" : "", main),
       program.name);
 }
 

@@ -79,7 +79,7 @@ HostBuild::HostBuild(const Compilation& compilation)
 }
 
 std::vector<AcceleratorCounts> HostBuild::count(const std::vector<Array>& inputs) const {
-  output_of(joined(inputs), "run", 0);
+  unless_failed(output_of(joined(inputs), "run", 0));
   const std::string bytes = read_file(folder_.path() / "counts.bin");
   std::vector<AcceleratorCounts> counts(bytes.size() / sizeof(AcceleratorCounts));
   std::ranges::copy(bytes, reinterpret_cast<char*>(counts.data()));

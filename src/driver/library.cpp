@@ -6,15 +6,18 @@
 #include <mutex>
 
 #include "driver/host.h"
+#include "emit/c_kernel.h"
 #include "emit/package.h"
 #include "emit/source.h"
+#include "emit/status.h"
 #include "support/error.h"
 
 namespace convmill {
 namespace {
 
-/// With `--io arena` it copies each tensor to or from its place there.
-std::string entry_source(const Program& program) {
+/// The entry gives the layer at which the run failed, or -1. With `--io arena` it copies each tensor to or from its
+/// place there.
+std::string entry_source(const Program& program, bool may_fail) {
   std::string before, arguments, after;
   for (size_t k = 0; k < program.ports.size(); ++k) {
     const ProgramPort& port = program.ports[k];
@@ -26,10 +29,19 @@ std::string entry_source(const Program& program) {
     if (port.offset && k >= program.input_count)
       after += fmt::format("  memcpy({}, {}, {});\n", given, place, port.type.bytes());
   }
-  return fmt::format(
-      "#include <string.h>\n#include \"{0}.c\"\n"
-      "void convmill_entry(void *const *ports, void *arena) {{\n{1}  {0}_run({2}arena);\n{3}}}\n",
-      program.name, before, arguments, after);
+  return with_prefix(fmt::format(R"(#include <string.h>
+static __thread int reached;
+{}
+#include "{}.c"
+
+int convmill_entry(void *const *ports, void *arena) {{
+{}  if (@run({}arena)) return reached;
+{}  return -1;
+}}
+)",
+                                 may_fail ? "#define @AFTER_LAYER(index) reached = index" : "", program.name, before,
+                                 arguments, after),
+                     program.name);
 }
 
 }  // namespace
@@ -46,13 +58,14 @@ bool Library::suits(const Compilation& compilation) {
   return host != nullptr && (host->is_supported || !host->cross);
 }
 
-Library::Library(const Compilation& compilation) : arenas_{std::make_shared<Arenas>()} {
+Library::Library(const Compilation& compilation)
+    : arenas_{std::make_shared<Arenas>()}, failures_{possible_failures(compilation.program)} {
   const Program program = for_this_cpu(compilation);
   arenas_->bytes = program.arena_bytes;
   arenas_->alignment = program.arena_align;
   const TemporaryFolder folder;
   Package package = make_package(program);
-  package.wrap("convmill-entry.c", entry_source(program));
+  package.wrap("convmill-entry.c", entry_source(program, !failures_.empty()));
   write_files(folder.path(), package.files);
   // -Bsymbolic keeps models of one name apart.
   package.ldflags.insert(package.ldflags.end(), {"-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", "library.so"});
@@ -76,10 +89,11 @@ void Library::run(std::span<void* const> ports) const {
 
   void* arena = own.front().data();
   size_t room = own.front().size();
-  entry_(ports.data(), std::align(arenas_->alignment, arenas_->bytes, arena, room));
+  const int failed = entry_(ports.data(), std::align(arenas_->alignment, arenas_->bytes, arena, room));
 
   lock.lock();
   arenas_->idle.splice(arenas_->idle.begin(), own);
+  if (failed >= 0) throw UsageError{failures_.at(failed)};
 }
 
 }  // namespace convmill

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "driver/compile.h"
+#include "support/error.h"
 
 namespace convmill {
 
@@ -17,14 +19,16 @@ class Library {
   explicit Library(const Compilation& compilation);
 
   /// `ports` has the inputs, and then the outputs, which overlap nothing. Any number of threads may call this at once.
+  /// Throws UsageError if the inputs fail one of the model's checks.
   void run(std::span<void* const> ports) const;
 
  private:
   struct Arenas;
 
   std::shared_ptr<void> handle_;
-  void (*entry_)(void* const* ports, void* arena);
+  int (*entry_)(void* const* ports, void* arena);
   std::shared_ptr<Arenas> arenas_;
+  std::map<int, UsageError> failures_;
 };
 
 }  // namespace convmill

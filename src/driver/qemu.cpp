@@ -40,7 +40,7 @@ int main(void) {
     whole();
     finish();
   }
-  return fclose(out) != 0;
+  return close_output();
 }
 )";
 
@@ -77,8 +77,9 @@ std::string QemuBuild::execute(const std::string& inputs, bool with_layers) cons
 Metering QemuBuild::measure(const std::vector<Array>& inputs) const {
   write_files(folder_.path(), {{"in.bin", "m" + joined(inputs)}});
   const std::vector<meter::Cost> regions = board_.measure(folder_.path());
+  const std::string written = unless_failed(read_file(folder_.path() / "out.bin"));
   // The last region is only the return.
-  const Array words{DType::int32, {std::ssize(regions) - 1}, read_file(folder_.path() / "out.bin")};
+  const Array words{DType::int32, {std::ssize(regions) - 1}, written};
   Metering result{regions[0], std::vector<meter::Cost>(program_.steps.size()), words.integer(0)};
   for (int64_t k = 1; k < words.size(); ++k) result.layers.at(words.integer(k)) += regions[k];
   return result;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "driver/precision.h"
+#include "graph/checks.h"
 #include "graph/reference.h"
 #include "support/text.h"
 
@@ -26,6 +27,16 @@ bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<grap
   });
 }
 
+/// A number that passes the check as element `at` of an input, chosen by random bits.
+int64_t passing_value(const graph::Check& check, DType dtype, int64_t at, int64_t bits) {
+  int64_t least = check.least[at % std::ssize(check.least)], most = check.most[at % std::ssize(check.most)];
+  if (!is_float(dtype)) {
+    least = std::clamp(least, lowest(dtype), highest(dtype));
+    most = std::min(most, highest(dtype));
+  }
+  return least + (bits & INT64_MAX) % std::max<int64_t>(most - least + 1, 1);
+}
+
 Shape position_of(int64_t flat, const Shape& shape) {
   Shape position = strides_of(shape);
   for (size_t axis = 0; axis < shape.size(); ++axis) position[axis] = flat / position[axis] % shape[axis];
@@ -36,12 +47,15 @@ Shape position_of(int64_t flat, const Shape& shape) {
 
 std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed) {
   std::mt19937_64 bits{seed};
+  const std::map<graph::ValueId, graph::Check> checks = graph::checked_values(graph);
   std::vector<Array> inputs;
   for (const graph::Port& port : graph.inputs()) {
     Array& input = inputs.emplace_back(graph.type(port.value).dtype, graph.type(port.value).shape);
     for (int64_t at = 0, size = input.size(); at < size; ++at) {
       const auto drawn = static_cast<int64_t>(bits());
-      if (is_float(input.dtype()))
+      if (checks.contains(port.value))
+        input.set_real(at, static_cast<double>(passing_value(checks.at(port.value), input.dtype(), at, drawn)));
+      else if (is_float(input.dtype()))
         input.set_real(at, std::ldexp(static_cast<double>(drawn), -63));
       else
         input.set_integer(at, input.dtype() == DType::boolean ? drawn & 1 : drawn);

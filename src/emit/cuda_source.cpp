@@ -9,6 +9,7 @@
 #include "emit/cuda_kernel.h"
 #include "emit/header.h"
 #include "emit/source.h"
+#include "emit/status.h"
 #include "emit/weights.h"
 #include "support/text.h"
 
@@ -76,6 +77,24 @@ std::string layout_of(const TensorMap& map) {
                      list(map.lower_corner), list(map.upper_corner));
 }
 
+/// `NAME_status`, for a program with checks. Its last layer has joined their results.
+std::string status_function(const Program& program) {
+  std::string tests;
+  int count = 0;
+  for (const Step& step : program.steps)
+    if (step.check) tests += fmt::format("  if (failed[{}]) return {};\n", count++, status_macro(*step.check));
+  if (count == 0) return "";
+  return fmt::format(R"(
+int @status(const void *arena, cudaStream_t stream) {{
+  int32_t failed[{}];
+  @TRY(cudaStreamSynchronize(stream));
+  @TRY(cudaMemcpy(failed, {}, sizeof failed, cudaMemcpyDeviceToHost));
+{}  return 0;
+}}
+)",
+                     count, c_address(program, program.steps.back().result_place()), tests);
+}
+
 /// The parts of NAME.cu, gathered layer by layer.
 class CudaWriter {
  public:
@@ -118,7 +137,7 @@ int @load(void) {{
 {signature} {{
 {start}{calls}  return 0;
 }}
-
+{status}
 #undef @LD_GLOBAL
 #undef @TRY
 #undef @AFTER_LAYER
@@ -132,7 +151,8 @@ int @load(void) {{
                                   : ""),
         fmt::arg("helpers", prelude_.text()), fmt::arg("kernels", kernels_), fmt::arg("launch", launch_function),
         fmt::arg("describe", most_maps_ > 0 ? map_function : ""), fmt::arg("load", load_),
-        fmt::arg("signature", run_signature(program_)), fmt::arg("start", start), fmt::arg("calls", calls_));
+        fmt::arg("signature", run_signature(program_)), fmt::arg("start", start), fmt::arg("calls", calls_),
+        fmt::arg("status", status_function(program_)));
   }
 
  private:

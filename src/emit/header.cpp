@@ -3,10 +3,17 @@
 #include <fmt/format.h>
 
 #include "emit/c_kernel.h"
+#include "emit/status.h"
 #include "support/text.h"
 
 namespace convmill {
 namespace {
+
+constexpr const char* status_declaration = R"(
+/* Waits for the stream, and says how the last run with this arena went: 0, a cudaError_t, or one of the errors above,
+   after which the outputs may hold anything. */
+int @status(const void *arena, cudaStream_t stream);
+)";
 
 std::string port_macros(const Program& program, size_t index) {
   const ProgramPort& port = program.ports[index];
@@ -29,10 +36,10 @@ std::string port_macros(const Program& program, size_t index) {
 
 }  // namespace
 
-std::string run_signature(const Program& program) {
+std::string run_signature(const Program& program, std::string_view function) {
   std::string parameters;
   for (size_t k = 0; k < program.ports.size(); ++k) parameters += program.port_declaration(k) + ", ";
-  return fmt::format("int {}_run({}void *arena{})", program.name, parameters,
+  return fmt::format("int {}_{}({}void *arena{})", program.name, function, parameters,
                      program.dialect.is_cuda ? ", cudaStream_t stream" : "");
 }
 
@@ -50,7 +57,8 @@ std::string c_header(const Program& program) {
 #define @ARENA_SIZE {size}
 #define @ARENA_ALIGN {align}
 #define @LAYER_COUNT {layers}
-{ports}
+
+{statuses}{ports}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -58,7 +66,7 @@ extern "C" {{
 {load}/* {action} The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
    @ARENA_ALIGN. {rule} */
 {signature};
-
+{wait}
 #ifdef __cplusplus
 }}
 #endif
@@ -76,7 +84,10 @@ extern "C" {{
                                : ""),
       fmt::arg("action", is_cuda ? "Launches the model in the stream, and returns 0 or a cudaError_t. All pointers are "
                                    "the GPU's, at multiples\n   of 16."
-                                 : "Runs the model and returns 0."),
+                                 : "Runs the model and returns 0, or one of the errors above, after which the outputs "
+                                   "may hold\n   anything."),
+      fmt::arg("statuses", status_macros()),
+      fmt::arg("wait", is_cuda && !possible_failures(program).empty() ? status_declaration : ""),
       fmt::arg("signature", run_signature(program)));
   return with_prefix(text, program.name);
 }

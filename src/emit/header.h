@@ -4,8 +4,8 @@
 
 namespace convmill {
 
-/// `int NAME_run(...)`, without a semicolon.
-std::string run_signature(const Program& program);
+/// `int NAME_run(...)`, or another function with its parameters, without a semicolon.
+std::string run_signature(const Program& program, std::string_view function = "run");
 
 /// The text of NAME.h.
 std::string c_header(const Program& program);

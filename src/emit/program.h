@@ -22,6 +22,9 @@ struct Dialect {
   bool is_cuda = false;
   /// Text before and after the constants, which have a file of their own.
   std::string constants_prologue, constants_epilogue;
+  /// An expression that is true if the processor has the target's instructions. If there is one, the run function does
+  /// nothing but test it and call the layers, and has `baseline_attributes`, which keep it from using them itself.
+  std::string cpu_condition, baseline_attributes;
 };
 
 /// Where a tensor lies while the model runs.
@@ -60,6 +63,8 @@ struct Step {
   /// Why a convolution has plain loops, if it has.
   std::optional<std::string> fallback;
   Remarks remarks;
+  /// If set, a result other than 0 makes the run fail.
+  std::optional<graph::Check> check;
 
   ir::Kernel kernel;
   /// On a GPU: the kernel, as its threads run it.

@@ -6,6 +6,7 @@
 
 #include "emit/c_kernel.h"
 #include "emit/header.h"
+#include "emit/status.h"
 #include "emit/threads.h"
 #include "emit/turns.h"
 #include "emit/weights.h"
@@ -29,6 +30,19 @@ std::string call_arguments(const Program& program, const Weights& weights, size_
                         (is_shared ? fmt::format(" + (size_t)part * {}", bytes) : ""));
   if (is_shared) arguments.push_back(fmt::format("part, {}", program.threads));
   return fmt::format("{}", fmt::join(arguments, ", "));
+}
+
+/// The run function, whose statements are `body`.
+std::string run_function(const Program& program, const std::string& body) {
+  const Dialect& dialect = program.dialect;
+  if (dialect.cpu_condition.empty()) return fmt::format("{} {{\n{}  return 0;\n}}\n", run_signature(program), body);
+  std::string arguments;
+  for (size_t k = 0; k < program.ports.size(); ++k) arguments += program.port_name(k) + ", ";
+  return fmt::format(
+      "__attribute__((noinline)) static {} {{\n{}  return 0;\n}}\n\n"
+      "{}{} {{\n  if (!({})) return @ERROR_CPU;\n  return @run_layers({}arena);\n}}\n",
+      run_signature(program, "run_layers"), body, dialect.baseline_attributes, run_signature(program),
+      dialect.cpu_condition, arguments);
 }
 
 }  // namespace
@@ -72,6 +86,9 @@ Source c_source(const Program& program) {
     }
     calls += fmt::format("  /* {} */\n{}  @AFTER_LAYER({});\n", identifier(step.name),
                          step.pace ? "" : "  " + step_calls[index] + "\n", index);
+    if (step.check)
+      calls += fmt::format("  if (*{}) return {};\n", c_pointer(program, step.result_place(), DType::int32),
+                           status_macro(*step.check));
   }
   const ThreadedText threaded = threaded_text(program, shared_calls);
   const std::string text = fmt::format(
@@ -98,10 +115,7 @@ Source c_source(const Program& program) {
 #endif
 
 {weights}{helpers}{kernels}
-{signature} {{
-{calls}  return 0;
-}}
-
+{run}
 #undef @AFTER_BAND
 #undef @AFTER_LAYER
 #undef @RESTRICT
@@ -111,8 +125,7 @@ Source c_source(const Program& program) {
       fmt::arg("string", program.chains.empty() ? "" : "#include <string.h>\n"),
       fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
       fmt::arg("helpers", prelude.text()), fmt::arg("kernels", kernels + threaded.definitions),
-      fmt::arg("signature", run_signature(program)), fmt::arg("calls", threaded.start + calls),
-      fmt::arg("epilogue", program.dialect.epilogue));
+      fmt::arg("run", run_function(program, threaded.start + calls)), fmt::arg("epilogue", program.dialect.epilogue));
   return {with_prefix(text, program.name),
           prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
 }

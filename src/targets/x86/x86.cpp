@@ -1,6 +1,7 @@
 #include "targets/x86/x86.h"
 
 #include "targets/cpu/strategies.h"
+#include "targets/x86/cpu_check.h"
 #include "targets/x86/spelling.h"
 
 #ifdef __x86_64__
@@ -40,8 +41,11 @@ Target make_target(const cpu::Isa& isa, const TargetOptions& options, std::strin
 }  // namespace
 
 Target avx2_target(const TargetOptions& options) {
-  return make_target(avx2(), options, "x86-64 with AVX2 and FMA", {"-O2", "-ftree-vectorize", "-mavx2", "-mfma"},
-                     CONVMILL_CPU_HAS("avx2") && CONVMILL_CPU_HAS("fma"));
+  Target target =
+      make_target(avx2(), options, "x86-64 with AVX2 and FMA", {"-O2", "-ftree-vectorize", "-mavx2", "-mfma"},
+                  CONVMILL_CPU_HAS("avx2") && CONVMILL_CPU_HAS("fma"));
+  add_cpu_check(target.dialect);
+  return target;
 }
 
 Target avx512_target(const TargetOptions& options) {
@@ -56,6 +60,7 @@ Target avx512_target(const TargetOptions& options) {
     target.precisions.push_back(Precision::bfloat16);
     target.dialect.cflags.emplace_back("-mavx512bf16");
   }
+  add_cpu_check(target.dialect);
   return target;
 }
 
