@@ -2,6 +2,10 @@
 
 #include <protozero/pbf_writer.hpp>
 
+#include <cmath>
+
+#include "graph/optimize.h"
+#include "graph/passes/passes.h"
 #include "import/checks.h"
 #include "import/common/attributes.h"
 #include "support/overloaded.h"
@@ -376,6 +380,95 @@ TEST(Onnx, ConvolvesQuantisedValuesInIntegers) {
                                            graph.type(node.output).dtype == DType::uint8;
                                   }),
             1);
+}
+
+TEST(Onnx, RefusesWhatItDoesNotKnow) {
+  EXPECT_THAT(one("Relu", {2}, {}, {{"threshold", 1.0}}).error(), HasSubstr("'myRelu': the attribute 'threshold'"));
+  EXPECT_THAT(one("Gelu", {2}, {}, {{"approximate", "sigmoid"}}).error(), HasSubstr("approximate is 'sigmoid'"));
+  EXPECT_THAT(one("Dropout", {2}, {}, {{"is_test", 0}}, 6).error(), HasSubstr("is_test is 0"));
+  EXPECT_THAT(one("Relu", {2}, {}, {}, 29).error(), HasSubstr("opset 29"));
+  one("Dropout", {2}, {}, {{"ratio", 0.5}, {"consumed_inputs", Ints{0}}}, 1).expect({2}, {1, 2});
+}
+
+TEST(Onnx, HonoursItsRarerAttributes) {
+  const AttributeMap along_rows{{"broadcast", 1}, {"axis", 0}};
+  one("Pow", {2, 2}, {floats({2}, {1, 2})}, along_rows, 6).expect({2, 2}, {1, 2, 9, 16});
+  expect_output(one("Less", {2, 2}, {floats({2}, {9, 0})}, along_rows, 6).load(), {counting({2, 2})},
+                Array::of(DType::boolean, {2, 2}, {1, 1, 0, 0}));
+  one("SpaceToDepth", {1, 2, 2, 2}, {}, {{"blocksize", 2}, {"mode", "CRD"}}, 28)
+      .expect({1, 8, 1, 1}, {1, 2, 3, 4, 5, 6, 7, 8});
+  Model model{{2}, 23};
+  const std::string scale = model.constant(floats({}, {0.5}));
+  model.node("DequantizeLinear", {model.node("QuantizeLinear", {"x", scale}), scale}, {{"output_dtype", 10}});
+  expect_output(model.load(), {counting({2})}, Array::of(DType::float16, {2}, {1, 2}));
+}
+
+TEST(Onnx, SlicesAndPadsAtTheEdges) {
+  one("Slice", {4}, {int64s({1}, {-9}), int64s({1}, {-99}), int64s({1}, {0}), int64s({1}, {-1})}).expect({1}, {1});
+  one("Pad", {6}, {int64s({2}, {-2, 2})}, {{"mode", "wrap"}}, 19).expect({6}, {3, 4, 5, 6, 3, 4});
+  one("Pad", {6}, {int64s({2}, {3, -3})}, {{"mode", "reflect"}}).expect({6}, {2, 3, 2, 1, 2, 3});
+}
+
+TEST(Onnx, ResizesAtExactTies) {
+  // Output k lies at (2k + 1) * 10 / 6 - 1 / 2, which is 4.5 for k = 1 and 14.5 for k = 4.
+  const std::vector<Array> to_six{floats({0}, {}), floats({0}, {}), int64s({1}, {6})};
+  one("Resize", {20}, to_six).expect({6}, {2, 5, 9, 12, 15, 19});
+  one("Resize", {20}, to_six, {{"nearest_mode", "round_prefer_ceil"}}).expect({6}, {2, 6, 9, 12, 16, 19});
+}
+
+TEST(Onnx, CropsAndResizes) {
+  const AttributeMap crop{
+      {"mode", "linear"}, {"coordinate_transformation_mode", "tf_crop_and_resize"}, {"extrapolation_value", -7.0}};
+  const auto between = [&](double start, double end) {
+    return one("Resize", {1, 1, 4}, {floats({6}, {0, 0, start, 1, 1, end}), floats({0}, {}), int64s({3}, {1, 1, 4})},
+               crop);
+  };
+  between(0, 0.5).expect({1, 1, 4}, {1, 1.5, 2, 2.5});
+  between(0.5, 1.5).expect({1, 1, 4}, {2.5, 3.5, -7, -7});
+}
+
+TEST(Onnx, KeepsTinyResults) {
+  const auto expect_close = [](const Model& model, const Array& data, double expected) {
+    EXPECT_NEAR(graph::evaluate(model.load(), {data}).at(0).real(0) / expected, 1, 1e-6) << data.real(0);
+  };
+  for (const double x : {-60.0, -17.0, -9.0, -0x1p-30, 3.0}) {
+    const double softplus = std::log1p(std::exp(x));
+    expect_close(one("Softplus", {1}), floats({1}, {x}), softplus);
+    expect_close(one("Mish", {1}), floats({1}, {x}), x * std::tanh(softplus));
+    expect_close(one("Elu", {1}), floats({1}, {x}), x < 0 ? std::expm1(x) : x);
+    expect_close(one("LogSoftmax", {2}), floats({2}, {0, x}), -softplus);
+  }
+}
+
+/// The squares of the first row overflow float16, and the epsilon that keeps the second from 0 / 0 would round to 0.
+TEST(Onnx, KeepsTheStatisticsOfFloat16InFloat32) {
+  const Array data = floats({2, 2}, {-1000, 1000, 5, 5}), expected = Array::of(DType::float16, {2, 2}, {-1, 1, 0, 0});
+  const AttributeMap to_half{{"to", 10}}, last_axis{{"axes", Ints{-1}}};
+  Model whole{{2, 2}};
+  whole.node("LayerNormalization",
+             {whole.node("Cast", {"x"}, to_half), whole.node("Cast", {whole.constant(floats({2}, {1, 1}))}, to_half)},
+             {{"epsilon", 1e-12}});
+  expect_output(whole.load(), {data}, expected);
+
+  Model pieces{{2, 2}};
+  const std::string centred = pieces.node("Sub", {"x", pieces.node("ReduceMean", {"x"}, last_axis)});
+  const std::string squares = pieces.node("Pow", {centred, pieces.constant(floats({}, {2}))});
+  const std::string variance =
+      pieces.node("Add", {pieces.node("ReduceMean", {squares}, last_axis), pieces.constant(floats({}, {1e-12}))});
+  pieces.node("Cast", {pieces.node("Div", {centred, pieces.node("Sqrt", {variance})})}, to_half);
+  for (const Model& model : {whole, pieces})
+    expect_output(graph::set_float_type(graph::optimize(model.load()), DType::float16), {data}, expected);
+}
+
+TEST(Onnx, FoldsAFloat16BatchNormIntoItsConvolution) {
+  Model model{{1, 1, 2}};
+  const auto half = [&](const std::string& value) { return model.node("Cast", {value}, {{"to", 10}}); };
+  const std::string sums = model.node("Conv", {half("x"), half(model.constant(floats({1, 1, 1}, {3})))});
+  const std::string four = half(model.constant(floats({1}, {4})));
+  model.node("BatchNormalization", {sums, four, four, four, four}, {{"epsilon", 0.0}});
+  const graph::Graph graph = graph::optimize(model.load());
+  expect_output(graph, {counting({1, 1, 2})}, Array::of(DType::float16, {1, 1, 2}, {2, 8}));
+  for (const graph::Node& node : graph.nodes()) EXPECT_FALSE(graph::is_any<graph::Binary>(node.op));
 }
 
 TEST(Onnx, ListsEveryUnsupportedOperator) {

@@ -282,7 +282,7 @@ TEST(Relay, PointsAtTheFault) {
       {"%y", "2:1: error: %y is not declared"},
       {"if (%x) { %x } else { %x }", "2:1: error: 'if' is not supported"},
       {"let %f = fn () { %f() }; %f()", "2:18: error: recursion is not supported"},
-      {"nn.softmax(%x, axes=0)", "nn.softmax: there is no attribute 'axes'"},
+      {"nn.softmax(%x, axes=0)", "nn.softmax: the attribute 'axes' is unknown"},
       {"nn.relu(%x, %x)", "there are 2 arguments, but it takes 1"},
       {"nn.relu((%x,))", "expected a tensor, but found a tuple"},
       {"nn.dropout(%x).1 + %x", "only field 0"},
@@ -301,7 +301,7 @@ TEST(Relay, ResizesAsTheFrontEndsAsk) {
   expect_array(resized(R"(rounding_method="")"), floats({1, 1, 1, 4}, {1, 1.25, 1.75, 2}));
   const std::string nearest = R"(method="nearest_neighbor", coordinate_transformation_mode="asymmetric")";
   expect_array(resized(nearest + R"(, rounding_method="")"), floats({1, 1, 1, 4}, {1, 1, 2, 2}));
-  expect_array(resized(nearest), floats({1, 1, 1, 4}, {1, 2, 2, 2}));
+  expect_array(resized(nearest), floats({1, 1, 1, 4}, {1, 1, 2, 2}));
   expect_array(resized(R"(method="cubic", cubic_alpha=-0.75f)"),
                floats({1, 1, 1, 4}, {0.894531, 1.226562, 1.773438, 2.105469}));
 }
@@ -321,6 +321,79 @@ TEST(Relay, TakesRepeatsAndReverses) {
   expect_array(run("take(%x, %w)", {2, 2}, {indices}), floats({2}, {1, 3}));
   expect_array(run("tile(reverse(%x, axis=0), reps=[1, 2])", {2}), floats({1, 4}, {2, 1, 2, 1}));
   expect_array(run("min(broadcast_to(%x, shape=[3, 2]), axis=[0])", {2}), floats({2}, {1, 2}));
+}
+
+/// The texts and results in the RelayAsTvm tests were recorded from TVM 0.19.
+TEST(RelayAsTvm, SplitsAtBoxedIntegers) {
+  const auto split = [](const std::string& cuts, const std::string& comment, const std::string& metadata) {
+    return "def @main(%x: Tensor[(1, 4), float32]) { split(%x, indices_or_sections=" + cuts + ", axis=1)" + comment +
+           "\n}\n" + metadata;
+  };
+  const auto sizes = [](const std::string& text) {
+    Shape all;
+    for (const Array& part : graph::evaluate(load(text), {counting({1, 4})})) all.push_back(part.size());
+    return all;
+  };
+  const std::string list = "[meta[runtime.BoxInt][0], meta[runtime.BoxInt][1]]", table = R"(#[metadata]
+    {"root": 1, "nodes": [{"type_key": ""}, {"type_key": "Map", "keys": ["runtime.BoxInt"], "data": [2]},
+     {"type_key": "Array", "data": [3, 4]}, {"type_key": "runtime.BoxInt", "repr_str": "2"},
+     {"type_key": "runtime.BoxInt", "repr_str": "3"}], "b64ndarrays": [], "attrs": {"tvm_version": "0.19.0"}})";
+  EXPECT_EQ(sizes(split(list, "", table)), (Shape{2, 1, 1}));
+  EXPECT_EQ(sizes(split("meta[runtime.BoxInt][0]", "", table)), (Shape{2, 2}));
+  const std::string type = " /* ty=(Tensor[(1, 1), float32], Tensor[(1, 2), float32], Tensor[(1, 1), float32]) */";
+  EXPECT_EQ(sizes(split(list, type, "")), (Shape{1, 2, 1}));
+  EXPECT_THAT(error(split(list, "", "")), HasSubstr("show_meta_data=True"));
+  EXPECT_THAT(error(split("meta[runtime.BoxInt][2]", "", table)), HasSubstr("no boxed integer 2"));
+}
+
+TEST(RelayAsTvm, TakesSemicolonsInNames) {
+  const graph::Graph graph = load(
+      "def @main(%conv/Relu;conv/BiasAdd: Tensor[(2), float32]) {"
+      "let %y = %conv/Relu;conv/BiasAdd;negative(%y) }");
+  EXPECT_EQ(graph.inputs().at(0).name, "conv/Relu;conv/BiasAdd");
+  expect_output(graph, {counting({2})}, floats({2}, {-1, -2}));
+}
+
+TEST(RelayAsTvm, RoundsAnUpsampledExtentToEven) {
+  expect_array(run("nn.upsampling(%x, scale_h=1.5f, scale_w=1f)", {1, 1, 7, 1}),
+               floats({1, 1, 10, 1}, {1, 1, 2, 3, 3, 4, 5, 5, 6, 7}));
+}
+
+TEST(RelayAsTvm, SqueezesNothingForAnEmptyList) {
+  EXPECT_EQ(run("squeeze(%x, axis=[])", {1, 4, 7, 6}).shape(), (Shape{1, 4, 7, 6}));
+}
+
+TEST(RelayAsTvm, ClipsConstantIndices) {
+  expect_array(run("take(%x, %w, axis=0)", {7}, {Array::of(DType::int32, {3}, {-1, 2, 9})}), floats({3}, {1, 3, 7}));
+}
+
+TEST(RelayAsTvm, PoolsWindowsThatCoverOnlyPadding) {
+  constexpr double least = -3.4028234663852886e+38;
+  const std::string window = "(%x, pool_size=[1, 2], strides=[1, 2], padding=[0, 1, 0, 1], ceil_mode=True)";
+  expect_array(run("nn.max_pool2d" + window, {1, 1, 1, 7}), floats({1, 1, 1, 5}, {1, 3, 5, 7, least}));
+  expect_array(run("nn.avg_pool2d" + window, {1, 1, 1, 7}), floats({1, 1, 1, 5}, {1, 2.5, 4.5, 6.5, 0}));
+  expect_array(run("nn.max_pool2d(%x, pool_size=[1, 2], padding=[0, 3, 0, 3])", {1, 1, 1, 3}),
+               floats({1, 1, 1, 8}, {least, least, 1, 2, 3, 3, least, least}));
+}
+
+TEST(RelayAsTvm, RepeatsPixelsWhenItResizesByAWholeFactor) {
+  expect_array(run(R"(image.resize2d(%x, size=[1, 8], method="nearest_neighbor",
+                                     coordinate_transformation_mode="asymmetric", rounding_method="round"))",
+                   {1, 1, 1, 4}),
+               floats({1, 1, 1, 8}, {1, 1, 2, 2, 3, 3, 4, 4}));
+}
+
+TEST(RelayAsTvm, RequantisesInTheStatedType) {
+  const Array sums =
+      Array::of(DType::int32, {11}, {100, 300, 500, -100, -300, -500, 700, 2500, -2500, 25300, 16777217});
+  for (const std::string type : {"int64", "float32", "float64"}) {
+    const graph::Graph graph = load(
+        "fn (%x: Tensor[(11), int32]) { qnn.requantize(%x, 0.001f, 0, 0.2f, 2, "
+        "out_dtype=\"int8\", compute_dtype=\"" +
+        type + "\") }");
+    const double near_tie = type == "float32" ? 2 : 1;
+    expect_output(graph, {sums}, Array::of(DType::int8, {11}, {3, 4, 5, near_tie, 0, -1, 6, 15, -11, 127, 127}));
+  }
 }
 
 TEST(Relay, LimitsNestingAndInlining) {

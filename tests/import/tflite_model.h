@@ -57,11 +57,18 @@ class Model {
     return outputs_[0];
   }
 
+  /// Names the input and the result of the last call.
+  void add_signature(const char* key, const char* input, const char* output) {
+    const Offsets<schema::TensorName> inputs{schema::CreateTensorNameDirect(file, input, 0)},
+        outputs{schema::CreateTensorNameDirect(file, output, outputs_[0])};
+    signatures_.push_back(schema::CreateSignatureDirect(file, &inputs, &outputs, key));
+  }
+
   std::string bytes() {
     const std::vector<int> inputs{0};
     const Offsets<schema::Subgraph> subgraphs{
         schema::CreateSubgraphDirect(file, &tensors_, &inputs, &outputs_, &operators_)};
-    schema::FinishModelBuffer(file, schema::CreateModelDirect(file, 3, &codes_, &subgraphs, &buffers_));
+    schema::FinishModelBuffer(file, schema::CreateModelDirect(file, 3, &codes_, &subgraphs, &buffers_, &signatures_));
     return {reinterpret_cast<const char*>(file.GetBufferPointer()), file.GetSize()};
   }
   graph::Graph load(const ImportOptions& options = {}) { return import_bytes("net.tflite", bytes(), options); }
@@ -74,6 +81,7 @@ class Model {
   Offsets<schema::Tensor> tensors_;
   Offsets<schema::OperatorCode> codes_;
   Offsets<schema::Operator> operators_;
+  Offsets<schema::Signature> signatures_;
   std::vector<int> outputs_;
 };
 

@@ -313,6 +313,71 @@ TEST(Tflite, OpensOnlyTheExtentsOfTheSignature) {
   EXPECT_THAT(relu({1, -1}).error(), HasSubstr("--input-shape"));
 }
 
+Tensor shorts(float scale, const std::vector<int>& shape = {}) { return {"s", shape, TensorType::INT16, {scale}, {0}}; }
+
+/// The results are those of TFLite 2.19's reference kernels.
+TEST(Tflite, RoundsTheFinerOperandFirstWhereScalesArePowersOfTwo) {
+  const auto int16s = [](const std::vector<double>& values) { return Array::of(DType::int16, {12}, values); };
+  const Array a = int16s({1, 3, -1, -3, 2, 6, -2, -6, 32767, -32768, 5, 7});
+  const Array b = int16s({-5, -5, 5, 5, 2, -6, 6, 2, 32767, 32767, 1, -1});
+  for (const bool is_pot : {true, false}) {
+    Model sum{shorts(0.25, {12})};
+    sum.call(Builtin::ADD, {0, sum.add(shorts(1, {12}), b.bytes())},
+             schema::CreateAddOptions(sum.file, Activation::NONE, is_pot), shorts(1));
+    expect_output(sum.load(), {a},
+                  is_pot ? int16s({-5, -4, 5, 4, 3, -4, 5, 0, 32767, 24575, 2, 1})
+                         : int16s({-5, -4, 5, 4, 3, -5, 6, 1, 32767, 24575, 2, 1}));
+  }
+  Model difference{shorts(1, {12})};
+  difference.call(Builtin::SUB, {0, difference.add(shorts(0.5, {12}), b.bytes())},
+                  schema::CreateSubOptions(difference.file), shorts(1));
+  expect_output(difference.load(), {a}, int16s({4, 6, -4, -6, 1, 9, -5, -7, 16383, -32768, 4, 8}));
+}
+
+/// So are these.
+TEST(Tflite, RoundsAsTheStatedTypeOfTheSumsDoes) {
+  const auto column = [](const std::vector<double>& values) { return Array::of(DType::int16, {4, 1}, values); };
+  for (const TensorType sums : {TensorType::INT32, TensorType::INT64}) {
+    Model model{shorts(1, {4, 1})};
+    model.call(Builtin::FULLY_CONNECTED, {0, model.add({"w", {1, 1}, TensorType::INT8, {1}, {0}}, "\1"), -1},
+               schema::CreateFullyConnectedOptions(model.file, Activation::NONE, 0, false, sums), shorts(4));
+    expect_output(model.load(), {column({-6, -2, 1, 2})},
+                  sums == TensorType::INT32 ? column({-2, -1, 1, 1}) : column({-1, 0, 0, 1}));
+  }
+}
+
+TEST(Tflite, RefusesAnOptionThatItDoesNotKnow) {
+  Model model{{"x", {2}}};
+  const flatbuffers::uoffset_t start = model.file.StartTable();
+  model.file.AddElement<int32_t>(flatbuffers::FieldIndexToOffset(2), 1, 0);
+  model.call(Builtin::ADD, {0, 0}, flatbuffers::Offset<schema::AddOptions>{model.file.EndTable(start)});
+  EXPECT_THAT(model.error(), HasSubstr("ADD 'y': it sets field 2 of its options"));
+}
+
+TEST(Tflite, NamesPortsAsTheSignatureDoes) {
+  Model model{{.name = "serving_default_image:0", .shape = {1, 2}, .signature = {-1, 2}}};
+  model.call<void>(Builtin::RELU, {0});
+  model.add_signature("serving_default", "image", "scores");
+  const std::string bytes = model.bytes();
+  for (const char* name : {"image", "serving_default_image:0"}) {
+    const graph::Graph graph = import_bytes("net.tflite", bytes, {.input_types = {{name, {{3, 2}}}}});
+    EXPECT_EQ(graph.inputs().at(0).name, "image");
+    EXPECT_EQ(graph.outputs().at(0).name, "scores");
+    EXPECT_EQ(graph.type(graph.outputs().at(0).value).shape, (Shape{3, 2}));
+  }
+}
+
+TEST(Tflite, DoesNotChooseAmongSignatures) {
+  Model model{{"x", {2}}};
+  model.call<void>(Builtin::RELU, {0});
+  model.add_signature("encode", "image", "code");
+  model.add_signature("decode", "code", "image");
+  const std::string bytes = model.bytes();
+  EXPECT_THAT(error_of([&] { import_bytes("net.tflite", bytes); }), HasSubstr("are: 'encode', 'decode'"));
+  importer::Budget budget;
+  EXPECT_EQ(importer::tflite::translate(bytes, {}, budget, "decode").inputs().at(0).name, "code");
+}
+
 TEST(Tflite, ListsEveryUnsupportedOperator) {
   Model model{{"x", {4}}};
   model.call(Builtin::LSTM, {model.call(Builtin::CUMSUM, {0}, {}, {"first"})}, {}, {"second"});

@@ -45,6 +45,16 @@ def test_takes_bytes_and_converts_floats(shapes, file, target):
         assert model(picture.astype(">f8")).argmax() == index
 
 
+def test_says_why_a_run_fails():
+    text = "lookup (float[3] table, int64[2] at) => (float[2] y) { y = Gather(table, at) }"
+    lookup = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text)
+    model, table = convmill.compile(lookup.SerializeToString(), "c"), np.float32([10, 20, 30])
+    for index in (3, -4, 2**32):
+        with pytest.raises(convmill.UsageError, match="y/check: .* out of range: it must be from -3 to 2"):
+            model(table, np.int64([0, index]))
+    assert model(table, np.int64([-3, 2])).tolist() == [10, 30]
+
+
 @pytest.mark.parametrize("target", ["c", "native", "cortex-m4", "gemmini"])
 def test_integer_sums_use_all_of_int32(target):
     depth = 70_000

@@ -1,5 +1,9 @@
 #include "import/common/attributes.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "import/common/refusal.h"
 
 namespace convmill::importer {
@@ -35,6 +39,13 @@ std::string Attributes::text(std::string_view name, std::optional<std::string_vi
   return value_or(find(name), std::optional<std::string>{fallback}, name, "a string");
 }
 
+std::string Attributes::choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  std::string chosen = text(name, *choices.begin());
+  if (std::ranges::count(choices, chosen) == 0)
+    throw refusal("{} is {}, but must be one of {}", name, quote(chosen), fmt::join(choices, ", "));
+  return chosen;
+}
+
 std::vector<int64_t> Attributes::integers(std::string_view name) {
   if (const auto* one = std::get_if<int64_t>(find(name))) return {*one};
   std::vector<int64_t> list = value_or(find(name), std::optional{std::vector<int64_t>{}}, name, "a list of integers");
@@ -51,7 +62,7 @@ std::vector<int64_t> Attributes::integers(std::string_view name, size_t count, s
 
 void Attributes::check_all_read() const {
   for (const auto& [name, value] : values_)
-    if (!read_.contains(&value)) throw refusal("there is no attribute {}", quote(name));
+    if (!read_.contains(&value)) throw refusal("the attribute {} is unknown, or not supported here", quote(name));
 }
 
 }  // namespace convmill::importer

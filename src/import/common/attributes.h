@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <set>
@@ -33,6 +34,8 @@ class Attributes {
   bool flag(std::string_view name, bool fallback = false) { return integer(name, fallback ? 1 : 0) != 0; }
   double real(std::string_view name, std::optional<double> fallback = {});
   std::string text(std::string_view name, std::optional<std::string_view> fallback = {});
+  /// One of these words; the first if the attribute is absent.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> choices);
   /// A short list, which is empty if the attribute is absent. One integer counts as a list.
   std::vector<int64_t> integers(std::string_view name);
   /// A list of exactly `count` integers.

@@ -84,7 +84,7 @@ ValueId Builder::add_named(const std::string& name, const graph::Op& op, const s
 
 std::optional<ValueId> Builder::fold(const graph::Op& op, const std::vector<ValueId>& inputs,
                                      const std::optional<graph::Element>& element) {
-  if (inputs.empty() || graph::is_any<graph::Conv2d, graph::Pool2d>(op)) return std::nullopt;
+  if (inputs.empty() || graph::is_any<graph::Conv2d, graph::Pool2d, graph::Check>(op)) return std::nullopt;
   // Quantised weights, of any size, stay or become quantised constants: an integer kernel may yet take them.
   const bool converts = graph::is_any<graph::Convert>(op), quantizes = converts && element && element->quantization;
   if (converts && !quantizes && graph_.type(inputs[0]).quantization) return std::nullopt;

@@ -193,4 +193,10 @@ ValueId cast(Builder& builder, ValueId data, DType dtype) {
   return builder.add(converts ? graph::Op{graph::Convert{}} : graph::Cast{}, {data}, graph::Element{dtype});
 }
 
+ValueId in_float32(Builder& builder, ValueId data, const std::function<ValueId(ValueId)>& function) {
+  const DType dtype = builder.dtype(data);
+  if (!is_float(dtype) || size_of(dtype) != 2) return function(data);
+  return cast(builder, function(cast(builder, data, DType::float32)), dtype);
+}
+
 }  // namespace convmill::importer

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -58,5 +59,8 @@ ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, d
 
 /// The same numbers as `dtype`, whatever the data's scale.
 ValueId cast(Builder& builder, ValueId data, DType dtype);
+
+/// `function` of the data. For 16-bit floats it works in float32, so that only its result is rounded.
+ValueId in_float32(Builder& builder, ValueId data, const std::function<ValueId(ValueId)>& function);
 
 }  // namespace convmill::importer

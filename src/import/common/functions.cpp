@@ -42,36 +42,59 @@ ValueId raised(Builder& builder, ValueId data, double exponent) {
   return binary(builder, multiply, root, raised(builder, root, 0.5));
 }
 
+/// With t = tanh(x / 2), e^x - 1 is 2 * t / (1 - t), in which nothing cancels for a small x.
 ValueId elu(Builder& builder, ValueId data, double alpha) {
   using enum graph::Binary::Kind;
-  const ValueId curve =
-      builder.add(graph::Unary{graph::Unary::Kind::exp}, {builder.add_step(graph::Clamp{.high = 0}, {data})});
-  const ValueId below = scalar_step(builder, multiply, scalar_step(builder, subtract, curve, 1), alpha);
-  return binary_step(builder, add, below, builder.add_step(graph::Clamp{.low = 0}, {data}));
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId half = scalar_step(builder, multiply, builder.add_step(graph::Clamp{.high = 0}, {x}), 0.5);
+    const ValueId t = builder.add(graph::Unary{graph::Unary::Kind::tanh}, {half});
+    const ValueId ratio = binary_step(builder, divide, t, scalar_step(builder, subtract, t, 1));
+    const ValueId below = scalar_step(builder, multiply, ratio, -2 * alpha);
+    return binary_step(builder, add, below, builder.add_step(graph::Clamp{.low = 0}, {x}));
+  });
 }
 
 ValueId gelu(Builder& builder, ValueId data, bool approximate) {
   using enum graph::Binary::Kind;
-  ValueId curve = 0;
-  if (approximate) {
+  if (approximate) {  // (1 + tanh(z)) / 2 is logistic(2 * z), which keeps its tail.
     const ValueId square = binary_step(builder, multiply, data, data);
     const ValueId factor = scalar_step(builder, add, scalar_step(builder, multiply, square, 0.044715), 1);
     const ValueId argument =
-        scalar_step(builder, multiply, binary_step(builder, multiply, factor, data), std::sqrt(2 / std::numbers::pi));
-    curve = builder.add_step(graph::Unary{graph::Unary::Kind::tanh}, {argument});
-  } else {
-    curve = builder.add_step(graph::Unary{graph::Unary::Kind::erf},
-                             {scalar_step(builder, divide, data, std::numbers::sqrt2)});
+        scalar_step(builder, multiply, binary_step(builder, multiply, factor, data), std::sqrt(8 / std::numbers::pi));
+    return binary(builder, multiply, builder.add_step(graph::Unary{graph::Unary::Kind::logistic}, {argument}), data);
   }
+  const ValueId curve = builder.add_step(graph::Unary{graph::Unary::Kind::erf},
+                                         {scalar_step(builder, divide, data, std::numbers::sqrt2)});
   return binary(builder, multiply, scalar_step(builder, multiply, scalar_step(builder, add, curve, 1), 0.5), data);
 }
 
-ValueId softplus(Builder& builder, ValueId data) {
+/// With u the rounded 1 + x, this is log(u) less the rounding error times the slope there, 1 / u.
+ValueId log_one_plus(Builder& builder, ValueId data) {
   using enum graph::Binary::Kind;
-  const ValueId small =
-      builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {negated(builder, absolute(builder, data))});
-  const ValueId excess = builder.add(graph::Unary{graph::Unary::Kind::log}, {scalar_step(builder, add, small, 1)});
-  return binary_step(builder, add, excess, builder.add_step(graph::Clamp{.low = 0}, {data}));
+  const ValueId sum = scalar_step(builder, add, data, 1);
+  const ValueId error = binary_step(builder, subtract, scalar_step(builder, subtract, sum, 1), data);
+  const ValueId excess = binary_step(builder, divide, error, sum);
+  return binary_step(builder, subtract, builder.add(graph::Unary{graph::Unary::Kind::log}, {sum}), excess);
+}
+
+ValueId softplus(Builder& builder, ValueId data) {
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId small =
+        builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {negated(builder, absolute(builder, x))});
+    const ValueId excess = log_one_plus(builder, small);
+    return binary_step(builder, graph::Binary::Kind::add, excess, builder.add_step(graph::Clamp{.low = 0}, {x}));
+  });
+}
+
+/// With p = e^x, tanh(log(1 + p)) is 1 / (1 + 2 / (p * (p + 2))).
+ValueId mish(Builder& builder, ValueId data) {
+  using enum graph::Binary::Kind;
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId p = builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {x});
+    const ValueId product = binary_step(builder, multiply, scalar_step(builder, add, p, 2), p);
+    const ValueId excess = binary_step(builder, divide, builder.add_scalar(builder.dtype(x), 2), product);
+    return binary(builder, divide, x, scalar_step(builder, add, excess, 1));
+  });
 }
 
 }  // namespace convmill::importer

@@ -19,7 +19,11 @@ ValueId raised(Builder& builder, ValueId data, double exponent);
 ValueId elu(Builder& builder, ValueId data, double alpha);
 /// x times the normal distribution's integral up to x, or the usual approximation of that with tanh.
 ValueId gelu(Builder& builder, ValueId data, bool approximate);
+/// log(1 + x), which keeps its precision for a tiny x.
+ValueId log_one_plus(Builder& builder, ValueId data);
 /// log(1 + e^x), without overflow.
 ValueId softplus(Builder& builder, ValueId data);
+/// x * tanh(softplus(x))
+ValueId mish(Builder& builder, ValueId data);
 
 }  // namespace convmill::importer

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "import/common/composites.h"
+#include "import/common/logic.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 
@@ -27,8 +28,12 @@ Shape image_shape(const Builder& builder, ValueId image, int64_t block) {
   return shape;
 }
 
-int64_t position_at(int64_t index, int64_t extent) {
-  if (index < -extent || index >= extent) throw refusal("index {} is out of range for an extent of {}", index, extent);
+int64_t least_index(int64_t extent, Indexing indexing) { return indexing == Indexing::from_either_end ? -extent : 0; }
+
+int64_t position_at(int64_t index, int64_t extent, Indexing indexing = Indexing::from_either_end) {
+  if (indexing == Indexing::clipped) return std::clamp<int64_t>(index, 0, extent - 1);
+  if (index < least_index(extent, indexing) || index >= extent)
+    throw refusal("index {} is out of range for an extent of {}", index, extent);
   return index < 0 ? index + extent : index;
 }
 
@@ -70,7 +75,8 @@ ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis) {
   return builder.add(gather, {data});
 }
 
-ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes) {
+ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, Indexing indexing,
+                     int64_t batch_axes) {
   check_indices(builder, indices);
   const int along = normalize_axis(axis, builder.rank(data));
   const Shape from = builder.shape(data), picks = builder.shape(indices);
@@ -83,9 +89,16 @@ ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t ax
   const Shape list = flattened(picks, static_cast<int>(batch_axes));
   if (builder.is_constant(indices)) {
     const Array given = builder.constant(indices, "the indices");
-    const Positions positions =
-        positions_of(builder, given.size(), [&](int64_t k) { return position_at(given.integer(k), from[along]); });
+    const Positions positions = positions_of(
+        builder, given.size(), [&](int64_t k) { return position_at(given.integer(k), from[along], indexing); });
     if (list[0] <= 1) return builder.reshape(take(builder, data, {{along, positions}}), shape);
+  }
+  if (indexing == Indexing::clipped) {
+    const ValueId zero = builder.add_constant(Array{builder.dtype(indices), {}});
+    indices = where(builder, compare(builder, Relation::less, indices, zero), zero, indices);
+  } else if (!builder.is_constant(indices)) {
+    builder.add_step(graph::Check{graph::Check::Kind::index, {least_index(from[along], indexing)}, {from[along] - 1}},
+                     {indices});
   }
   const Shape parts{list[0], element_count({from.begin() + batch_axes, from.begin() + along}), from[along],
                     flattened(from, along + 1)[1]};
@@ -190,8 +203,11 @@ ValueId pad_from_data(Builder& builder, ValueId data, const std::vector<int64_t>
   std::map<int, Positions> padded;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t before = pairs[2 * axis], after = pairs[2 * axis + 1];
-    padded[static_cast<int>(axis)] = positions_of(
-        builder, before + shape[axis] + after, [&](int64_t k) { return folded_in(k - before, shape[axis], border); });
+    const int64_t first = std::max<int64_t>(-before, 0), kept = shape[axis] - first + std::min<int64_t>(after, 0);
+    padded[static_cast<int>(axis)] = positions_of(builder, before + shape[axis] + after, [&](int64_t k) {
+      if (kept < 1) throw refusal("the paddings {} crop all of the shape {}", to_string(pairs), to_string(shape));
+      return first + folded_in(k - before - first, kept, border);
+    });
   }
   return take(builder, data, std::move(padded));
 }
@@ -217,10 +233,10 @@ ValueId depth_to_space(Builder& builder, ValueId image, int64_t block, bool chan
   return shuffle(builder, image, {s[0], s[1], s[2], block, block, depth}, {0, 1, 3, 2, 4, 5}, {1, 2, 2, 1});
 }
 
-ValueId space_to_depth(Builder& builder, ValueId image, int64_t block) {
+ValueId space_to_depth(Builder& builder, ValueId image, int64_t block, bool channel_major) {
   const Shape s = image_shape(builder, image, block);
-  return shuffle(builder, image, {s[0], s[1] / block, block, s[2] / block, block, s[3]}, {0, 1, 3, 2, 4, 5},
-                 {1, 1, 1, 3});
+  const std::vector<int> axes = channel_major ? std::vector{0, 1, 3, 5, 2, 4} : std::vector{0, 1, 3, 2, 4, 5};
+  return shuffle(builder, image, {s[0], s[1] / block, block, s[2] / block, block, s[3]}, axes, {1, 1, 1, 3});
 }
 
 }  // namespace convmill::importer

@@ -19,8 +19,12 @@ Positions slice_of(Builder& builder, int64_t extent, int64_t start, int64_t end,
 
 /// The data at these positions along the listed axes. With no position along one, it is an empty constant.
 ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis);
+/// Which indices a gather takes: from 0, or also negative ones, which count from the end; any other makes the import
+/// or the run fail. Or else all, which are limited to the axis.
+enum class Indexing : uint8_t { from_start, from_either_end, clipped };
 /// NumPy's `take`, apart for each position along the first `batch_axes`, which the data and the indices share.
-ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, int64_t batch_axes = 0);
+ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, Indexing indexing,
+                     int64_t batch_axes = 0);
 /// `data[i, j, ...]` for each row i, j, ... along the last axis of constant indices.
 ValueId take_points(Builder& builder, ValueId data, ValueId indices);
 /// The data, backwards along these axes.
@@ -40,7 +44,7 @@ ValueId split(Call& call, ValueId data, int64_t axis, Shape sizes = {});
 
 /// What lies beyond the ends of 1 2 3: 1 1 1 and 3 3 3, or 2 3 and 1 2, or 3 2 and 2 1, or 2 1 and 3 2.
 enum class Border : uint8_t { edge, wrap, reflect, symmetric };
-/// Pads with the data's own values. `pairs` is as for `pad`, and a negative amount crops.
+/// Pads with the data's own values. `pairs` is as for `pad`, and a negative amount crops first.
 ValueId pad_from_data(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, Border border);
 
 /// The data seen as `parts`, transposed by `axes`, and with each run of axes in `merges` made one.
@@ -50,6 +54,6 @@ ValueId shuffle(Builder& builder, ValueId data, const Shape& parts, const std::v
 /// Between the channels of an NHWC image and square blocks of pixels. A block's pixel varies slowest among the channels
 /// or, with `channel_major`, fastest.
 ValueId depth_to_space(Builder& builder, ValueId image, int64_t block, bool channel_major = false);
-ValueId space_to_depth(Builder& builder, ValueId image, int64_t block);
+ValueId space_to_depth(Builder& builder, ValueId image, int64_t block, bool channel_major = false);
 
 }  // namespace convmill::importer

@@ -33,19 +33,21 @@ ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& no
   using enum graph::Binary::Kind;
   const ValueId scale = binary_step(builder, divide, gamma, deviation(builder, variance, norm.epsilon));
   const ValueId shift = binary_step(builder, subtract, beta, binary_step(builder, multiply, mean, scale));
-  const auto along_axis = [&](ValueId value) {
-    return aligned_at(builder, cast(builder, value, type.dtype), axis, builder.rank(data));
-  };
-  const ValueId scaled = binary(builder, multiply, data, along_axis(scale));
-  return binary_step(builder, add, scaled, along_axis(shift));
+  const auto along_axis = [&](ValueId value) { return aligned_at(builder, value, axis, builder.rank(data)); };
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId scaled = binary(builder, multiply, x, along_axis(scale));
+    return binary_step(builder, add, scaled, along_axis(shift));
+  });
 }
 
 ValueId standardized(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon) {
   using enum graph::Binary::Kind;
   const graph::Mean mean{normalize_axes(axes, builder.rank(data))};
-  const ValueId centred = binary_step(builder, subtract, data, builder.add_step(mean, {data}));
-  const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
-  return binary(builder, divide, centred, deviation(builder, variance, epsilon));
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId centred = binary_step(builder, subtract, x, builder.add_step(mean, {x}));
+    const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
+    return binary(builder, divide, centred, deviation(builder, variance, epsilon));
+  });
 }
 
 ValueId standardized_groups(Builder& builder, ValueId data, int axis, int64_t groups, double epsilon) {
@@ -62,13 +64,19 @@ ValueId euclidean_length(Builder& builder, ValueId data, const std::vector<int64
                           {reduce(builder, graph::Reduction::Kind::sum, squares, axes, keep_axes)});
 }
 
+/// The largest power is 1, and the others may be tiny beside it. So whole parts and fractions are added up apart.
 ValueId log_softmax(Builder& builder, ValueId data, int64_t axis) {
   using enum graph::Binary::Kind;
-  const ValueId largest = reduce(builder, graph::Reduction::Kind::max, data, {axis}, true);
-  const ValueId lowered = binary_step(builder, subtract, data, largest);
-  const ValueId powers = builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {lowered});
-  const ValueId sum = reduce(builder, graph::Reduction::Kind::sum, powers, {axis}, true);
-  return binary(builder, subtract, lowered, builder.add_step(graph::Unary{graph::Unary::Kind::log}, {sum}));
+  const auto sum = [&](ValueId terms) { return reduce(builder, graph::Reduction::Kind::sum, terms, {axis}, true); };
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId largest = reduce(builder, graph::Reduction::Kind::max, x, {axis}, true);
+    const ValueId lowered = binary_step(builder, subtract, x, largest);
+    const ValueId powers = builder.add_step(graph::Unary{graph::Unary::Kind::exp}, {lowered});
+    const ValueId wholes = builder.add_step(graph::Unary{graph::Unary::Kind::floor}, {powers});
+    const ValueId fractions = sum(binary_step(builder, subtract, powers, wholes));
+    const ValueId others = binary_step(builder, add, scalar_step(builder, subtract, sum(wholes), 1), fractions);
+    return binary(builder, subtract, lowered, log_one_plus(builder, others));
+  });
 }
 
 ValueId local_norm(Builder& builder, ValueId data, int64_t axis, const LocalNorm& norm) {
@@ -77,17 +85,19 @@ ValueId local_norm(Builder& builder, ValueId data, int64_t axis, const LocalNorm
   std::vector<int64_t> order = other_axes({axis}, builder.rank(data));
   order.push_back(axis);
   const std::vector<int> to_last = normalize_axes(order, builder.rank(data));
-  const ValueId squares = builder.transpose(binary_step(builder, multiply, data, data), to_last);
-  const Shape shape = builder.shape(squares);
-  const graph::Pool2d window{.kind = graph::Pool2d::Kind::average,
-                             .width = norm.size,
-                             .columns = {.pad_before = (norm.size - 1) / 2, .pad_after = norm.size / 2},
-                             .count_padding = true};
-  const ValueId rows = builder.reshape(squares, {1, element_count(shape) / shape.back(), shape.back(), 1});
-  const ValueId means =
-      builder.transpose(builder.reshape(builder.add_step(window, {rows}), shape), graph::inverse(to_last));
-  const ValueId base = scalar_step(builder, add, scalar_step(builder, multiply, means, norm.alpha), norm.bias);
-  return binary(builder, divide, data, raised(builder, base, norm.beta));
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId squares = builder.transpose(binary_step(builder, multiply, x, x), to_last);
+    const Shape shape = builder.shape(squares);
+    const graph::Pool2d window{.kind = graph::Pool2d::Kind::average,
+                               .width = norm.size,
+                               .columns = {.pad_before = (norm.size - 1) / 2, .pad_after = norm.size / 2},
+                               .count_padding = true};
+    const ValueId rows = builder.reshape(squares, {1, element_count(shape) / shape.back(), shape.back(), 1});
+    const ValueId means =
+        builder.transpose(builder.reshape(builder.add_step(window, {rows}), shape), graph::inverse(to_last));
+    const ValueId base = scalar_step(builder, add, scalar_step(builder, multiply, means, norm.alpha), norm.bias);
+    return binary(builder, divide, x, raised(builder, base, norm.beta));
+  });
 }
 
 }  // namespace convmill::importer

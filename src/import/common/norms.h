@@ -5,7 +5,7 @@
 
 #include "import/common/builder.h"
 
-/// The normalisations of floats.
+/// The normalisations of floats. Their statistics and epsilon are float32, whatever the data.
 namespace convmill::importer {
 
 /// Tensors with an element for each channel, of which `gamma` and `beta` may be absent.

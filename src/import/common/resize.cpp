@@ -10,9 +10,9 @@
 namespace convmill::importer {
 namespace {
 
-float rounded(float place, std::string_view mode) {
-  if (mode == "round_prefer_floor") return std::ceil(place - 0.5F);
-  if (mode == "round_prefer_ceil") return std::floor(place + 0.5F);
+double rounded(double place, std::string_view mode) {
+  if (mode == "round_prefer_floor") return std::ceil(place - 0.5);
+  if (mode == "round_prefer_ceil") return std::floor(place + 0.5);
   if (mode == "round") return std::round(place);
   if (mode == "floor") return std::floor(place);
   if (mode == "ceil") return std::ceil(place);
@@ -34,23 +34,32 @@ std::array<double, 4> cubic_weights(double place, int64_t extent, const Cubic& k
 
 }  // namespace
 
-float Resizing::place(int64_t output, std::string_view coordinates) const {
-  const auto k = static_cast<float>(output), from = static_cast<float>(extent), to = static_cast<float>(outputs);
-  const float centred = (k + 0.5F) / scale - 0.5F;
+/// Each quotient of whole numbers is rounded once, so a place that lies on or midway between pixels is exactly there.
+double Resizing::place(int64_t output, std::string_view coordinates) const {
+  const auto k = static_cast<double>(output), from = static_cast<double>(extent), to = static_cast<double>(outputs);
+  const auto scaled = [&](double distance) {
+    return scale ? static_cast<float>(distance) / *scale : distance * from / to;
+  };
+  const double centred = scaled(k + 0.5) - 0.5;
   if (coordinates == "half_pixel") return centred;
   if (coordinates == "pytorch_half_pixel") return outputs > 1 ? centred : 0;
-  if (coordinates == "half_pixel_symmetric") return (from - to / scale) / 2 + centred;
-  if (coordinates == "tf_half_pixel_for_nn") return (k + 0.5F) / scale;
+  if (coordinates == "half_pixel_symmetric") return (from - scaled(to)) / 2 + centred;
+  if (coordinates == "tf_half_pixel_for_nn") return scaled(k + 0.5);
   if (coordinates == "align_corners") return outputs > 1 ? k * (from - 1) / (to - 1) : 0;
-  if (coordinates == "asymmetric") return k / scale;
-  throw refusal("the coordinate_transformation_mode {} is not supported", quote(coordinates));
+  if (coordinates == "asymmetric") return scaled(k);
+  if (coordinates != "tf_crop_and_resize")
+    throw refusal("the coordinate_transformation_mode {} is not supported", quote(coordinates));
+  return outputs > 1 ? (start * (to - 1 - k) + end * k) * (from - 1) / (to - 1) : (start + end) * (from - 1) / 2;
+}
+
+int64_t nearest_pixel(double place, int64_t extent, std::string_view rounding) {
+  return std::llround(std::clamp(rounded(place, rounding), 0.0, static_cast<double>(extent - 1)));
 }
 
 Positions nearest_positions(Builder& builder, const Resizing& along, std::string_view coordinates,
                             std::string_view rounding) {
-  return positions_of(builder, along.outputs, [&](int64_t k) {
-    return std::clamp<int64_t>(std::llround(rounded(along.place(k, coordinates), rounding)), 0, along.extent - 1);
-  });
+  return positions_of(builder, along.outputs,
+                      [&](int64_t k) { return nearest_pixel(along.place(k, coordinates), along.extent, rounding); });
 }
 
 ValueId bilinear(Builder& builder, ValueId image, const Resizing& rows, const Resizing& columns,
@@ -59,7 +68,8 @@ ValueId bilinear(Builder& builder, ValueId image, const Resizing& rows, const Re
     builder.budget().spend(along.outputs * size_of(DType::float32));
     std::vector<float> result(along.outputs);
     for (int64_t k = 0; k < along.outputs; ++k)
-      result[k] = std::clamp(along.place(k, coordinates), 0.0F, static_cast<float>(along.extent - 1));
+      result[k] =
+          static_cast<float>(std::clamp(along.place(k, coordinates), 0.0, static_cast<double>(along.extent - 1)));
     return result;
   };
   return builder.add(graph::Bilinear{places(rows), places(columns)}, {image});
@@ -73,7 +83,7 @@ ValueId cubic_along(Builder& builder, ValueId data, int axis, const Resizing& al
   const auto term = [&](int tap) {
     Array weights = builder.budget().allocate(builder.dtype(data), {along.outputs});
     const Positions pixels = positions_of(builder, along.outputs, [&](int64_t k) {
-      const float place = along.place(k, coordinates);
+      const double place = std::clamp(along.place(k, coordinates), -1.0, static_cast<double>(along.extent));
       weights.set_real(k, cubic_weights(place, along.extent, kernel).at(tap));
       return std::clamp<int64_t>(std::llround(std::floor(place)) - 1 + tap, 0, along.extent - 1);
     });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "import/common/movement.h"
@@ -10,12 +11,18 @@ namespace convmill::importer {
 /// One axis of a resize.
 struct Resizing {
   int64_t extent = 1, outputs = 1;
-  float scale = 1;
+  /// The model's own, if it gives no size. Places are then worked out in float32, and otherwise exactly.
+  std::optional<float> scale;
+  /// The part of the axis that "tf_crop_and_resize" takes, where 0 and 1 are the first and the last pixel.
+  double start = 0, end = 1;
 
-  bool changes() const { return outputs != extent || scale != 1; }
+  bool changes() const { return outputs != extent || scale.value_or(1) != 1 || start != 0 || end != 1; }
   /// Where in the input an output lies.
-  float place(int64_t output, std::string_view coordinates) const;
+  double place(int64_t output, std::string_view coordinates) const;
 };
+
+/// The pixel that one of the rounding modes picks for a place.
+int64_t nearest_pixel(double place, int64_t extent, std::string_view rounding);
 
 Positions nearest_positions(Builder& builder, const Resizing& along, std::string_view coordinates,
                             std::string_view rounding);

@@ -53,7 +53,10 @@ ValueId size_of_data(Node& node) {
   return node.add_constant(int64_array(node.budget(), {}, {element_count(node.shape(node.any_input(0)))}));
 }
 
-ValueId range_of(Node& node) { return number_range(node); }
+ValueId range_of(Node& node) {
+  node.attributes.ignore("stash_type");  // Each number is worked out in double.
+  return number_range(node);
+}
 
 /// The remainder has the sign of the divisor or, with `fmod`, of the dividend.
 ValueId modulo_of(Node& node) {

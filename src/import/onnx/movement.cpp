@@ -25,8 +25,9 @@ Border border_of(const std::string& mode) {
 ValueId reshape(Node& node) {
   const Shape from = node.shape(node.input(0));
   Shape target = node.moved_integers("shape", 1);
+  const bool zero_copies = !node.attributes.flag("allowzero");
   for (size_t axis = 0; axis < std::min(from.size(), target.size()); ++axis)
-    if (target[axis] == 0 && !node.attributes.flag("allowzero")) target[axis] = from[axis];
+    if (target[axis] == 0 && zero_copies) target[axis] = from[axis];
   return reshaped(node, infer_extent(from, target));
 }
 
@@ -58,7 +59,10 @@ ValueId pad_axes(Node& node) {
   std::vector<int64_t> pairs(size_t{2} * rank);
   for (size_t k = 0; k < pads.size(); ++k) pairs[size_t{2} * axes[k % axes.size()] + k / axes.size()] = pads[k];
   const std::string mode = node.attributes.text("mode", "constant");
-  if (mode != "constant") return pad_from_data(node, node.input(0), pairs, border_of(mode));
+  if (mode != "constant") {
+    node.attributes.ignore("value");
+    return pad_from_data(node, node.input(0), pairs, border_of(mode));
+  }
   std::vector<int64_t> crops = pairs;
   for (size_t k = 0; k < pairs.size(); ++k) (pairs[k] < 0 ? pairs : crops)[k] = 0;
   const ValueId padded = pad(node, node.input(0), pairs, node.moved_scalar("value", 2, 0));
@@ -66,7 +70,8 @@ ValueId pad_axes(Node& node) {
 }
 
 ValueId gather(Node& node) {
-  return take_indices(node, node.any_input(0), node.any_input(1), node.attributes.integer("axis", 0));
+  return take_indices(node, node.any_input(0), node.any_input(1), node.attributes.integer("axis", 0),
+                      Indexing::from_either_end);
 }
 
 ValueId gather_nd(Node& node) {
@@ -84,7 +89,9 @@ ValueId slice(Node& node) {
   std::map<int, Positions> kept;
   for (int k = 0; k < std::ssize(starts); ++k) {
     const int axis = normalize_axis(axes.empty() ? k : axes[k], node.rank(data));
-    kept[axis] = slice_of(node, node.shape(data)[axis], starts[k], ends[k], steps.empty() ? 1 : steps[k]);
+    // Unlike Python, ONNX keeps the start inside the axis when it steps backwards too.
+    const int64_t extent = node.shape(data)[axis];
+    kept[axis] = slice_of(node, extent, std::max(starts[k], -extent), ends[k], steps.empty() ? 1 : steps[k]);
   }
   return take(node, data, std::move(kept));
 }
@@ -92,6 +99,8 @@ ValueId slice(Node& node) {
 ValueId concat_all(Node& node) { return concat(node, node.all_inputs(), node.attributes.integer("axis")); }
 
 ValueId split_all(Node& node) {
+  if (const int64_t stated = node.attributes.integer("num_outputs", node.output_count); stated != node.output_count)
+    throw refusal("num_outputs is {}, but it has {} outputs", stated, node.output_count);
   return split(node, node.input(0), node.attributes.integer("axis", 0), node.moved_integers("split", 1));
 }
 
@@ -99,13 +108,14 @@ ValueId expand_to(Node& node) { return expand(node, node.input(0), node.integers
 
 ValueId to_space(Node& node) {
   const ValueId image = to_nhwc(node, node.input(0), "NCHW");
-  const bool channel_major = node.attributes.text("mode", "DCR") == "CRD";
+  const bool channel_major = node.attributes.choice("mode", {"DCR", "CRD"}) == "CRD";
   return from_nhwc(node, depth_to_space(node, image, node.attributes.integer("blocksize"), channel_major), "NCHW");
 }
 
 ValueId to_depth(Node& node) {
   const ValueId image = to_nhwc(node, node.input(0), "NCHW");
-  return from_nhwc(node, space_to_depth(node, image, node.attributes.integer("blocksize")), "NCHW");
+  const bool channel_major = node.attributes.choice("mode", {"DCR", "CRD"}) == "CRD";
+  return from_nhwc(node, space_to_depth(node, image, node.attributes.integer("blocksize"), channel_major), "NCHW");
 }
 
 ValueId tile_of(Node& node) { return tile(node, node.input(0), node.integers(1, "the repeats")); }

@@ -17,9 +17,22 @@ bool is_standard(std::string_view domain) { return domain.empty() || domain == "
 
 /// The version of the standard operators. A model from before there were versions has the first.
 int64_t opset_of(const Message& model) {
-  for (const Message& opset : model.messages(ModelField::opset_import))
-    if (is_standard(opset.text(OpsetField::domain))) return opset.integer(OpsetField::version);
+  constexpr int64_t newest_known = 28;
+  for (const Message& opset : model.messages(ModelField::opset_import)) {
+    if (!is_standard(opset.text(OpsetField::domain))) continue;
+    const int64_t version = opset.integer(OpsetField::version);
+    if (version > newest_known)
+      throw refusal("the model has opset {}, and may mean something else than the newest that we know, {}", version,
+                    newest_known)
+          .hint("export it with an older opset, or convert it with onnx.version_converter");
+    return version;
+  }
   return 1;
+}
+
+/// Opset 1 has a hint about memory, and names that start with two underscores are a tool's own notes.
+bool is_only_a_note(std::string_view attribute) {
+  return attribute == "consumed_inputs" || attribute.starts_with("__");
 }
 
 /// Such as "Conv", or "com.microsoft.QLinearAdd".
@@ -87,9 +100,9 @@ class Translation {
       blame("output " + quote(name), [&] { graph_.add_output(std::string{name}, find_value(name)); });
     }
     const auto is_quantized = [](const graph::Value& value) { return value.type.quantization.has_value(); };
-    return std::ranges::any_of(graph_.values(), is_quantized)
-               ? graph::prune(graph::fuse_quantized(graph::prune(graph_)))
-               : std::move(graph_);
+    if (std::ranges::any_of(graph_.values(), is_quantized))
+      graph_ = graph::prune(graph::fuse_quantized(graph::prune(graph_)));
+    return graph::widen_statistics(std::move(graph_));
   }
 
  private:
@@ -116,7 +129,8 @@ class Translation {
   void add_node(const Message& stored) {
     AttributeMap attributes;
     for (const Message& attribute : stored.messages(NodeField::attribute))
-      attributes.emplace(attribute.text(AttributeField::name), value_of(attribute, tensors_));
+      if (const std::string_view name = attribute.text(AttributeField::name); !is_only_a_note(name))
+        attributes.emplace(name, value_of(attribute, tensors_));
     Node node{{Builder{graph_, budget_, name_of(stored)}}, Attributes{attributes}, opset_};
     for (const std::string_view input : stored.texts(NodeField::input))
       node.inputs.push_back(input.empty() ? std::nullopt : std::optional{find_value(input)});
@@ -124,6 +138,7 @@ class Translation {
     if (outputs.empty()) throw refusal("it has no output");
     node.output_count = std::ssize(outputs);
     define(outputs[0], find_translator(kind_of(stored))(node));
+    node.attributes.check_all_read();
     for (size_t k = 1; k < outputs.size(); ++k) {
       if (k > node.further_results.size())
         further_outputs_.insert(outputs[k]);

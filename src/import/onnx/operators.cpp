@@ -28,6 +28,7 @@ ValueId scaled(Node& node, ValueId value, double factor) {
 }
 
 ValueId gemm(Node& node) {
+  node.attributes.ignore("broadcast");  // It only permits what later opsets always do.
   ValueId data = node.input(0);
   if (node.rank(data) != 2) throw refusal("A has the shape {}, but must be a matrix", to_string(node.shape(data)));
   if (node.attributes.flag("transA")) data = node.transpose(data, {1, 0});
@@ -46,14 +47,17 @@ ValueId gemm(Node& node) {
 
 ValueId mat_mul(Node& node) { return matrix_product(node, node.input(0), node.input(1)); }
 
-/// Before opset 7, `axis` says where the axes of the second input start.
+/// The second input of an operator that broadcasts. Before opset 7, `axis` says where its axes start.
+ValueId second_operand(Node& node) {
+  const int rank = node.rank(node.input(0));
+  const bool broadcasts = node.attributes.flag("broadcast"), has_axis = node.attributes.has("axis");
+  if (!broadcasts || !has_axis) return node.input(1);
+  return aligned_at(node, node.input(1), normalize_axis(node.attributes.integer("axis"), rank), rank);
+}
+
 template <Arithmetic kind>
 ValueId arithmetic(Node& node) {
-  const int rank = node.rank(node.input(0));
-  ValueId b = node.input(1);
-  if (node.attributes.flag("broadcast") && node.attributes.has("axis"))
-    b = aligned_at(node, b, normalize_axis(node.attributes.integer("axis"), rank), rank);
-  return binary(node, kind, node.input(0), b);
+  return binary(node, kind, node.input(0), second_operand(node));
 }
 
 template <Arithmetic kind>
@@ -75,12 +79,12 @@ ValueId of_one(Node& node) {
 }
 template <auto operation>
 ValueId of_two(Node& node) {
-  return operation(node, node.input(0), node.input(1));
+  return operation(node, node.input(0), second_operand(node));
 }
 
 template <Relation relation>
 ValueId comparison(Node& node) {
-  return compare(node, relation, node.input(0), node.input(1));
+  return compare(node, relation, node.input(0), second_operand(node));
 }
 
 ValueId where_of(Node& node) { return where(node, node.input(0), node.input(1), node.input(2)); }
@@ -127,17 +131,12 @@ ValueId swish(Node& node) {
   return binary(node, Arithmetic::multiply, node.input(0), gate);
 }
 
-ValueId gelu_of(Node& node) { return gelu(node, node.input(0), node.attributes.text("approximate", "none") == "tanh"); }
-
-/// x * tanh(log(1 + e^x))
-ValueId mish(Node& node) {
-  const auto step = [&](Function kind, ValueId value) { return node.add_step(graph::Unary{kind}, {value}); };
-  const ValueId sum = scalar_step(node, Arithmetic::add, step(Function::exp, node.input(0)), 1);
-  return binary(node, Arithmetic::multiply, node.input(0), step(Function::tanh, step(Function::log, sum)));
+ValueId gelu_of(Node& node) {
+  return gelu(node, node.input(0), node.attributes.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 
 ValueId power(Node& node) {
-  const ValueId base = node.input(0), exponent = node.input(1);
+  const ValueId base = node.input(0), exponent = second_operand(node);
   if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) && element_count(node.shape(exponent)) == 1)
     return raised(node, base, node.scalar(exponent, "the exponent"));
   return binary(node, Arithmetic::power, base, cast(node, exponent, node.dtype(base)));
@@ -159,12 +158,15 @@ ValueId clip(Node& node) {
 ValueId identity(Node& node) { return node.any_input(0); }
 
 ValueId dropout(Node& node) {
+  for (const char* of_training : {"ratio", "seed"}) node.attributes.ignore(of_training);
+  if (!node.attributes.flag("is_test", true)) throw refusal("is_test is 0, but training mode is not supported");
   if (node.moved_scalar("training_mode", 2, 0) != 0) throw refusal("training mode is not supported");
   return node.input(0);
 }
 
 /// Cast has the type as an attribute, and CastLike takes that of a second input.
 ValueId cast_to(Node& node) {
+  for (const char* of_float8 : {"saturate", "round_mode"}) node.attributes.ignore(of_float8);
   const DType dtype = node.inputs.size() > 1 ? node.dtype(node.any_input(1)) : dtype_of(node.attributes.integer("to"));
   const ValueId data = node.any_input(0);
   return node.is_constant(data) && node.dtype(data) != dtype ? cast_constant(node, dtype) : cast(node, data, dtype);
@@ -237,7 +239,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"MaxPool", max_pool},
       {"Mean", mean_of_all},
       {"Min", variadic<Arithmetic::minimum>},
-      {"Mish", mish},
+      {"Mish", of_one<mish>},
       {"Mod", modulo_of},
       {"Mul", arithmetic<Arithmetic::multiply>},
       {"Neg", of_one<negated>},

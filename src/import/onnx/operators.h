@@ -7,7 +7,7 @@
 
 namespace convmill::importer::onnx {
 
-/// Adds a node to the graph, and returns its first output.
+/// Adds a node to the graph, and returns its first output. An attribute that it does not read is refused.
 using Translator = ValueId (*)(Node&);
 
 /// Every supported operator, by name.

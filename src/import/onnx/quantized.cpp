@@ -91,6 +91,10 @@ ValueId padded_with(Node& node, ValueId image, ValueId zero, graph::Conv2d& conv
 }  // namespace
 
 ValueId quantize_linear(Node& node) {
+  node.attributes.ignore("saturate");  // It applies to float8 alone.
+  if (const int64_t precision = node.attributes.integer("precision", 0);
+      precision != 0 && dtype_of(precision) != DType::float32)
+    throw refusal("precision is {}, but only float32 is supported", name_of(dtype_of(precision)));
   const int64_t code = node.attributes.integer("output_dtype", 0);
   const ValueId data = node.input(0);
   const DType dtype = code == 0 ? DType::uint8 : dtype_of(code);
@@ -118,8 +122,9 @@ ValueId dynamic_quantize_linear(Node& node) {
 }
 
 ValueId dequantize_linear(Node& node) {
+  const int64_t code = node.attributes.integer("output_dtype", 0);
   return node.add(graph::Convert{}, {operand(node, 0, node.attributes.integer("axis", 1))},
-                  graph::Element{node.dtype(node.input(1))});
+                  graph::Element{code == 0 ? node.dtype(node.input(1)) : dtype_of(code)});
 }
 
 ValueId qlinear_conv(Node& node) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/common/composites.h"
+#include "import/common/logic.h"
 #include "import/common/refusal.h"
 #include "import/common/resize.h"
 #include "import/common/shapes.h"
@@ -20,10 +22,25 @@ std::vector<double> scales_of(Node& node) {
   return scales;
 }
 
-std::vector<Resizing> resizings_of(Node& node) {
+/// The region of interest, input 1, has a start for each of `axes` and then an end for each.
+void crop_to_region(Node& node, const std::vector<int>& axes, std::vector<Resizing>& all) {
+  const Array region = node.constant_input(1, "the roi");
+  const int64_t count = std::ssize(axes);
+  if (region.size() != 2 * count) throw refusal("the roi has {} values, but needs {}", region.size(), 2 * count);
+  for (int64_t k = 0; k < count; ++k) {
+    Resizing& along = all[axes[k]];
+    along.start = region.real(k);
+    along.end = region.real(count + k);
+    if (!(std::abs(along.start) + std::abs(along.end) <= max_tensor_bytes)) throw refusal("the roi is out of range");
+    if (along.scale && (along.start != 0 || along.end != 1))
+      throw refusal("tf_crop_and_resize with a roi takes sizes, not scales");
+  }
+}
+
+std::vector<Resizing> resizings_of(Node& node, std::string_view coordinates) {
   const int rank = node.rank(node.input(0));
   std::vector<Resizing> all;
-  for (const int64_t extent : node.shape(node.input(0))) all.push_back({extent, extent, 1});
+  for (const int64_t extent : node.shape(node.input(0))) all.push_back({extent, extent});
   const std::vector<int> axes =
       normalize_axes(node.attributes.has("axes") ? node.attributes.integers("axes") : other_axes({}, rank), rank);
   const Shape sizes = node.optional_input(3) ? node.integers(3, "the sizes") : Shape{};
@@ -36,8 +53,9 @@ std::vector<Resizing> resizings_of(Node& node) {
     const double outputs = sizes.empty() ? std::floor(static_cast<float>(wanted[k] * extent)) : wanted[k];
     if (!(outputs >= 1 && outputs <= max_tensor_bytes)) throw refusal("an axis would have {} elements", outputs);
     along.outputs = static_cast<int64_t>(outputs);
-    along.scale = static_cast<float>(sizes.empty() ? wanted[k] : outputs / extent);
+    if (sizes.empty()) along.scale = static_cast<float>(wanted[k]);
   }
+  if (coordinates == "tf_crop_and_resize") crop_to_region(node, axes, all);
   return all;
 }
 
@@ -45,7 +63,9 @@ ValueId nearest(Node& node, const std::vector<Resizing>& axes, std::string_view 
   std::map<int, Positions> sources;
   for (int axis = 0; axis < std::ssize(axes); ++axis) {
     if (!axes[axis].changes()) continue;
-    const std::string_view usual = node.opset >= 11 ? "round_prefer_floor" : axes[axis].scale < 1 ? "ceil" : "floor";
+    const std::string_view usual = node.opset >= 11                   ? "round_prefer_floor"
+                                   : axes[axis].scale.value_or(1) < 1 ? "ceil"
+                                                                      : "floor";
     sources[axis] = nearest_positions(node, axes[axis], coordinates, node.attributes.text("nearest_mode", usual));
   }
   return take(node, node.input(0), std::move(sources));
@@ -68,18 +88,35 @@ ValueId cubic(Node& node, const std::vector<Resizing>& axes, std::string_view co
   return data;
 }
 
+/// `resized`, with `value` wherever a place lies outside the data.
+ValueId extrapolated(Node& node, ValueId resized, const std::vector<Resizing>& axes, double value) {
+  for (int axis = 0; axis < std::ssize(axes); ++axis) {
+    const Resizing& along = axes[axis];
+    if (std::min(along.start, along.end) >= 0 && std::max(along.start, along.end) <= 1) continue;
+    Array is_inside = node.budget().allocate(DType::boolean, {along.outputs});
+    for (int64_t k = 0; k < along.outputs; ++k) {
+      const double place = along.place(k, "tf_crop_and_resize");
+      is_inside.set_integer(k, place >= 0 && place <= static_cast<double>(along.extent - 1) ? 1 : 0);
+    }
+    const ValueId fill = cast(node, node.add_scalar(DType::float32, value), node.dtype(resized));
+    resized = where(node, aligned_at(node, node.add_constant(is_inside), axis, node.rank(resized)), resized, fill);
+  }
+  return resized;
+}
+
 }  // namespace
 
 ValueId resize(Node& node) {
-  if (node.attributes.flag("antialias")) throw refusal("antialias is not supported");
-  if (node.attributes.text("keep_aspect_ratio_policy", "stretch") != "stretch")
-    throw refusal("keep_aspect_ratio_policy is not supported");
-  const std::string mode = node.attributes.text("mode", "nearest");
+  Attributes& attributes = node.attributes;
+  if (attributes.flag("antialias")) throw refusal("antialias is not supported");
+  attributes.choice("keep_aspect_ratio_policy", {"stretch"});
+  for (const char* of_one_mode : {"nearest_mode", "cubic_coeff_a", "exclude_outside"}) attributes.ignore(of_one_mode);
+  const std::string mode = attributes.choice("mode", {"nearest", "linear", "cubic"});
   const std::string coordinates =
-      node.attributes.text("coordinate_transformation_mode", node.opset < 11 ? "asymmetric" : "half_pixel");
-  if (mode != "nearest" && mode != "linear" && mode != "cubic")
-    throw refusal("the mode {} is not supported", quote(mode));
-  return (mode == "nearest" ? nearest : mode == "linear" ? linear : cubic)(node, resizings_of(node), coordinates);
+      attributes.text("coordinate_transformation_mode", node.opset < 11 ? "asymmetric" : "half_pixel");
+  const std::vector<Resizing> axes = resizings_of(node, coordinates);
+  const ValueId resized = (mode == "nearest" ? nearest : mode == "linear" ? linear : cubic)(node, axes, coordinates);
+  return extrapolated(node, resized, axes, attributes.real("extrapolation_value", 0));
 }
 
 }  // namespace convmill::importer::onnx

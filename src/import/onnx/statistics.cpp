@@ -6,6 +6,7 @@
 #include "import/common/norms.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
+#include "import/onnx/tensors.h"
 
 namespace convmill::importer::onnx {
 namespace {
@@ -25,8 +26,8 @@ ValueId along_softmax_axis(Node& node, const Operation& operation) {
 
 std::vector<int64_t> reduced_axes(Node& node) {
   const std::vector<int64_t> axes = node.moved_integers("axes", 1);
-  return axes.empty() && !node.attributes.flag("noop_with_empty_axes") ? other_axes({}, node.rank(node.input(0)))
-                                                                       : axes;
+  const bool none_means_all = !node.attributes.flag("noop_with_empty_axes");
+  return axes.empty() && none_means_all ? other_axes({}, node.rank(node.input(0))) : axes;
 }
 
 ValueId reduced(Node& node, std::optional<Reducer> kind, ValueId data) {
@@ -40,6 +41,12 @@ ValueId place_of_largest(Node& node, ValueId data) {
 }
 
 double epsilon_of(Node& node) { return node.attributes.real("epsilon", 1e-5); }
+
+/// Statistics are float32, which is as exact as any 16-bit type asks.
+void check_stash_type(Node& node) {
+  const DType dtype = dtype_of(node.attributes.integer("stash_type", 1));
+  if (!is_float(dtype) || dtype == DType::float64) throw refusal("the stash_type {} is not supported", name_of(dtype));
+}
 
 /// `standard` times input 1 and plus input 2, which lie along the channels.
 ValueId with_channel_terms(Node& node, ValueId standard) {
@@ -68,8 +75,8 @@ ValueId reduce_min(Node& node) {
 }
 
 ValueId reduce_prod(Node& node) {
-  if (reduced_axes(node).empty()) return node.input(0);
-  return constant_product(node, node.input(0), node.attributes.flag("keepdims", true));
+  const bool keeps_axes = node.attributes.flag("keepdims", true);
+  return reduced_axes(node).empty() ? node.input(0) : constant_product(node, node.input(0), keeps_axes);
 }
 
 ValueId reduce_l2(Node& node) {
@@ -79,16 +86,23 @@ ValueId reduce_l2(Node& node) {
 ValueId arg_max(Node& node) { return place_of_largest(node, node.input(0)); }
 ValueId arg_min(Node& node) { return place_of_largest(node, reversed_order(node, node.input(0))); }
 
-/// Training mode takes the data's own statistics. Exporters use it to standardise weights.
+/// Training mode takes the data's own statistics. Exporters use it to standardise weights. Before opset 14 it is told
+/// by `is_test` or, for want of that, by further outputs.
 ValueId batch_normalization(Node& node) {
   const ValueId data = node.input(0);
-  if (node.attributes.flag("training_mode"))
+  node.attributes.ignore("momentum");  // It bears on those outputs alone.
+  const bool by_channel = node.attributes.flag("spatial", true);
+  const bool is_test = node.attributes.flag("is_test", node.opset >= 14 || node.output_count == 1);
+  if (node.attributes.flag("training_mode") || !is_test) {
+    if (!by_channel) throw refusal("spatial is 0, which is not supported in training mode");
     return with_channel_terms(node, standardized(node, data, other_axes({1}, node.rank(data)), epsilon_of(node)));
+  }
   const BatchNorm norm{node.input(1), node.input(2), node.input(3), node.input(4), epsilon_of(node)};
   return batch_norm(node, data, normalize_axis(1, node.rank(data)), norm);
 }
 
 ValueId layer_normalization(Node& node) {
+  check_stash_type(node);
   const int rank = node.rank(node.input(0));
   std::vector<int64_t> axes = other_axes({}, rank);
   axes.erase(axes.begin(), axes.begin() + normalize_axis(node.attributes.integer("axis", -1), rank));
@@ -104,6 +118,7 @@ ValueId instance_normalization(Node& node) {
 
 /// Before opset 21, the scale and the bias have a value for each group.
 ValueId group_normalization(Node& node) {
+  check_stash_type(node);
   const Shape shape = node.shape(node.input(0));
   const int64_t groups = node.attributes.integer("num_groups");
   const ValueId standard =
@@ -115,13 +130,15 @@ ValueId group_normalization(Node& node) {
 
 /// A row of zeros stays as it is.
 ValueId lp_normalization(Node& node) {
-  const ValueId data = node.input(0);
   const int64_t order = node.attributes.integer("p", 2), axis = node.attributes.integer("axis", -1);
   if (order != 1 && order != 2) throw refusal("p is {}, but must be 1 or 2", order);
-  const ValueId length = order == 2 ? euclidean_length(node, data, {axis}, true)
-                                    : reduce(node, Reducer::sum, absolute(node, data), {axis}, true);
-  const ValueId divisor = where(node, cast(node, length, DType::boolean), length, node.add_scalar(node.dtype(data), 1));
-  return binary(node, graph::Binary::Kind::divide, data, divisor);
+  return in_float32(node, node.input(0), [&](ValueId data) {
+    const ValueId length = order == 2 ? euclidean_length(node, data, {axis}, true)
+                                      : reduce(node, Reducer::sum, absolute(node, data), {axis}, true);
+    const ValueId divisor =
+        where(node, cast(node, length, DType::boolean), length, node.add_scalar(node.dtype(data), 1));
+    return binary(node, graph::Binary::Kind::divide, data, divisor);
+  });
 }
 
 ValueId lrn(Node& node) {

@@ -25,6 +25,7 @@ std::array<graph::Slide, 2> slides_of(Node& node, const Shape& taps) {
   const size_t count = taps.size();
   const std::string mode = node.attributes.text("auto_pad", "NOTSET");
   const bool stated = mode == "NOTSET" || mode.empty();
+  if (!stated) node.attributes.ignore("pads");  // Exporters leave it beside auto_pad, which wins.
   std::array<graph::Slide, 2> slides =
       slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
                   stated ? node.attributes.integers("pads", 2 * count, 0) : std::vector<int64_t>(2 * count));
@@ -120,7 +121,11 @@ ValueId conv_transpose(Node& node) {
       layout);
 }
 
-ValueId max_pool(Node& node) { return pool(node, PoolKind::max); }
+ValueId max_pool(Node& node) {
+  node.attributes.ignore("storage_order");  // It bears on the second output alone.
+  return pool(node, PoolKind::max);
+}
+
 ValueId average_pool(Node& node) { return pool(node, PoolKind::average); }
 ValueId global_max_pool(Node& node) { return pool_whole(node, PoolKind::max); }
 ValueId global_average_pool(Node& node) { return pool_whole(node, PoolKind::average); }

@@ -81,6 +81,25 @@ Attribute parse_value(Scanner& scanner) {
   return parse_integers(scanner, integers, 0) ? Attribute{integers} : Attribute{};
 }
 
+bool at_boxed_integer(Scanner scanner) {
+  scanner.accept("[");
+  return scanner.accept("meta") && scanner.accept("[") && scanner.at("runtime.BoxInt");
+}
+
+BoxedAttribute parse_boxed(Scanner& scanner, std::string_view name) {
+  BoxedAttribute boxed{.name = name, .is_list = scanner.accept("[")};
+  const auto parse_one = [&] {
+    for (const std::string_view token : {"meta", "[", "runtime.BoxInt", "]", "["}) scanner.expect(token);
+    boxed.indices.push_back(scanner.take_index());
+    scanner.expect("]");
+  };
+  if (boxed.is_list)
+    parse_list(scanner, "]", parse_one);
+  else
+    parse_one();
+  return boxed;
+}
+
 int64_t parse_extent(Scanner& scanner) {
   if (scanner.at("?") || scanner.at("meta")) {
     scanner.skip_item();
@@ -119,13 +138,28 @@ bool at_attribute(Scanner scanner) {
   return !scanner.take(scanner.peek_word().size()).empty() && scanner.at("=") && !scanner.at("==");
 }
 
-void parse_attribute(Scanner& scanner, AttributeMap& attributes) {
+void parse_attribute(Scanner& scanner, CallOperator& call) {
   const Position position = scanner.position();
   const std::string_view name = parse_word(scanner, "an attribute");
   scanner.expect("=");
   if (scanner.accept("None") || scanner.accept("nullptr")) return;
-  if (!attributes.emplace(name, parse_value(scanner)).second)
+  const bool is_boxed = at_boxed_integer(scanner);
+  if (is_boxed) call.boxed.push_back(parse_boxed(scanner, name));
+  if (!call.attributes.emplace(name, is_boxed ? Attribute{} : parse_value(scanner)).second)
     throw ModelError{to_string(position), "the attribute {} is given twice", quote(name)};
+}
+
+std::vector<Shape> parse_noted_shapes(const Scanner& scanner) {
+  constexpr std::string_view start = " /* ty=(";
+  std::vector<Shape> shapes;
+  if (!scanner.skipped().starts_with(start)) return shapes;
+  try {
+    Scanner comment{scanner.skipped().substr(start.size()), ""};
+    parse_list(comment, ")", [&] { shapes.push_back(parse_type(comment).shape.value_or(Shape{})); });
+  } catch (const ModelError&) {
+    shapes.clear();  // A comment may say anything.
+  }
+  return shapes;
 }
 
 Type parse_type(Scanner& scanner, int depth) {

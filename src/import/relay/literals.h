@@ -24,8 +24,11 @@ std::optional<Array> parse_literal(Scanner& scanner);
 
 /// Whether `name=` comes next.
 bool at_attribute(Scanner scanner);
-/// Adds `name=value` to `attributes`, unless the value is None. Lists within lists are flattened.
-void parse_attribute(Scanner& scanner, AttributeMap& attributes);
+/// Adds `name=value` to the call, unless the value is None. Lists within lists are flattened.
+void parse_attribute(Scanner& scanner, CallOperator& call);
+
+/// The shapes in the comment `/* ty=(Tensor[...], ...) */`, if the scanner has just passed one.
+std::vector<Shape> parse_noted_shapes(const Scanner& scanner);
 
 Type parse_type(Scanner& scanner, int depth = 0);
 

@@ -41,30 +41,41 @@ Array decode(const json& document, const json& node, Budget& budget) {
   return read_array(reader, budget);
 }
 
-std::vector<Array> constants_of(const json& document, Budget& budget) {
+int64_t unboxed(const json& node) {
+  const auto& text = node.at("repr_str").get_ref<const std::string&>();
+  int64_t value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (failure != std::errc{} || end != text.data() + text.size()) throw refusal("{} is not an integer", quote(text));
+  return value;
+}
+
+Metadata tables_of(const json& document, Budget& budget) {
   const auto node = [&](const json& number) -> const json& { return document.at("nodes").at(number.get<size_t>()); };
-  const auto numbers = [](const json& owner) { return owner.value("data", std::vector<size_t>{}); };
   const json& root = node(document.at("root"));
   const auto keys = root.value("keys", std::vector<std::string>{});
-  const auto key = std::ranges::find(keys, "relay.Constant");
-  std::vector<Array> constants;
-  if (key == keys.end()) return constants;
-  for (const size_t number : numbers(node(root.at("data").at(key - keys.begin()))))
-    constants.push_back(
-        blame(fmt::format("constant {}", constants.size()), [&] { return decode(document, node(number), budget); }));
-  return constants;
+  const auto table = [&](std::string_view name) {
+    const auto key = std::ranges::find(keys, name);
+    if (key == keys.end()) return std::vector<size_t>{};
+    return node(root.at("data").at(key - keys.begin())).value("data", std::vector<size_t>{});
+  };
+  Metadata tables;
+  for (const size_t number : table("relay.Constant"))
+    tables.constants.push_back(blame(fmt::format("constant {}", tables.constants.size()),
+                                     [&] { return decode(document, node(number), budget); }));
+  for (const size_t number : table("runtime.BoxInt")) tables.integers.push_back(unboxed(node(number)));
+  return tables;
 }
 
 }  // namespace
 
-std::vector<Array> parse_constants(std::string_view text, Budget& budget) {
+Metadata parse_metadata(std::string_view text, Budget& budget) {
   // A value of one or two bytes takes up to this many once parsed.
   constexpr int64_t value_bytes = 100;
   budget.spend(value_bytes * std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; }));
   const json document = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (document.is_discarded()) throw refusal("the section is not valid JSON");
   try {
-    return constants_of(document, budget);
+    return tables_of(document, budget);
   } catch (const json::exception&) {
     throw refusal("the JSON is not laid out as TVM writes it");
   }

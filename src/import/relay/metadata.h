@@ -7,7 +7,13 @@
 
 namespace convmill::importer::relay {
 
-/// The table of constants in the JSON of a `#[metadata]` section. Throws ModelError.
-std::vector<Array> parse_constants(std::string_view text, Budget& budget);
+/// The tables of `meta[relay.Constant]` and `meta[runtime.BoxInt]`.
+struct Metadata {
+  std::vector<Array> constants;
+  std::vector<int64_t> integers;
+};
+
+/// Reads the JSON of a `#[metadata]` section. Throws ModelError.
+Metadata parse_metadata(std::string_view text, Budget& budget);
 
 }  // namespace convmill::importer::relay

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "import/common/composites.h"
-#include "import/common/logic.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
@@ -57,7 +56,9 @@ ValueId split_up(Node& node) {
     node.output_count = *count;
     return split(node, node.input(0), axis);
   }
-  Shape sizes = node.attributes.integers("indices_or_sections");
+  const auto* cuts = std::get_if<Shape>(node.attributes.find("indices_or_sections"));
+  if (cuts == nullptr) throw refusal("indices_or_sections must be an integer or a list of them");
+  Shape sizes = *cuts;
   sizes.push_back(extent);
   int64_t start = 0;
   for (int64_t& size : sizes) {
@@ -81,18 +82,13 @@ ValueId strided_slice(Node& node) {
   return take(node, node.input(0), std::move(kept));
 }
 
-/// The mode `clip` takes a negative index for 0, and `fast` promises that there is none.
+/// The mode `fast` promises that no index is out of range.
 ValueId take_from(Node& node) {
-  const std::string mode = node.attributes.text("mode", "clip");
-  if (mode != "clip" && mode != "fast") throw refusal("the mode {} is not supported", quote(mode));
-  ValueId data = node.input(0), indices = node.input(1);
+  const bool clips = node.attributes.choice("mode", {"clip", "fast"}) == "clip";
+  ValueId data = node.input(0);
   if (!node.attributes.has("axis")) data = node.reshape(data, {element_count(node.shape(data))});
-  if (mode == "clip") {
-    const ValueId zero = node.add_constant(Array{node.dtype(indices), {}});
-    indices = where(node, compare(node, Relation::less, indices, zero), zero, indices);
-  }
-  return take_indices(node, data, indices, node.attributes.integer("axis", 0),
-                      node.attributes.integer("batch_dims", 0));
+  return take_indices(node, data, node.input(1), node.attributes.integer("axis", 0),
+                      clips ? Indexing::clipped : Indexing::from_start, node.attributes.integer("batch_dims", 0));
 }
 
 ValueId tile_of(Node& node) { return tile(node, node.input(0), node.attributes.integers("reps")); }
@@ -114,8 +110,10 @@ ValueId batch_flatten(Node& node) {
   return reshaped(node, flattened(node.shape(node.input(0)), std::min(node.rank(node.input(0)), 1)));
 }
 
+/// An empty list names no axis, and no list at all names every one that can go.
 ValueId squeeze(Node& node) {
-  return reshaped(node, squeezed(node.shape(node.input(0)), node.attributes.integers("axis")));
+  const Shape shape = node.shape(node.input(0)), axes = node.attributes.integers("axis");
+  return reshaped(node, axes.empty() && node.attributes.has("axis") ? shape : squeezed(shape, axes));
 }
 
 ValueId expand_dims(Node& node) {

@@ -187,14 +187,14 @@ class Parser {
       if (scanner_.accept(".")) {
         value = emit(position, GetField{value, scanner_.take_index()});
       } else {
-        AttributeMap ignored;
+        CallOperator ignored;
         value = emit(position, CallFunction{value, parse_arguments(ignored)});
       }
     }
     return value;
   }
 
-  std::vector<Slot> parse_arguments(AttributeMap& attributes) {
+  std::vector<Slot> parse_arguments(CallOperator& call) {
     std::vector<Slot> arguments;
     scanner_.expect("(");
     parse_list(scanner_, ")", [&] {
@@ -203,7 +203,7 @@ class Parser {
         return;
       }
       budget_.spend(sizeof(AttributeMap::value_type));
-      parse_attribute(scanner_, attributes);
+      parse_attribute(scanner_, call);
     });
     return arguments;
   }
@@ -227,7 +227,8 @@ class Parser {
     for (const std::string_view keyword : {"if", "match", "ref", "ref_read", "ref_write"})
       if (call.op == keyword) throw ModelError{to_string(position), "'{}' is not supported", keyword};
     scanner_.take(call.op.size());
-    call.arguments = parse_arguments(call.attributes);
+    call.arguments = parse_arguments(call);
+    if (!call.boxed.empty()) call.noted_shapes = parse_noted_shapes(scanner_);
     return emit(position, std::move(call));
   }
 

@@ -43,10 +43,19 @@ struct CallFunction {
   Slot callee = 0;
   std::vector<Slot> arguments;
 };
+/// An attribute whose integer, or list of them, lies in the metadata, as `meta[runtime.BoxInt][index]`.
+struct BoxedAttribute {
+  std::string_view name;
+  std::vector<int64_t> indices;
+  bool is_list = false;
+};
 struct CallOperator {
   std::string_view op;
   std::vector<Slot> arguments;
   AttributeMap attributes;
+  std::vector<BoxedAttribute> boxed;
+  /// If there are any of those: the shapes of the result's fields, where a `/* ty=(...) */` comment gives them.
+  std::vector<Shape> noted_shapes;
 };
 using Action =
     std::variant<Literal, MetaConstant, MakeTuple, GetField, InnerFunction, GlobalFunction, CallFunction, CallOperator>;

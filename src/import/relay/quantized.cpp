@@ -168,16 +168,22 @@ ValueId dequantize(Node& node) {
   return cast(node, binary(node, graph::Binary::Kind::multiply, steps, scales), result.dtype);
 }
 
-/// Whatever `compute_dtype` says, the product is the exact one that "int64" gives.
+/// Where the text leaves `compute_dtype` open, TVM goes by its target. We then take int64, as it does on most.
 ValueId requantize(Node& node) {
   const ValueId data = node.input(0);
-  const std::string rounding = node.attributes.text("rounding", "None");
-  if (rounding != "None" && rounding != "UPWARD" && rounding != "TONEAREST")
-    throw refusal("rounding is {}, but must be UPWARD or TONEAREST", quote(rounding));
-  node.attributes.ignore("compute_dtype");
-  const graph::Quantization from = scaling_at(node, data, 1, "axis");
-  return rescaled(node, data, from, scaling_at(node, data, 3), integer_out_dtype(node, "int8"),
-                  rounding == "TONEAREST" ? Ties::away_from_zero : Ties::up);
+  const bool to_nearest = node.attributes.choice("rounding", {"None", "UPWARD", "TONEAREST"}) == "TONEAREST";
+  const Ties ties = to_nearest ? Ties::away_from_zero : Ties::up;
+  const std::string arithmetic = node.attributes.choice("compute_dtype", {"None", "int64", "float32", "float64"});
+  const graph::Quantization from = scaling_at(node, data, 1, "axis"), to = scaling_at(node, data, 3);
+  const DType dtype = integer_out_dtype(node, "int8");
+  if (!arithmetic.starts_with("float")) return rescaled(node, data, from, to, dtype, ties);
+  graph::FloatRescale op{.arithmetic = dtype_of(arithmetic),
+                         .ties = ties,
+                         .data_zeros = {from.zero_points.begin(), from.zero_points.end()},
+                         .axis = from.axis,
+                         .result_zero = to.zero_point()};
+  for (const float scale : from.scales) op.multipliers.push_back(double{scale} / to.scale());
+  return node.add(op, {data}, graph::Element{dtype});
 }
 
 ValueId fixed_point_multiply(Node& node) {

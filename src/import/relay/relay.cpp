@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include "graph/passes/passes.h"
 #include "import/common/refusal.h"
+#include "import/relay/boxed.h"
 #include "import/relay/inliner.h"
 #include "import/relay/metadata.h"
 #include "import/relay/operators.h"
@@ -43,20 +45,21 @@ DeclaredInput declared_input(const Parameter& parameter, const ImportOptions& op
 }  // namespace
 
 graph::Graph translate(std::string_view text, std::string_view file, const ImportOptions& options, Budget& budget) {
-  const Program program = parse(text, file, budget);
+  Program program = parse(text, file, budget);
   check_operators(program);
-  std::vector<Array> constants;
+  Metadata metadata;
   if (!program.metadata.empty())
-    constants = blame(to_string(program.metadata_position), "#[metadata]",
-                      [&] { return parse_constants(program.metadata, budget); });
+    metadata = blame(to_string(program.metadata_position), "#[metadata]",
+                     [&] { return parse_metadata(program.metadata, budget); });
+  unbox_attributes(program, metadata.integers);
 
   std::vector<DeclaredInput> inputs;
   for (const Parameter& parameter : program.entry.parameters) inputs.push_back(declared_input(parameter, options));
   apply_options(inputs, options);
   // Ports must come in the order of the parameters, so the shapes that only their uses imply are found beforehand.
   if (std::ranges::any_of(inputs, [](const DeclaredInput& input) { return !input.shape; }))
-    inline_program(program, constants, inputs, options, budget);
-  return inline_program(program, constants, inputs, options, budget);
+    inline_program(program, metadata.constants, inputs, options, budget);
+  return graph::widen_statistics(inline_program(program, metadata.constants, inputs, options, budget));
 }
 
 }  // namespace convmill::importer::relay

@@ -13,11 +13,13 @@ constexpr size_t max_name_bytes = 1024;
 
 bool is_one_of(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
 
-/// TVM prints names as other frameworks gave them, such as `tfl.quantize`, `input:0` and `onnx::Conv_5`.
+/// TVM prints names as other frameworks gave them, such as `tfl.quantize`, `input:0`, `onnx::Conv_5` and
+/// `conv/Relu;conv/BiasAdd`.
 bool continues_name(std::string_view text, size_t at) {
   const std::string_view rest = text.substr(at);
   if (rest.starts_with("->") || rest.starts_with("/*") || rest.starts_with("//")) return false;
   if (rest[0] == ':') return text[at - 1] == ':' || (rest.size() > 1 && (rest[1] == ':' || is_digit(rest[1])));
+  if (rest[0] == ';') return rest.size() > 1 && (is_word_char(rest[1]) || is_one_of(rest[1], ";:,)"));
   return is_word_char(rest[0]) || is_one_of(rest[0], "./-") || static_cast<unsigned char>(rest[0]) >= 0x80;
 }
 
@@ -53,7 +55,9 @@ void Scanner::expect(std::string_view token) {
 std::string_view Scanner::take(size_t count) {
   const std::string_view taken = rest_.substr(0, count);
   advance(count);
+  skipped_ = rest_;
   skip_space();
+  skipped_.remove_suffix(rest_.size());
   return taken;
 }
 

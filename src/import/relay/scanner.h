@@ -30,6 +30,8 @@ class Scanner {
 
   const Position& position() const { return position_; }
   std::string_view rest() const { return rest_; }
+  /// The text between the last token and the next: spaces and comments.
+  std::string_view skipped() const { return skipped_; }
   /// The next byte, or 0 at the end.
   char peek() const { return rest_.empty() ? '\0' : rest_.front(); }
 
@@ -61,7 +63,7 @@ class Scanner {
   void skip_space();
   void skip_comment();
 
-  std::string_view rest_;
+  std::string_view rest_, skipped_;
   Position position_;
 };
 

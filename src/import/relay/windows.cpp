@@ -1,5 +1,7 @@
 #include "import/relay/windows.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -116,6 +118,54 @@ ValueId pool_unevenly(Node& node, graph::Pool2d::Kind kind, ValueId image, int a
   return concat(node, parts, axis);
 }
 
+/// Takes the windows that lie wholly before or after the data out of a slide, and says how many of each there were.
+std::array<int64_t, 2> drop_empty_windows(graph::Slide& slide, int64_t& overhang, int64_t extent, int64_t taps) {
+  check_slide(slide, taps);
+  const int64_t span = slide.span(taps), start = slide.pad_before;
+  const int64_t windows = floor_div(start + extent + slide.pad_after + overhang - span, slide.stride) + 1;
+  const int64_t first = std::max<int64_t>(floor_div(start - span, slide.stride) + 1, 0);
+  const int64_t end = std::min(ceil_div(start + extent, slide.stride), windows);
+  if (first >= end || first * slide.stride > start || (first == 0 && end == windows)) return {};
+  const int64_t after = std::max<int64_t>((end - 1) * slide.stride + span - start - extent, 0);
+  slide.pad_before -= first * slide.stride;
+  slide.pad_after = std::min(slide.pad_after, after);
+  overhang = after - slide.pad_after;
+  return {first, windows - end};
+}
+
+/// TVM gives a window that covers only padding the least finite number for its maximum, and 0 for its average.
+ValueId pool_with_empty_windows(Node& node, graph::Pool2d op, ValueId image) {
+  const Shape data = node.shape(image);
+  const auto [above, below] = drop_empty_windows(op.rows, op.overhang[0], data[1], op.height);
+  const auto [left, right] = drop_empty_windows(op.columns, op.overhang[1], data[2], op.width);
+  const ValueId pooled = node.add(op, {image});
+  if (above + below + left + right == 0) return pooled;
+  const DType dtype = node.dtype(image);
+  const double least = !is_float(dtype)           ? static_cast<double>(lowest(dtype))
+                       : dtype == DType::float16  ? -0x1.ffcp15
+                       : dtype == DType::bfloat16 ? -0x1.fep127
+                                                  : -0x1.fffffep127;
+  return pad(node, pooled, {0, 0, above, below, left, right, 0, 0}, op.kind == graph::Pool2d::Kind::max ? least : 0);
+}
+
+/// TVM's nearest pixels. It works out places in float32, and gives `floor` and `ceil` some slack for that. Where an
+/// asymmetric resize multiplies an extent by a whole number, it repeats each pixel whatever the rounding.
+Positions tvm_nearest(Node& node, const Resizing& along, std::string_view coordinates, std::string_view rounding) {
+  constexpr float slack = 1e-5F;
+  const int64_t extent = along.extent, outputs = along.outputs;
+  if (coordinates == "asymmetric" && outputs % extent == 0) return nearest_positions(node, along, coordinates, "floor");
+  if (rounding.empty()) rounding = coordinates == "align_corners" ? "round" : "floor";
+  const int64_t ends = coordinates == "align_corners" && outputs > 1 ? 1 : 0;
+  const float step = static_cast<float>(extent - ends) / static_cast<float>(outputs - ends);
+  const bool is_centred = coordinates == "half_pixel" || (coordinates == "pytorch_half_pixel" && outputs > 1);
+  const float before = is_centred || coordinates == "tf_half_pixel_for_nn" ? 0.5F : 0, after = is_centred ? 0.5F : 0;
+  const float nudge = rounding == "floor" ? slack : rounding == "ceil" ? -slack : 0;
+  return positions_of(node, outputs, [&](int64_t k) {
+    const auto scaled = static_cast<float>(round_to(DType::float32, (static_cast<double>(k) + before) * step));
+    return nearest_pixel(scaled - after + nudge, extent, rounding);
+  });
+}
+
 }  // namespace
 
 ValueId conv(Node& node, size_t dimensions) {
@@ -186,7 +236,8 @@ ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions) {
   op.count_padding = kind == graph::Pool2d::Kind::average && node.attributes.flag("count_include_pad");
   return on_image(node, "layout", dimensions, [&](ValueId image) {
     const bool ceil_mode = node.attributes.flag("ceil_mode");
-    return node.add(ceil_mode ? in_ceil_mode(op, node.shape(image), EmptyWindow::keep) : op, {image});
+    return pool_with_empty_windows(node, ceil_mode ? in_ceil_mode(op, node.shape(image), EmptyWindow::keep) : op,
+                                   image);
   });
 }
 
@@ -211,40 +262,32 @@ ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind) {
   });
 }
 
+/// TVM rounds the new extents with ties to even.
 ValueId upsampling(Node& node) {
-  const std::string method = node.attributes.text("method", "nearest_neighbor");
-  if (method != "nearest_neighbor" && method != "bilinear")
-    throw refusal("the method {} is not supported", quote(method));
-  const bool aligned = node.attributes.flag("align_corners");
+  const bool is_bilinear = node.attributes.choice("method", {"nearest_neighbor", "bilinear"}) == "bilinear";
+  const std::string_view coordinates = node.attributes.flag("align_corners") ? "align_corners" : "asymmetric";
   return on_image(node, "layout", 2, [&](ValueId image) {
-    const auto places = [&](int axis, std::string_view attribute) {
-      const auto extent = static_cast<double>(node.shape(image)[axis]);
-      const double outputs = std::round(extent * node.attributes.real(attribute, 1));
+    const auto along = [&](int axis, std::string_view attribute) {
+      const int64_t extent = node.shape(image)[axis];
+      const double scale = round_to(DType::float32, node.attributes.real(attribute, 1));
+      const double outputs = std::nearbyint(round_to(DType::float32, static_cast<double>(extent) * scale));
       if (!(outputs >= 1 && outputs <= max_tensor_bytes)) throw refusal("{} gives an extent of {}", attribute, outputs);
-      node.budget().spend(static_cast<int64_t>(outputs) * size_of(DType::float32));
-      std::vector<float> list(static_cast<size_t>(outputs));
-      for (size_t k = 0; k < list.size(); ++k) {
-        const auto at = static_cast<double>(k);
-        list[k] = static_cast<float>(aligned ? at * (extent - 1) / std::max(outputs - 1, 1.0) : at * extent / outputs);
-      }
-      return list;
+      return Resizing{extent, static_cast<int64_t>(outputs)};
     };
-    const graph::Bilinear grid{places(1, "scale_h"), places(2, "scale_w")};
-    if (method == "bilinear") return node.add(grid, {image});
-    const auto nearest = [&](const std::vector<float>& list) {
-      return positions_of(node, std::ssize(list),
-                          [&](int64_t k) { return static_cast<int64_t>(aligned ? std::round(list[k]) : list[k]); });
-    };
-    return take(node, image, {{1, nearest(grid.rows)}, {2, nearest(grid.columns)}});
+    const Resizing rows = along(1, "scale_h"), columns = along(2, "scale_w");
+    if (is_bilinear) return bilinear(node, image, rows, columns, coordinates);
+    const auto nearest = [&](const Resizing& axis) { return tvm_nearest(node, axis, coordinates, ""); };
+    return take(node, image, {{1, nearest(rows)}, {2, nearest(columns)}});
   });
 }
 
 ValueId resize(Node& node) {
   Attributes& attributes = node.attributes;
-  const std::string method = attributes.text("method", "linear");
-  const std::string coordinates = attributes.text("coordinate_transformation_mode", "half_pixel");
-  std::string rounding = attributes.text("rounding_method", "round");
-  if (rounding.empty()) rounding = coordinates == "align_corners" ? "round" : "floor";
+  const std::string method = attributes.choice("method", {"linear", "nearest_neighbor", "cubic"});
+  const std::string coordinates =
+      attributes.choice("coordinate_transformation_mode",
+                        {"half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"});
+  const std::string rounding = attributes.text("rounding_method", "round");
   const Cubic kernel{attributes.real("cubic_alpha", -0.5)};
   if (attributes.flag("cubic_exclude") && method == "cubic") throw refusal("cubic_exclude is not supported");
   for (const auto* unused : {"roi", "extrapolation_value"}) attributes.ignore(unused);
@@ -252,15 +295,10 @@ ValueId resize(Node& node) {
   check_shape("", size, DType::int8);
   const DType dtype = node.out_element().value_or(graph::Element{node.dtype(node.input(0))}).dtype;
   return on_image(node, "layout", 2, [&](ValueId image) {
-    const auto along = [&](int axis) {
-      const int64_t extent = node.shape(image)[axis], outputs = size[axis - 1];
-      return Resizing{extent, outputs, static_cast<float>(outputs) / static_cast<float>(extent)};
-    };
-    const Resizing rows = along(1), columns = along(2);
-    const auto nearest = [&](const Resizing& axis) { return nearest_positions(node, axis, coordinates, rounding); };
+    const Resizing rows{node.shape(image)[1], size[0]}, columns{node.shape(image)[2], size[1]};
+    const auto nearest = [&](const Resizing& axis) { return tvm_nearest(node, axis, coordinates, rounding); };
     if (method == "nearest_neighbor")
       return cast(node, take(node, image, {{1, nearest(rows)}, {2, nearest(columns)}}), dtype);
-    if (method != "linear" && method != "cubic") throw refusal("the method {} is not supported", quote(method));
     image = cast(node, image, DType::float32);
     if (method == "linear") return cast(node, bilinear(node, image, rows, columns, coordinates), dtype);
     image = cubic_along(node, image, 1, rows, coordinates, kernel);
@@ -269,8 +307,7 @@ ValueId resize(Node& node) {
 }
 
 ValueId to_space(Node& node) {
-  const std::string mode = node.attributes.text("mode", "DCR");
-  if (mode != "DCR" && mode != "CRD") throw refusal("mode is {}, but must be DCR or CRD", quote(mode));
+  const std::string mode = node.attributes.choice("mode", {"DCR", "CRD"});
   return on_image(node, "layout", 2, [&](ValueId image) {
     return depth_to_space(node, image, node.attributes.integer("block_size", 1), mode == "CRD");
   });

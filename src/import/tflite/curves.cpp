@@ -6,13 +6,6 @@
 namespace convmill::importer::tflite {
 namespace {
 
-/// The exponent of the power of two that `scale` is, as closely as TFLite asks.
-std::optional<int> exponent_of(float scale) {
-  const float exponent = std::log2(scale);
-  return std::abs(exponent - std::round(exponent)) < 1e-3F ? std::optional{static_cast<int>(std::round(exponent))}
-                                                           : std::nullopt;
-}
-
 /// 65536 times the logistic function of k / 24, raised by half of what the next chord lacks at its middle.
 int32_t logistic_knot(int k) {
   const auto at = [](double place) { return 65536 / (1 + std::exp(-place / 24)); };

@@ -1,5 +1,7 @@
 #include "import/tflite/file.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -31,6 +33,44 @@ int32_t zero_point_at(const flatbuffers::Vector<int64_t>& list, size_t index) {
   return static_cast<int32_t>(value);
 }
 
+const schema::Signature* chosen_signature(const schema::Model& model, std::string_view key) {
+  constexpr size_t most_listed = 20;
+  const int64_t count = length(model.signatures());
+  if (key.empty() && count <= 1) return count == 0 ? nullptr : model.signatures()->Get(0);
+  std::vector<std::string> keys;
+  for (int64_t k = 0; k < count; ++k) {
+    const schema::Signature* signature = element_at(model.signatures(), k, "signature");
+    const std::string_view own = flatbuffers::GetStringView(signature->key());
+    if (!key.empty() && own == key) return signature;
+    if (keys.size() < most_listed) keys.push_back(quote(own));
+  }
+  if (count == 0) throw refusal("the model has no signatures");
+  throw(key.empty() ? refusal("the model has {} signatures, and only one can be compiled", count)
+                    : refusal("the model has no signature {}", quote(key)))
+      .hint("its signatures are: {}", fmt::join(keys, ", "));
+}
+
+/// How many fields LiteRT 2.4 has in each table of options that our operators take. Those that we do not read repeat
+/// what the tensors say, or tell how a float layer with int8 weights quantises its data, which ours do not.
+int known_option_count(schema::Options kind) {
+  // Our schema lacks these tables.
+  constexpr schema::Options split{35}, cast{37}, arg_max{40}, shape{55}, arg_min{57}, split_v{79};
+  using enum schema::Options;
+  const auto is = [&](auto... kinds) { return ((kind == kinds) || ...); };
+  if (is(ConvOptions, DepthwiseOptions)) return 7;
+  if (is(PoolOptions, FullyConnectedOptions, StridedSliceOptions)) return 6;
+  if (is(TransposeConvOptions)) return 5;
+  if (is(LocalNormOptions, BilinearOptions)) return 4;
+  if (is(BatchMatMulOptions)) return 3;
+  if (is(ConcatOptions, AddOptions, SubOptions, GatherOptions, PackOptions, UnpackOptions, NearestOptions, cast))
+    return 2;
+  return is(SoftmaxOptions, L2NormOptions, ReshapeOptions, SpaceToDepthOptions, MulOptions, ReducerOptions, DivOptions,
+            SqueezeOptions, LeakyReluOptions, MirrorPadOptions, DepthToSpaceOptions, GeluOptions, split, arg_max, shape,
+            arg_min, split_v)
+             ? 1
+             : 0;
+}
+
 }  // namespace
 
 std::vector<int64_t> short_list(const flatbuffers::Vector<int32_t>* list) {
@@ -56,14 +96,31 @@ graph::Element element_of(const schema::Tensor& tensor) {
   return {dtype, std::move(quantization)};
 }
 
-File::File(std::string_view bytes) : bytes_{bytes} {
+File::File(std::string_view bytes, std::string_view signature_key) : bytes_{bytes} {
   if (bytes.size() < 8 || !schema::ModelBufferHasIdentifier(bytes.data()))
     throw refusal("this is not a TFLite model: it lacks the mark TFL3");
-  const size_t size = std::min<size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
-  flatbuffers::Verifier verifier{reinterpret_cast<const uint8_t*>(bytes.data()), size};
-  if (!schema::VerifyModelBuffer(verifier)) throw refusal("the TFLite model is damaged or cut short");
+  flatbuffers::Verifier whole = verifier();
+  if (!schema::VerifyModelBuffer(whole)) throw refusal("the TFLite model is damaged or cut short");
   model_ = schema::GetModel(bytes.data());
   if (model_->version() != 3) throw refusal("the TFLite format has version {}, but must be 3", model_->version());
+  signature_ = chosen_signature(*model_, signature_key);
+}
+
+flatbuffers::Verifier File::verifier() const {
+  return flatbuffers::Verifier{reinterpret_cast<const uint8_t*>(bytes_.data()),
+                               std::min<size_t>(bytes_.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)};
+}
+
+void File::check_options(const schema::Operator& op) const {
+  const auto* table = static_cast<const flatbuffers::Table*>(op.options());
+  if (table == nullptr || op.options_type() == schema::Options::NONE) return;
+  flatbuffers::Verifier of_table = verifier();
+  if (!table->VerifyTableStart(of_table)) throw refusal("its options are damaged");
+  const int fields = flatbuffers::ReadScalar<flatbuffers::voffset_t>(table->GetVTable()) / 2 - 2;
+  for (int field = known_option_count(op.options_type()); field < fields; ++field) {
+    if (table->CheckField(static_cast<flatbuffers::voffset_t>(2 * (field + 2))))
+      throw refusal("it sets field {} of its options, which is newer than those that we know", field);
+  }
 }
 
 std::string File::tensor_name(int64_t index) const {

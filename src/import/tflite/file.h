@@ -33,10 +33,15 @@ graph::Element element_of(const schema::Tensor& tensor);
 /// A verified .tflite file, whose accessors throw ModelError for an index that is out of range.
 class File {
  public:
-  /// `bytes` must outlive the object.
-  explicit File(std::string_view bytes);
+  /// `bytes` must outlive the object. A model with several signatures needs the key of one.
+  explicit File(std::string_view bytes, std::string_view signature_key = {});
 
-  const schema::Subgraph& subgraph() const { return *element_at(model_->subgraphs(), 0, "subgraph"); }
+  /// Null if the model has none.
+  const schema::Signature* signature() const { return signature_; }
+
+  const schema::Subgraph& subgraph() const {
+    return *element_at(model_->subgraphs(), signature_ == nullptr ? 0 : signature_->subgraph(), "subgraph");
+  }
   const schema::Tensor& tensor(int64_t index) const { return *element_at(subgraph().tensors(), index, "tensor"); }
   /// The tensor's own name or, for want of one, a name made of its index.
   std::string tensor_name(int64_t index) const;
@@ -44,10 +49,15 @@ class File {
   std::string_view data_of(const schema::Tensor& tensor) const;
   /// Such as "CONV_2D".
   std::string kind_of(const schema::Operator& op) const;
+  /// Throws ModelError if the operator sets an option that is newer than those that we know.
+  void check_options(const schema::Operator& op) const;
 
  private:
+  flatbuffers::Verifier verifier() const;
+
   std::string_view bytes_;
   const schema::Model* model_ = nullptr;
+  const schema::Signature* signature_ = nullptr;
 };
 
 }  // namespace convmill::importer::tflite

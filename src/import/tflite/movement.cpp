@@ -190,7 +190,7 @@ ValueId strided_slice(Operator& op) {
 ValueId gather(Operator& op) {
   const auto* options = optional_options<schema::GatherOptions>(op);
   const int64_t batch_axes = options == nullptr ? 0 : options->batch_dims();
-  return take_indices(op, op.input(0), op.input(1), options == nullptr ? 0 : options->axis(),
+  return take_indices(op, op.input(0), op.input(1), options == nullptr ? 0 : options->axis(), Indexing::from_start,
                       batch_axes < 0 ? batch_axes + op.rank(op.input(1)) : batch_axes);
 }
 

@@ -1,5 +1,6 @@
 #include "import/tflite/operators.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -41,6 +42,42 @@ template <Arithmetic kind, class Options>
 ValueId activated_arithmetic(Operator& op) {
   const auto* options = optional_options<Options>(op);
   return activated(op, arithmetic<kind>(op), options == nullptr ? Activation::NONE : options->activation());
+}
+
+/// The sum or difference of int16 tensors whose scales are powers of two, one of them the result's and the other no
+/// larger. TFLite then rounds the finer operand to the result's steps first.
+std::optional<ValueId> power_of_two_sum(Operator& op, Arithmetic kind) {
+  const graph::Element result = element_of(op.output);
+  std::vector<int> exponents;
+  for (const graph::Element& each : std::vector<graph::Element>{op.type(op.input(0)), op.type(op.input(1)), result}) {
+    const bool is_plain =
+        each.dtype == DType::int16 && each.quantization && !each.per_channel() && each.zero_point() == 0;
+    const std::optional<int> exponent = is_plain ? exponent_of(each.scale()) : std::nullopt;
+    if (!exponent) return std::nullopt;
+    exponents.push_back(*exponent);
+  }
+  if (std::max(exponents[0], exponents[1]) != exponents[2]) return std::nullopt;
+  const auto operand = [&](size_t k) {
+    const ValueId data = op.input(k);
+    if (exponents[k] == exponents[2]) return op.reinterpret(data, result);
+    const auto number = [&](double value) {
+      return op.add_constant(Array::of(DType::int32, Shape(op.rank(data), 1), {value}));
+    };
+    return op.add_step(graph::Rescale{graph::Rescale::Ties::away_from_zero},
+                       {data, number(1), number(exponents[2] - exponents[k])}, result);
+  };
+  const ValueId a = operand(0), b = operand(1);
+  return binary(op, kind, a, b, result);
+}
+
+template <Arithmetic kind, class Options>
+ValueId add_or_subtract(Operator& op) {
+  const auto* options = optional_options<Options>(op);
+  if (options != nullptr && options->pot_scale_int16()) {
+    if (const std::optional<ValueId> result = power_of_two_sum(op, kind))
+      return activated(op, *result, options->activation());
+  }
+  return activated_arithmetic<kind, Options>(op);
 }
 
 /// TFLite compares the stored values, whatever their scales.
@@ -126,6 +163,12 @@ ValueId activated(Operator& op, ValueId value, Activation activation) {
   return activation == Activation::NONE ? value : op.add_step(clamp_of(activation), {value});
 }
 
+std::optional<int> exponent_of(float scale) {
+  const float exponent = std::log2(scale);
+  return std::abs(exponent - std::round(exponent)) < 1e-3F ? std::optional{static_cast<int>(std::round(exponent))}
+                                                           : std::nullopt;
+}
+
 ValueId unquantized(const Operator& op) {
   const graph::TensorType type = op.type(op.input(0));
   if (type.quantization) throw refusal("the data is {}, but must not be quantised", to_string(type));
@@ -141,7 +184,7 @@ Shape rank4_shape(const Operator& op, size_t index, std::string_view role) {
 const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
       {"ABS", abs_of},
-      {"ADD", activated_arithmetic<Arithmetic::add, schema::AddOptions>},
+      {"ADD", add_or_subtract<Arithmetic::add, schema::AddOptions>},
       {"ADD_N", add_all},
       {"ARG_MAX", arg_max},
       {"ARG_MIN", arg_min},
@@ -225,7 +268,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"SQUARED_DIFFERENCE", squared_difference},
       {"SQUEEZE", squeeze},
       {"STRIDED_SLICE", strided_slice},
-      {"SUB", activated_arithmetic<Arithmetic::subtract, schema::SubOptions>},
+      {"SUB", add_or_subtract<Arithmetic::subtract, schema::SubOptions>},
       {"SUM", reduce_sum},
       {"TANH", function<Function::tanh>},
       {"TILE", tile_of},

@@ -37,6 +37,9 @@ const Options& options_of(const Operator& op) {
 /// `value` after a fused activation.
 ValueId activated(Operator& op, ValueId value, schema::Activation activation);
 
+/// The exponent of the power of two that `scale` is, as closely as TFLite asks.
+std::optional<int> exponent_of(float scale);
+
 /// The first input, of an operator that has no quantised form.
 ValueId unquantized(const Operator& op);
 

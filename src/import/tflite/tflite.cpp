@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "import/common/inputs.h"
 #include "import/tflite/operators.h"
@@ -20,17 +21,25 @@ void check_result(const graph::TensorType& result, const graph::Element& declare
                   to_string(graph::TensorType{declared, result.shape}));
 }
 
+template <class Map>
+void rename_entry(Map& entries, const std::string& from, const std::string& to) {
+  if (!entries.contains(from) || entries.contains(to)) return;
+  entries.emplace(to, std::move(entries.extract(from).mapped()));
+}
+
 class Translation {
  public:
-  Translation(std::string_view bytes, Budget& budget) : file_{bytes}, subgraph_{file_.subgraph()}, budget_{budget} {}
+  Translation(std::string_view bytes, std::string_view signature, Budget& budget)
+      : file_{bytes, signature}, subgraph_{file_.subgraph()}, budget_{budget} {}
 
   graph::Graph run(const ImportOptions& options) && {
     check_operators();
     add_inputs(options);
     for (int64_t k = 0; k < length(subgraph_.operators()); ++k) add_operator(operator_at(k));
+    PortNames names = port_names(&schema::Signature::outputs);
     for (int64_t k = 0; k < length(subgraph_.outputs()); ++k) {
       const int32_t index = element_at(subgraph_.outputs(), k, "output");
-      graph_.add_output(name_of(index), value_of(index));
+      graph_.add_output(take_name(names, index), value_of(index));
     }
     return std::move(graph_);
   }
@@ -43,6 +52,28 @@ class Translation {
     std::string name = file_.tensor_name(tensor);
     budget_.spend(static_cast<int64_t>(sizeof(DeclaredInput) + name.size()));
     return name;
+  }
+
+  using PortNames = std::multimap<int64_t, std::string_view>;
+
+  /// What the signature calls its inputs or outputs, by tensor.
+  template <class Ports>
+  PortNames port_names(Ports ports) const {
+    PortNames names;
+    const auto* list = file_.signature() == nullptr ? nullptr : (file_.signature()->*ports)();
+    for (int64_t k = 0; k < length(list); ++k) {
+      const schema::TensorName& port = *element_at(list, k, "name");
+      if (length(port.name()) > 0) names.emplace(port.tensor(), flatbuffers::GetStringView(port.name()));
+    }
+    return names;
+  }
+
+  /// The signature's next name for a tensor, or else the tensor's own.
+  std::string take_name(PortNames& names, int32_t tensor) {
+    if (!names.contains(tensor)) return name_of(tensor);
+    const std::string_view name = names.extract(names.lower_bound(tensor)).mapped();
+    budget_.spend(std::ssize(name));
+    return std::string{name};
   }
 
   void check_operators() {
@@ -58,9 +89,8 @@ class Translation {
     unsupported.refuse();
   }
 
-  DeclaredInput declared_input(int32_t index) {
+  DeclaredInput declared_input(int32_t index, const std::string& name) {
     const schema::Tensor& tensor = file_.tensor(index);
-    const std::string name = name_of(index);
     return blame("input " + quote(name), [&] {
       const auto* signature = length(tensor.shape_signature()) > 0 ? tensor.shape_signature() : tensor.shape();
       const Shape open = short_list(signature), usual = short_list(tensor.shape());
@@ -72,10 +102,20 @@ class Translation {
     });
   }
 
-  void add_inputs(const ImportOptions& options) {
+  /// The options may call an input by its tensor's name too.
+  void add_inputs(ImportOptions options) {
+    PortNames names = port_names(&schema::Signature::inputs);
+    std::set<std::string_view> taken;
+    for (const auto& [tensor, name] : names) taken.insert(name);
     std::vector<DeclaredInput> inputs;
-    for (int64_t k = 0; k < length(subgraph_.inputs()); ++k)
-      inputs.push_back(declared_input(subgraph_.inputs()->Get(k)));
+    for (int64_t k = 0; k < length(subgraph_.inputs()); ++k) {
+      const int32_t index = subgraph_.inputs()->Get(k);
+      inputs.push_back(declared_input(index, take_name(names, index)));
+      if (const std::string own = name_of(index); !taken.contains(own)) {
+        rename_entry(options.input_types, own, inputs.back().name);
+        rename_entry(options.params, own, inputs.back().name);
+      }
+    }
     apply_options(inputs, options);
     for (size_t k = 0; k < inputs.size(); ++k)
       define(subgraph_.inputs()->Get(k), add_input(graph_, inputs[k], options));
@@ -86,6 +126,7 @@ class Translation {
     const int32_t output = blame(kind, [&] { return element_at(stored.outputs(), 0, "output"); });
     const std::string name = blame(kind, [&] { return name_of(output); });
     blame(fmt::format("{} {}", kind, quote(name)), [&] {
+      file_.check_options(stored);
       Operator op{{Builder{graph_, budget_, name}}, stored, file_.tensor(output), dilations_};
       budget_.spend(length(stored.inputs()) * static_cast<int64_t>(sizeof(ValueId)));
       for (int64_t k = 0; k < length(stored.inputs()); ++k) {
@@ -137,8 +178,9 @@ class Translation {
 
 }  // namespace
 
-graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget) {
-  return Translation{bytes, budget}.run(options);
+graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget,
+                       std::string_view signature) {
+  return Translation{bytes, signature, budget}.run(options);
 }
 
 }  // namespace convmill::importer::tflite

@@ -1,5 +1,7 @@
 #include "import/tflite/windows.h"
 
+#include <type_traits>
+
 #include "import/common/composites.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
@@ -28,6 +30,17 @@ std::optional<ValueId> bias_of(Operator& op) {
   return widened(op, op.reshape(*bias, {element_count(op.shape(*bias))}), op.input(0));
 }
 
+/// The option `quantized_bias_type` gives the type of a 16x8 layer's sums, which decides how they are rounded. The
+/// graph goes by the bias, so a layer that has 32-bit sums and no bias gets one of zeros.
+std::optional<ValueId> with_stated_type(Operator& op, std::optional<ValueId> bias, schema::TensorType stated,
+                                        int64_t outputs) {
+  if (element_of(op.output).dtype != DType::int16 || stated == schema::TensorType::FLOAT32) return bias;
+  const DType dtype = stated == schema::TensorType::INT32 ? DType::int32 : DType::int64;
+  if ((dtype == DType::int64 && stated != schema::TensorType::INT64) || (bias && op.dtype(*bias) != dtype))
+    throw refusal("quantized_bias_type is {}, but must be INT32 or INT64, as the bias is", EnumNameTensorType(stated));
+  return bias || dtype == DType::int64 ? bias : op.add_constant(op.budget().allocate(dtype, {outputs}));
+}
+
 /// A depthwise filter is (1, h, w, outputs), so in both layouts the groups follow from the filter's input channels.
 template <class Options, graph::FilterLayout layout>
 ValueId convolution(Operator& op) {
@@ -42,7 +55,10 @@ ValueId convolution(Operator& op) {
       .filter_layout = layout,
       .rounds_scale_product = op.dtype(op.input(0)) == DType::uint8};
   std::vector<ValueId> inputs{op.input(0), widened(op, op.input(1), op.input(0))};
-  if (const std::optional<ValueId> bias = bias_of(op)) inputs.push_back(*bias);
+  std::optional<ValueId> bias = bias_of(op);
+  if constexpr (std::is_same_v<Options, schema::ConvOptions>)
+    bias = with_stated_type(op, bias, options.quantized_bias_type(), filter[layout.o]);
+  if (bias) inputs.push_back(*bias);
   return activated(op, op.add(conv, inputs, element_of(op.output)), options.activation());
 }
 
@@ -62,7 +78,7 @@ ValueId pool(Operator& op, graph::Pool2d::Kind kind) {
 ValueId conv(Operator& op) { return convolution<schema::ConvOptions, graph::ohwi>(op); }
 ValueId depthwise_conv(Operator& op) { return convolution<schema::DepthwiseOptions, graph::ihwo>(op); }
 
-/// A shape that comes at run time can only be the one that the model declares for the result.
+/// A shape that comes at run time must be the one that the model declares for the result, or the run fails.
 ValueId transpose_conv(Operator& op) {
   const auto& options = options_of<schema::TransposeConvOptions>(op);
   const Shape result = op.is_constant(op.input(0)) ? op.integers(0, "the shape") : short_list(op.output.shape());
@@ -74,17 +90,24 @@ ValueId transpose_conv(Operator& op) {
                            .columns = padded(options.padding(), {options.stride_w()}, result[2], filter[2]),
                            .rounds_scale_product = op.dtype(op.input(2)) == DType::uint8};
   const ValueId weights = op.reshape(widened(op, op.input(1), op.input(2)), unsqueezed(filter, {0}));
-  const ValueId image = transposed_conv(op, conv, op.input(2), weights, op.optional_input(3), result[1], result[2],
-                                        element_of(op.output));
+  const std::optional<ValueId> bias =
+      with_stated_type(op, op.optional_input(3), options.quantized_bias_type(), filter[0]);
+  const ValueId image =
+      transposed_conv(op, conv, op.input(2), weights, bias, result[1], result[2], element_of(op.output));
+  if (!op.is_constant(op.input(0)))
+    op.add_step(graph::Check{graph::Check::Kind::shape, op.shape(image), op.shape(image)}, {op.input(0)});
   return activated(op, image, options.activation());
 }
 
 ValueId fully_connected(Operator& op) {
   const auto* options = optional_options<schema::FullyConnectedOptions>(op);
   if (options != nullptr && options->weights_format() != 0) throw refusal("shuffled weights are not supported");
+  if (options != nullptr && length(options->quant_spec()) > 0) throw refusal("the option quant_spec is not supported");
   const bool one_scale = op.type(op.input(0)).quantization && !op.type(op.input(1)).per_channel();
   const Weights weights{.matrix = widened(op, op.input(1), op.input(0)), .rounds_scale_product = one_scale};
-  const std::optional<ValueId> bias = bias_of(op);
+  std::optional<ValueId> bias = bias_of(op);
+  if (options != nullptr && op.rank(weights.matrix) == 2)
+    bias = with_stated_type(op, bias, options->quantized_bias_type(), op.shape(weights.matrix)[0]);
   ValueId data = op.input(0);
   if ((options == nullptr || !options->keep_num_dims()) && op.rank(weights.matrix) == 2)
     data = op.reshape(data, infer_extent(op.shape(data), {-1, op.shape(weights.matrix)[1]}));
