@@ -39,6 +39,9 @@ constexpr std::string_view check_text = R"(
 #define @CPUID(leaf, subleaf) __asm__ __volatile__("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(leaf), "c"(subleaf))
 @BASELINE static int @no(void) {{ return 0; }}
 @BASELINE static int @yes(void) {{ return 1; }}
+#if __has_attribute(disable_sanitizer_instrumentation)
+__attribute__((disable_sanitizer_instrumentation))
+#endif
 static int (*@ask_cpu(void))(void) __asm__("@ask_cpu");
 @BASELINE __attribute__((used, no_instrument_function, no_stack_protector, no_sanitize_address, no_sanitize_thread))
 static int (*@ask_cpu(void))(void) {{
