@@ -90,6 +90,7 @@ endfunction()
 
 convmill_embed_simulator(gemmini)
 convmill_embed_simulator(meter/image)
+convmill_embed_simulator(meter/arm64)
 convmill_embed_simulator(cuda/host)
 target_include_directories(convmill_driver SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(convmill_targets SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "driver/board.h"
+#include "driver/cross.h"
 #include "driver/cuda.h"
 #include "driver/host.h"
 
@@ -10,6 +11,10 @@ namespace convmill {
 namespace {
 
 std::string status_of(const OnHost& host) {
+  if (const auto& tools = host.cross; tools && !host.is_supported) {
+    if (!are_installed(*tools)) return fmt::format("source only: no {} or no {}", tools->compiler[0], tools->machine);
+    return (tools->modelled_core ? "only emulated, on " : "builds and runs, on ") + tools->machine;
+  }
   return !has_c_compiler() ? "source only: no C compiler" : host.is_supported ? "builds and runs" : "only emulated";
 }
 

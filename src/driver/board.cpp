@@ -60,11 +60,7 @@ void Board::run(const std::filesystem::path& folder) const { run_board_tool(qemu
 std::vector<meter::Cost> Board::measure(const std::filesystem::path& folder) const {
   const meter::Listing listing{
       run_board_tool({"arm-none-eabi-objdump", "-dz", "-marmv8.1-m.main", "image.elf"}, folder)};
-  const std::string version = run_board_tool({qemu, "--version"}, folder);
-  const bool is_old = std::stoi(version.substr(version.find_first_of("0123456789"))) < 9;
-  run_c_compiler(
-      {"-O2", "-shared", "-fPIC", is_old ? "-DAPI_VERSION=1" : "-DAPI_VERSION=2", "meter/plugin.c", "-o", "plugin.so"},
-      folder);
+  build_qemu_plugin(run_board_tool({qemu, "--version"}, folder), {"meter/plugin.c"}, folder);
   std::vector<std::string> words = qemu_command(*this);
   words.insert(words.end(), {"-plugin", fmt::format("./plugin.so,on={},off={},rom={}", listing.address_of("meter_on"),
                                                     listing.address_of("meter_end"), rom)});

@@ -2,11 +2,13 @@
 
 #include <cstring>
 
+#include "driver/cross.h"
 #include "driver/cuda.h"
 #include "driver/host.h"
 #include "driver/qemu.h"
 #include "emit/status.h"
 #include "support/error.h"
+#include "support/lists.h"
 #include "support/process.h"
 
 namespace convmill {
@@ -69,8 +71,8 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
 std::string TimedBuild::output_of(const std::string& inputs, const std::string& mode, double seconds) const {
   const std::filesystem::path& folder = folder_.path();
   write_file(folder / "in.bin", inputs);
-  const std::optional<ProcessResult> result =
-      run_process({folder / "harness", mode, fmt::format("{}", seconds)}, folder);
+  const std::optional<ProcessResult> result = run_process(
+      concatenated<std::string>({launcher_, {folder / "harness", mode, fmt::format("{}", seconds)}}), folder);
   if (!result)
     throw ToolError{(folder / "harness").string(), "cannot start the program"}.hint(
         "set TMPDIR to a folder where programs may run");
@@ -98,6 +100,8 @@ std::unique_ptr<Build> build(const Compilation& compilation) {
 
 std::unique_ptr<TimedBuild> timed_build(const Compilation& compilation) {
   if (compilation.target->runs<OnGpu>() != nullptr) return std::make_unique<CudaBuild>(compilation);
+  if (const CrossTools* tools = cross_tools_of(*compilation.target))
+    return std::make_unique<CrossBuild>(compilation.program, *tools);
   return std::make_unique<HostBuild>(compilation);
 }
 

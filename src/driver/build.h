@@ -57,6 +57,9 @@ class TimedBuild : public Build {
  protected:
   using Build::Build;
 
+  /// The command that starts the harness, if that cannot start itself.
+  std::vector<std::string> launcher_;
+
   /// The bytes that the harness writes in one of its modes. By default it is the program "harness" in the folder.
   virtual std::string output_of(const std::string& inputs, const std::string& mode, double seconds) const;
 

@@ -48,6 +48,14 @@ void run_c_compiler(const std::vector<std::string>& arguments, const std::filesy
   if (result->status != 0) throw ToolError{words[0], "the C compiler failed:\n{}", result->output.substr(0, 4000)};
 }
 
+void build_qemu_plugin(const std::string& version, std::vector<std::string> arguments,
+                       const std::filesystem::path& folder) {
+  const bool is_old = std::stoi(version.substr(version.find("version ") + 8)) < 9;
+  arguments.insert(arguments.end(),
+                   {"-O2", "-shared", "-fPIC", is_old ? "-DAPI_VERSION=1" : "-DAPI_VERSION=2", "-o", "plugin.so"});
+  run_c_compiler(arguments, folder);
+}
+
 Program for_this_cpu(const Compilation& compilation) {
   Program program = compilation.program;
   if (compilation.target->is_native() || compilation.target->runs<Simulator>() != nullptr) return program;

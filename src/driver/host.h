@@ -30,4 +30,8 @@ bool has_c_compiler();
 /// Runs the C compiler in `folder`. Throws ToolError if there is none, or if it fails.
 void run_c_compiler(const std::vector<std::string>& arguments, const std::filesystem::path& folder);
 
+/// Builds "plugin.so" in `folder`, for the QEMU that printed this version.
+void build_qemu_plugin(const std::string& version, std::vector<std::string> arguments,
+                       const std::filesystem::path& folder);
+
 }  // namespace convmill

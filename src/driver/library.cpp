@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "driver/cross.h"
 #include "driver/host.h"
 #include "emit/c_kernel.h"
 #include "emit/package.h"
@@ -54,8 +55,7 @@ struct Library::Arenas {
 };
 
 bool Library::suits(const Compilation& compilation) {
-  const auto* host = compilation.target->runs<OnHost>();
-  return host != nullptr && (host->is_supported || !host->cross);
+  return compilation.target->runs<OnHost>() != nullptr && cross_tools_of(*compilation.target) == nullptr;
 }
 
 Library::Library(const Compilation& compilation)

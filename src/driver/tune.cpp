@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "driver/cross.h"
 #include "driver/cuda.h"
 #include "driver/verify.h"
 #include "ir/print.h"
@@ -21,7 +22,10 @@ Tuner::Runnable Tuner::runnable(Compilation compilation) {
   const Target& target = *compilation.target;
   if (target.choices == 1) throw UsageError{"tune", "the target {} has one schedule for each layer", target.name};
   const auto* gpu = target.runs<OnGpu>();
-  if (gpu != nullptr ? !gpu_for(gpu->architecture) : !target.is_native())
+  const CrossTools* tools = cross_tools_of(target);
+  if (gpu != nullptr     ? !gpu_for(gpu->architecture)
+      : tools != nullptr ? tools->modelled_core.has_value()
+                         : !target.is_native())
     throw ToolError{"tune", "this machine can only emulate {}, so its times would mean nothing", target.name}.hint(
         "tune on the machine that will run the code");
   auto build = timed_build(compilation);

@@ -20,10 +20,10 @@ namespace {
 using namespace ir;
 
 /// Each register is a variable of its own, since C compilers keep those in registers more reliably than arrays.
-std::string register_name(const Ref& ref) {
+std::string register_name(const Ref& ref, int64_t further = 0) {
   const Linear offset = flat_offset(ref, {});
   if (!offset.terms.empty()) throw InternalError{"{} is a register, but its loops are not unrolled", to_string(ref)};
-  return fmt::format("{}{}", ref.buffer->name, offset.constant / ref.buffer->shape.back());
+  return fmt::format("{}{}", ref.buffer->name, (offset.constant + further) / ref.buffer->shape.back());
 }
 
 class KernelPrinter : public IndentedText {
@@ -128,8 +128,8 @@ class KernelPrinter : public IndentedText {
     std::string result;
     std::string_view rest = call.instruction->text;
     for (size_t mark = 0; (mark = rest.find('$')) != std::string_view::npos;) {
-      const size_t end =
-          std::min(rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz_.0123456789", mark + 1), rest.size());
+      size_t end = std::min(rest.find_first_not_of("abcdefghijklmnopqrstuvwxyz_.0123456789", mark + 1), rest.size());
+      if (end + 1 < rest.size() && rest[end] == ':' && std::isdigit(rest[end + 1]) != 0) end += 2;
       result += std::string{rest.substr(0, mark)} + placeholder(call, rest.substr(mark + 1, end - mark - 1));
       rest.remove_prefix(end);
     }
@@ -144,15 +144,17 @@ class KernelPrinter : public IndentedText {
       braces("", write);
   }
 
-  /// The text for `$name` or `$name.axis`.
+  /// The text for `$name`, `$name.axis` or `$name:row`.
   std::string placeholder(const Call& call, std::string_view word) {
     const std::vector<Operand>& operands = call.instruction->operands;
-    const std::string_view name = word.substr(0, word.find('.'));
+    const std::string_view name = word.substr(0, word.find_first_of(".:"));
     const auto operand =
         std::ranges::find(operands, name, [](const Operand& each) -> std::string_view { return each.buffer->name; });
     const Argument& argument = call.arguments.at(operand - operands.begin());
     const auto* view = std::get_if<View>(&argument);
     if (view == nullptr) return value(std::get<Expr>(argument));
+    if (word.find(':') != std::string_view::npos)
+      return register_name(view->first, view->strides[0] * (word.back() - '0'));
     if (name != word) return std::to_string(view->strides.at(word.back() - '0'));
     return view->first.buffer->memory.is_register() ? register_name(view->first) : "&" + element(view->first);
   }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "emit/c_kernel.h"
 #include "emit/cuda_source.h"
 #include "emit/header.h"
 #include "emit/source.h"
@@ -65,6 +66,7 @@ Package make_package(const Program& program) {
   const bool is_cuda = program.dialect.is_cuda;
   Source source = is_cuda ? Source{cuda_source(program)} : c_source(program);
   Package package{{}, {program.name + (is_cuda ? ".cu" : ".c")}, program.dialect.cflags, source.ldflags};
+  for (const std::string& flag : program.dialect.ldflags) package.ldflags.push_back(with_prefix(flag, program.name));
   if (program.threads > 1) {
     package.cflags.emplace_back("-fopenmp");
     package.ldflags.emplace_back("-fopenmp");
@@ -76,6 +78,8 @@ Package make_package(const Program& program) {
     package.files.emplace_back(package.sources.emplace_back(program.name + "_weights.c"),
                                [&program](std::ostream& out) { Weights{program}.write(out); });
   }
+  if (const auto& companion = program.dialect.companion)
+    package.files.emplace_back(program.name + companion->first, companion->second(program));
   package.manifest = manifest(program, package);
   package.files.emplace_back(program.name + ".json", package.manifest);
   return package;

@@ -11,6 +11,8 @@
 
 namespace convmill {
 
+struct Program;
+
 /// What a target adds to plain C. In all of it, `@` stands for the prefix of the model's symbols.
 struct Dialect {
   /// Text before and after the kernels.
@@ -25,6 +27,9 @@ struct Dialect {
   /// An expression that is true if the processor has the target's instructions. If there is one, the run function does
   /// nothing but test it and call the layers, and has `baseline_attributes`, which keep it from using them itself.
   std::string cpu_condition, baseline_attributes;
+  std::vector<std::string> ldflags;
+  /// A further file to write: the end of its name, and what makes its text.
+  std::optional<std::pair<std::string, std::string (*)(const Program&)>> companion;
 };
 
 /// Where a tensor lies while the model runs.

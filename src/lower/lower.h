@@ -18,8 +18,9 @@ struct Lowered {
 /// Forms of a quantised sum's scaling that take fewer steps on some hardware, and give the same results.
 enum class ShortScaling : uint8_t {
   none,
-  upper_half,      ///< For hardware that has the upper half of a product.
-  rounding_shift,  ///< For hardware that has `multiply_high`, and a shift that rounds ties up.
+  upper_half,            ///< For hardware that has the upper half of a product.
+  upper_half_one_shift,  ///< The same, where all lanes must shift by as many bits.
+  rounding_shift,        ///< For hardware that has `multiply_high`, and a shift that rounds ties up.
 };
 
 /// Forms of a layer that give the same results, and suit different instructions.

@@ -5,23 +5,32 @@
 #include "schedule/window.h"
 
 namespace convmill::ir {
+namespace {
 
-Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPart>& axes) {
-  const Buffer old = this->buffer(buffer);
-  if (old->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
+/// The new buffer, with the extents that `axes` leaves open filled in.
+Buffer laid_out(const BufferInfo& old, std::vector<AxisPart>& axes) {
+  for (AxisPart& part : axes)
+    if (part.extent == 0) part.extent = old.shape.at(part.axis);
   std::vector<AxisPart> ascending = axes;
   std::ranges::sort(ascending, {}, [](const AxisPart& part) { return std::pair{part.stride, part.extent}; });
-  Shape covered(old->shape.size(), 1), shape;
+  Shape covered(old.shape.size(), 1), shape;
   for (const AxisPart& part : ascending) {
     covered.resize(std::max(covered.size(), part.axis + 1));
     covered[part.axis] *= covered[part.axis] == part.stride ? part.extent : 0;
   }
-  if (!std::ranges::equal(covered, old->shape, std::greater_equal{}))
-    throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", buffer};
+  if (!std::ranges::equal(covered, old.shape, std::greater_equal{}))
+    throw ScheduleError{"lay_out", "the parts do not make up the axes of {}", old.name};
   for (const AxisPart& part : axes) shape.push_back(part.extent);
+  return make_buffer(old.name, old.dtype, shape, old.memory);
+}
 
-  const Buffer laid = make_buffer(buffer, old->dtype, shape, old->memory);
+}  // namespace
+
+Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPart>& parts) {
+  if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
   kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
+    std::vector<AxisPart> axes = parts;
+    const Buffer laid = laid_out(*alloc.buffer, axes);
     const auto is_view = [&](const Access& access) { return access.is_view && access.ref.buffer->name == buffer; };
     if (padding_of(alloc.body, buffer) || std::ranges::any_of(accesses(alloc.body), is_view))
       throw ScheduleError{"lay_out", "{} is read with padding, or by an instruction", buffer};

@@ -18,6 +18,16 @@ bool reads_registers(const Expr& expr) {
   });
 }
 
+bool lies_within(const Expr& value, Interval range, const Scope& scope) {
+  if (range.contains(scope.bounds(value))) return true;
+  const auto* read = value.as<Load>();
+  if (read == nullptr || read->fill || !read->ref.buffer->data) return false;
+  const Array& constant = *read->ref.buffer->data;
+  for (int64_t at = 0, size = constant.size(); at < size; ++at)
+    if (constant.integer(at) < range.low || constant.integer(at) > range.high) return false;
+  return true;
+}
+
 /// Walks a meaning (`wanted`) and a loop nest (`found`) side by side.
 class Unifier {
  public:
@@ -140,7 +150,7 @@ class Unifier {
   bool match_operand(const Ref& wanted, const Expr& found) {
     const Operand& operand = operands_[index_of(wanted)];
     const std::string& name = operand.buffer->name;
-    if (operand.range && !operand.range->contains(scope_.bounds(found)))
+    if (operand.range && !lies_within(found, *operand.range, scope_))
       return fail("{} must lie in [{}, {}]", name, operand.range->low, operand.range->high);
     if (operand.is_scalar()) {
       const auto is_read = [&](const auto& local) { return touches({If{found}}, local.second->name); };

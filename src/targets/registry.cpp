@@ -8,10 +8,12 @@
 #include "support/error.h"
 #include "support/lists.h"
 #include "support/text.h"
+#include "targets/arm64/arm64.h"
 #include "targets/c/portable.h"
 #include "targets/cortex_m/cortex_m.h"
 #include "targets/cuda/cuda.h"
 #include "targets/gemmini/gemmini.h"
+#include "targets/wasm/wasm.h"
 #include "targets/x86/x86.h"
 
 namespace convmill {
@@ -20,6 +22,8 @@ const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets = concatenated<Target>({
       {portable_target()},
       {x86::avx2_target(), x86::avx512_target()},
+      arm64::arm64_targets(),
+      {wasm::simd_target()},
       cortex_m::cortex_m_targets(),
       cuda::cuda_targets(),
       {gemmini::gemmini_target()},

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "cli/load.h"
 #include "cli/terminal.h"
+#include "driver/cross.h"
 #include "support/overloaded.h"
 
 namespace convmill {
@@ -13,8 +14,13 @@ Figures figures_for(const Request& request, const Loaded& loaded) {
   const std::vector<Array> inputs = loaded.inputs_or_random(request.seed);
   const Progress progress{"building and running"};
   const Overloaded measure{
-      [&](const OnHost&) { return times_of(program, HostBuild{compilation}, inputs, request.seconds); },
-      [&](const OnBoard& board) { return cycles_of(program, {program, Board{board}}, inputs); },
+      [&](const OnHost&) {
+        const CrossTools* tools = cross_tools_of(*compilation.target);
+        return tools != nullptr && tools->modelled_core
+                   ? cycles_of(program, *tools, inputs)
+                   : times_of(program, *timed_build(compilation), inputs, request.seconds);
+      },
+      [&](const OnBoard& board) { return cycles_of(program, QemuBuild{program, Board{board}}, inputs); },
       [&](const OnGpu&) {
         const CudaBuild build{compilation, {.seed = request.seed}};
         return build.is_emulated() ? emulator_counts_of(program, build, inputs)

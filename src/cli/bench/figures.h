@@ -23,6 +23,7 @@ struct Figures {
 /// Each runs the build on the inputs.
 Figures times_of(const Program& program, const TimedBuild& build, const std::vector<Array>& inputs, double seconds);
 Figures cycles_of(const Program& program, const QemuBuild& build, const std::vector<Array>& inputs);
+Figures cycles_of(const Program& program, const CrossTools& tools, const std::vector<Array>& inputs);
 Figures accelerator_counts_of(const Program& program, const HostBuild& build, const std::vector<Array>& inputs);
 Figures emulator_counts_of(const Program& program, const CudaBuild& build, const std::vector<Array>& inputs);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/ranges.h"
 #include "ir/walk.h"
 #include "support/lists.h"
 #include "targets/cpu/conv_plan.h"
@@ -19,6 +20,13 @@ int64_t run_of(const ConvShape& shape) {
 /// Whether data of the dot's own type has no zero point to lose, and no step that reaches past its end.
 bool is_read_as_it_is(const Dot& dot, const ConvShape& shape) {
   return is_float(dot.data) || (size_of(dot.data) == 1 && run_of(shape) % dot.span() == 0);
+}
+
+/// Whether the two pixels of a pair always read data that lies equally far apart.
+bool has_pairs(const ConvShape& shape) {
+  const bool is_pointwise = shape.taps_down * shape.taps_across == 1 &&
+                            shape.op.rows.stride * shape.op.columns.stride == 1 && !shape.is_padded();
+  return shape.out_channels > 1 && (shape.columns % 2 == 0 || (is_pointwise && shape.rows * shape.columns > 1));
 }
 
 /// Makes one group of as many as fill a vector, and returns their number. It takes no more steps, and fewer stores.
@@ -45,7 +53,7 @@ bool multiplies_bytes(const graph::Graph& graph, const graph::Node& conv) {
 }
 
 /// Other integers are widened to int16, with the zero points removed, and other floats to float32.
-Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv) {
+Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv, bool in_pairs) {
   const DType data = graph.type(conv.inputs[0]).dtype;
   const ConvShape shape = ConvShape::of(graph, conv);
   const int64_t run = run_of(shape);
@@ -57,21 +65,29 @@ Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv) 
   Dot best = isa.dot_of(DType::int16);
   if (run == 1) return {.data = DType::int16, .weights = DType::int16, .cost = best.cost, .working = best.working};
   if (!multiplies_bytes(graph, conv)) return best;
-  // Of two that cost the same, one that takes the data as it is stored may save a copy.
+  bool is_symmetric = true;
+  for_each_weight(graph, conv, [&](int64_t, int64_t, int64_t weight) { is_symmetric &= weight > INT8_MIN; });
+  const auto suits = [&](const Dot& dot) {
+    return size_of(dot.data) == 1 && (is_symmetric || !dot.is_symmetric) &&
+           (dot.pixels == 1 || (in_pairs && has_pairs(shape)));
+  };
+  // Taking a pair's sums apart costs more than a step. Of two that cost the same, one that takes the data as it is
+  // stored may save a copy.
   const auto cost = [&](const Dot& dot) {
-    return std::pair{static_cast<double>(ceil_div(run, dot.span()) * dot.steps) * dot.cost, size_of(dot.data) > 1 ? 2
-                                                                                            : dot.data == data    ? 0
-                                                                                                                  : 1};
+    return std::pair{static_cast<double>(ceil_div(run, dot.span()) * dot.steps) * dot.cost + (dot.pixels > 1 ? 1.5 : 0),
+                     size_of(dot.data) > 1 ? 2
+                     : dot.data == data    ? 0
+                                           : 1};
   };
   for (const Dot& dot : isa.dots)
-    if (size_of(dot.data) == 1 && cost(dot) < cost(best)) best = dot;
+    if (suits(dot) && cost(dot) < cost(best)) best = dot;
   return best;
 }
 
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
   ConvShape shape = ConvShape::of(graph, layer.head());
-  const Dot dot = dot_for(isa, graph, layer.head());
+  const Dot dot = dot_for(isa, graph, layer.head(), !machine.finishes_by_lane);
   LowerOptions form{.short_scaling = isa.scaling};
   if (size_of(dot.data) == 1) form.data_origin = origin_for(dot, graph.type(layer.head().inputs[0]).dtype);
   // Zeros between the groups would spread a float's infinities.
@@ -85,7 +101,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (by_lane || is_long) plan.chunk = shape.in_channels;
   const bool in_chunks = plan.chunk < shape.in_channels;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
-  const auto [po, pi, ko, kv, lane, _, step, j] = TileLoops{};
+  const auto [po, pi, ko, kv, lane, _, p, step, j] = TileLoops{};
   const Var slice{"slice"}, band{"band"}, chunk{"chunk"};
   Lowered lowered = lower(graph, layer, form);
   require_sum(lowered.kernel);
@@ -99,18 +115,24 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const std::vector<Var> taps = rows_are_runs ? std::vector{ry, c} : std::vector{ry, rx, c};
 
   // The weights, in the order in which the tiles read them.
-  const std::vector<Var> vectors = split_for_dot(s.split(k, slice, k, plan.slice), isa, dot, plan.tile, k);
+  std::vector<Var> vectors = split_for_dot(s.split(k, slice, k, plan.slice), isa, dot, plan.tile, k);
   s.pack("kernel", concatenated<Var>({passes, {ko}, taps, vectors}), {"weights", arena_memory, dot.weights});
   const int64_t steps = s.buffer("weights")->shape[passes.size() + taps.size()];
 
   // The pixels of a band form one sequence, so that tiles run on from row to row. Padding goes into a copy of the band.
-  s.split(y, band, y, plan.rows).fuse(y, x, po).reorder(concatenated<Var>({{band}, passes, {po, ko}, taps, vectors}));
+  const bool in_pairs = dot.pixels > 1, are_rows_even = shape.columns % 2 == 0;
+  if (in_pairs && are_rows_even) s.split(x, x, p, 2);
+  s.split(y, band, y, plan.rows).fuse(y, x, po);
+  if (in_pairs && !are_rows_even) s.split(po, po, p, 2);
+  if (in_pairs) vectors.insert(vectors.begin() + 1, p);
+  s.reorder(concatenated<Var>({{band}, passes, {po, ko}, taps, vectors}));
   if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
   if (shape.is_padded() || dot.data != s.buffer("data")->dtype || !is_read_as_it_is(dot, shape))
     stage_window(s, isa, passes.back(), dot.data);
-  s.split(po, po, pi, plan.tile.pixels);
+  if (in_pairs) s.partition(po);
+  s.split(po, po, pi, plan.tile.pixels / dot.pixels);
   s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
   const int64_t tiles = ceil_div(plan.rows * shape.columns, plan.tile.pixels);
   if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, concatenated<Var>({passes, {ko}}), taps);
@@ -123,10 +145,11 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   }
   s.place("sum", in_chunks ? arena_memory : isa.memory);
   if (in_chunks) {
-    const std::vector<Var> tile = numbered("tile", 4);
-    s.stage("sum", {po, chunk}, {"tile", isa.memory}).unroll({tile[0], tile[1], tile[2]});
-    s.vectorize(tile[3], isa.instructions);
+    const size_t rank = s.buffer("sum")->shape.size();
+    s.stage("sum", {po, chunk}, {"tile", isa.memory}).unroll(numbered("tile", rank - 1));
+    s.vectorize(numbered("tile", rank).back(), isa.instructions);
   }
+  if (in_pairs) pair_sums(s.unroll({p}), isa, in_chunks ? "tile" : "sum", ry);
   if (dot.span() > 1 || is_float(dot.data)) tensorize_dot(s, isa, dot, c);
   lowered.kernel = s.vectorize(lane, isa.instructions).kernel();
   return lowered;

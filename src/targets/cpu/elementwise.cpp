@@ -51,4 +51,19 @@ Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, 
   return lowered;
 }
 
+/// Each run is then all padding or all data, which C compilers do well with.
+Lowered schedule_pad(const Machine&, const graph::Graph& graph, const graph::Layer& layer) {
+  const auto& op = std::get<graph::Pad>(layer.head().op);
+  Lowered lowered = lower(graph, layer);
+  const std::vector<Var> axes = numbered("i", op.before.size());
+  size_t last = axes.size();
+  while (last > 0 && op.before[last - 1] == 0 && op.after[last - 1] == 0) --last;
+  if (last == 0) throw ScheduleError{"pad", "it pads nothing"};
+  Schedule s{std::move(lowered.kernel)};
+  s.partition(axes[last - 1]);
+  if (last > 1) s.guard(axes[last - 2]);
+  lowered.kernel = s.kernel();
+  return lowered;
+}
+
 }  // namespace convmill::cpu

@@ -18,13 +18,24 @@ struct Dot {
   int64_t depth = 1;
   /// How many such vectors of weights it goes through, with the pixel's next values.
   int64_t steps = 1;
+  /// For how many pixels at once: 1 or 2. The sums of a pair lie in `Isa::pair_memory`, channel by channel.
+  int64_t pixels = 1;
   /// The cycles for one step in one register, as a multiple of those for a float's multiply-add.
   double cost = 1;
   /// The registers that it needs beside the sums and the weights.
   int64_t working = 1;
+  /// Whether no weight may be -128.
+  bool is_symmetric = false;
 
   /// How many of a pixel's values it takes.
   int64_t span() const { return depth * steps; }
+};
+
+/// A dot that goes down the columns of an image, for depthwise layers of bytes: each lane has a channel of its own.
+struct ColumnDot {
+  Dot dot;
+  /// The best tile.
+  int64_t lanes, pixels;
 };
 
 /// The figures of a typical core, for the cost model.
@@ -42,8 +53,10 @@ struct Core {
 /// One operation on `count` lanes. `meanings.cpp` has the meaning of each kind, and the names of its operands.
 struct VectorOp {
   enum class Kind : uint8_t {
-    dot,                 ///< sum += pixel . weights
+    dot,                 ///< sum += pixel . weights, for `times` pixels
     dot_down,            ///< sum += rows . weights: each lane has a channel of its own, in `times` rows.
+    interleave,          ///< to[lane, pixel] = from[pixel, lane], for `times` pixels, into the memory of pairs
+    deinterleave,        ///< The reverse.
     fma,                 ///< sum += a * b
     multiply_add,        ///< to = a * b + c
     multiply_add_short,  ///< sum += a * weights, where both fit int16
@@ -54,6 +67,10 @@ struct VectorOp {
     store,               ///< to = from, cut down to `dtype`
     store_saturated,     ///< The same, but limited to the type's range.
     store_in_range,      ///< The same, for values that lie in that range already.
+    store_short,         ///< The same as `store_saturated`, after wrapping to int16.
+    store_offset,        ///< The same, but `zero` is added in between.
+    add_sign,            ///< to = a + (a >> 31)
+    shift_rounding_up,   ///< to = a / 2^-left
     round_through,       ///< to = a, rounded to a 16-bit float
     apply,               ///< to = op(a) or op(a, b)
     limit,               ///< to = op(bound, a), for min or max with one float, which is most often a constant
@@ -90,10 +107,10 @@ struct Isa {
   int64_t widest = lanes;
   /// Where the values of that many lanes lie.
   ir::Memory memory;
+  std::optional<ir::Memory> pair_memory;
   /// There is one for float32 and one for int16. Of two that cost the same, the first is taken.
   std::vector<Dot> dots;
-  /// For depthwise layers of bytes: a product that goes down a column of the image.
-  std::optional<Dot> dot_down;
+  std::optional<ColumnDot> dot_down;
   /// A 16-bit float that it can load and store.
   std::optional<DType> narrow_float;
   ShortScaling scaling = ShortScaling::none;

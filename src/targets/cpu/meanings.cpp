@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "lower/quantized.h"
+#include "lower/short_scaling.h"
 #include "support/error.h"
 
 namespace convmill::cpu {
@@ -24,6 +25,8 @@ class Meaning {
     switch (op_.kind) {
       case Kind::dot: return dot();
       case Kind::dot_down: return dot_down();
+      case Kind::interleave:
+      case Kind::deinterleave: return pair_move();
       case Kind::fma: return each_lane("fma", {sum, a, b}, Reduce{Op::add, sum.at(lane_), a(lane_) * b(lane_)});
       case Kind::multiply_add: return giving("multiply_add_" + type_, {to, a, b, c}, a(lane_) * b(lane_) + c(lane_));
       case Kind::multiply_add_short: {
@@ -50,7 +53,14 @@ class Meaning {
       }
       case Kind::store:
       case Kind::store_saturated:
+      case Kind::store_short:
+      case Kind::store_offset:
       case Kind::store_in_range: return store();
+      case Kind::add_sign: return giving("add_sign", {to, a}, a(lane_) + apply(Op::shift_right, {a(lane_), 31}));
+      case Kind::shift_rounding_up: {
+        const Operand left = held(in, "left", int32).within({-31, 0});
+        return giving("shift_rounding_up", {to, a, left}, shift_rounding_up(a(lane_), left(lane_)));
+      }
       case Kind::round_through: return giving("round_to_" + type_, {to, a}, cast(float32, cast(op_.dtype, a(lane_))));
       case Kind::apply: return applied(to, a, b);
       case Kind::limit: {
@@ -122,6 +132,13 @@ class Meaning {
     const Operand to = stored(out, "to"), from = held(in, "from", lane_type(op_.dtype));
     if (op_.kind == Kind::store_saturated)
       return giving("saturate_" + type_, {to, from}, saturate(from(lane_), op_.dtype));
+    if (op_.kind == Kind::store_short || op_.kind == Kind::store_offset) {
+      const Operand zero = number("zero").within(Interval::of(op_.dtype));
+      const Expr value = cast(int32, cast(int16, from(lane_)));
+      return op_.kind == Kind::store_short
+                 ? giving("saturate_short_" + type_, {to, from}, saturate(value, op_.dtype))
+                 : giving("saturate_offset_" + type_, {to, from, zero}, saturate(value + zero(), op_.dtype));
+    }
     if (op_.kind == Kind::store) return giving("store_" + type_, {to, from}, cast(op_.dtype, from(lane_)));
     return giving("pack_" + type_, {to, from.within(Interval::of(op_.dtype))}, cast(op_.dtype, from(lane_)));
   }
@@ -146,17 +163,46 @@ class Meaning {
       indices.insert(indices.begin(), step);
       along = dot.depth > 1 ? step * dot.depth + j : Expr{step};
     }
-    const Operand sum = held(inout, "sum", wide);
+    const Operand sum = dot.pixels > 1 ? paired(inout, "sum") : held(inout, "sum", wide);
     Operand weights = operand(in, "weights", dot.weights, shape);
     if (dot.steps > 1) weights.strides[0] = any_stride;
-    const Reduce add{Op::add, sum.at(lane_), cast(wide, data_at(along)) * cast(wide, load({weights.buffer, indices}))};
+    if (dot.is_symmetric) weights = weights.within({-127, 127});
+    const Reduce add{Op::add, dot.pixels > 1 ? sum.at(lane_, pixel_) : sum.at(lane_),
+                     cast(wide, data_at(along)) * cast(wide, load({weights.buffer, indices}))};
     Instruction result = each_lane(name, {sum, data, weights}, dot.depth > 1 ? Stmt{For{j, products, {add}}} : add);
     if (dot.steps > 1) result.meaning = {For{step, steps, result.meaning}};
     return result;
   }
 
+  Operand paired(Role role, std::string name) const {
+    return operand(role, std::move(name), int32, {op_.count, op_.times}, isa_.pair_memory.value()).strided({2, 1});
+  }
+
+  Instruction each_pixel(Instruction of_one) const {
+    of_one.name += fmt::format("x{}", op_.times);
+    of_one.meaning = {For{pixel_, op_.times, of_one.meaning}};
+    return of_one;
+  }
+
+  Instruction pair_move() const {
+    const auto rows = [&](Role role, std::string name) {
+      return operand(role, std::move(name), int32, {op_.times, op_.count}, isa_.memory).strided({any_stride, 1});
+    };
+    if (op_.kind == Kind::interleave) {
+      const Operand to = paired(out, "to"), from = rows(in, "from");
+      return each_pixel(each_lane("interleave", {to, from}, Store{to.at(lane_, pixel_), from(pixel_, lane_)}));
+    }
+    const Operand to = rows(out, "to"), from = paired(in, "from");
+    return each_pixel(each_lane("deinterleave", {to, from}, Store{to.at(pixel_, lane_), from(lane_, pixel_)}));
+  }
+
   Instruction dot() const {
     const Dot& dot = op_.dot;
+    if (dot.pixels > 1) {
+      const Operand pixels = operand(in, "pixel", dot.data, {op_.times, dot.span()}).strided({any_stride, 1});
+      return each_pixel(
+          products("dot_pair", pixels, [&](const Expr& at) { return pixels(pixel_, at); }, dot.steps, dot.depth));
+    }
     const bool is_scalar = dot.span() == 1;
     const Operand pixel = operand(in, "pixel", dot.data, is_scalar ? Shape{} : Shape{dot.span()});
     const std::string name =
@@ -166,7 +212,7 @@ class Meaning {
 
   /// The rows lie one after another, and there is room for all that the dot can take.
   Instruction dot_down() const {
-    const Operand rows = operand(in, "rows", op_.dot.data, {op_.dot.span(), isa_.widest});
+    const Operand rows = operand(in, "rows", op_.dot.data, {op_.dot.span(), isa_.dot_down.value().lanes});
     return products(
         fmt::format("dot_down_{}", op_.times), rows, [&](const Expr& at) { return rows(at, lane_); }, op_.times,
         op_.times);
@@ -185,7 +231,7 @@ class Meaning {
   const Isa& isa_;
   const VectorOp& op_;
   std::string type_;
-  Var lane_{"lane"};
+  Var lane_{"lane"}, pixel_{"p"};
 };
 
 void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& all) {
@@ -195,16 +241,23 @@ void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& a
   const auto add_applied = [&](DType dtype, std::initializer_list<Op> ops) {
     for (const Op op : ops) all.push_back({Kind::apply, count, dtype, op});
   };
-  for (const Dot& dot : isa.dots) all.push_back({.kind = Kind::dot, .count = count, .dot = dot});
-  for (int64_t rows = 1; isa.dot_down && rows <= isa.dot_down->span(); ++rows)
-    all.push_back({.kind = Kind::dot_down, .count = count, .dot = *isa.dot_down, .times = rows});
+  for (const Dot& dot : isa.dots)
+    for (int64_t pixels = 1; pixels <= dot.pixels; ++pixels)
+      all.push_back({.kind = Kind::dot, .count = count, .dot = dot, .times = pixels});
+  for (int64_t pixels = 1; isa.pair_memory && pixels <= 2; ++pixels)
+    for (const Kind kind : {Kind::interleave, Kind::deinterleave})
+      all.push_back({.kind = kind, .count = count, .times = pixels});
+  for (int64_t rows = 1; isa.dot_down && count <= isa.dot_down->lanes && rows <= isa.dot_down->dot.span(); ++rows)
+    all.push_back({.kind = Kind::dot_down, .count = count, .dot = isa.dot_down->dot, .times = rows});
   add(Kind::fma, {float32});
   add(Kind::multiply_add, {float32, int32});
   add(Kind::multiply_add_short, {int16});
   add(Kind::look_up, {int8, uint8});
   add(Kind::broadcast, {float32, int32});
-  add(Kind::store_saturated, {int8, uint8});
-  add(Kind::store_in_range, {int8, uint8});
+  for (const Kind kind : {Kind::store_offset, Kind::store_short, Kind::store_saturated, Kind::store_in_range})
+    add(kind, {int8, uint8});
+  add(Kind::add_sign, {int32});
+  add(Kind::shift_rounding_up, {int32});
   for (const Kind kind : {Kind::load, Kind::store}) add(kind, {float32, int32, int16, int8, uint8});
   if (isa.narrow_float)
     for (const Kind kind : {Kind::load, Kind::store, Kind::round_through}) add(kind, {*isa.narrow_float});

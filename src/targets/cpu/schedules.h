@@ -23,8 +23,8 @@ constexpr int64_t most_unrolled_taps = 7;
 bool multiplies_bytes(const graph::Graph& graph, const graph::Node& conv);
 /// What to subtract from bytes of data, to bring them into the range of the dot's type.
 inline int32_t origin_for(const Dot& dot, DType data) { return static_cast<int32_t>(lowest(data) - lowest(dot.data)); }
-/// The quickest dot product for a convolution's direct sum.
-Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv);
+/// The quickest dot product for a convolution's direct sum. It may take pixels `in_pairs`.
+Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv, bool in_pairs = true);
 
 /// Binds the outermost loop that has an iteration for every thread.
 void share_outer_loop(ir::Schedule& schedule, const Machine& machine, int64_t work);
@@ -41,6 +41,7 @@ Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, co
 /// Reductions and softmaxes of floats along the last axis.
 Lowered schedule_rows(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+Lowered schedule_pad(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
 }  // namespace convmill::cpu

@@ -23,6 +23,8 @@ bool works_along_rows(const graph::Graph& graph, const graph::Layer& layer) {
 
 bool is_elementwise(const graph::Graph&, const graph::Layer& layer) { return graph::is_elementwise(layer.head().op); }
 
+bool is_pad(const graph::Graph&, const graph::Layer& layer) { return graph::is_any<graph::Pad>(layer.head().op); }
+
 bool is_transpose(const graph::Graph&, const graph::Layer& layer) {
   return std::holds_alternative<graph::Transpose>(layer.head().op);
 }
@@ -63,6 +65,7 @@ std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
                             {"rows", works_along_rows, on(schedule_rows)},
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
+                            {"pad", is_pad, on(schedule_pad)},
                             {"transpose", is_transpose, on(schedule_transpose)}};
   if (isa.dot_down) all.insert(all.begin(), {"depthwise bytes", has_columns_of_bytes, on(schedule_depthwise_bytes)});
   // Its weights are up to four times as large, and it needs more scratch.

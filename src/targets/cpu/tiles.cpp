@@ -11,8 +11,12 @@ using namespace ir;
 /// weights come from L2.
 double step_cycles(const Core& core, const Dot& dot, int64_t pixels, int64_t vectors) {
   if (pixels == 0 || vectors == 0) return 0;
-  const auto products = static_cast<double>(pixels * vectors), loads = static_cast<double>(pixels + vectors);
-  return std::max({products * dot.cost / 2, loads / 2, 4.0, core.fetch_cycles * static_cast<double>(vectors)}) +
+  // Putting the two pixels of a pair in one register takes as long as a product.
+  const int64_t groups = ceil_div(pixels, dot.pixels);
+  const auto products = static_cast<double>(groups * (dot.pixels * vectors + dot.pixels - 1)),
+             loads = static_cast<double>(pixels + vectors * dot.pixels);
+  return std::max(
+             {products * dot.cost / 2, loads / 2, 4.0, core.fetch_cycles * static_cast<double>(vectors * dot.pixels)}) +
          loads / 16;
 }
 
@@ -25,12 +29,13 @@ double in_pieces(int64_t all, int64_t size, const std::function<double(int64_t)>
 }  // namespace
 
 Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, const Dot& dot, int rank) {
-  constexpr int64_t most_vectors = 8;
+  const int64_t most_vectors = dot.pixels > 1 ? isa.widest / isa.lanes : 8;
   constexpr double ragged = 1.02;  // a short last panel takes more code, and the room of a whole one
   const int64_t all_vectors = ceil_div(channels, isa.lanes);
   std::vector<Tile> tiles;
   for (int64_t vectors = 1; vectors <= std::min(all_vectors, most_vectors); ++vectors) {
-    for (int64_t height = 1; height <= std::min(at_a_time, isa.core.most_pixels); ++height) {
+    for (int64_t height = dot.pixels; height <= std::min(round_up(at_a_time, dot.pixels), isa.core.most_pixels);
+         height += dot.pixels) {
       const int64_t weights = ceil_div(vectors * dot.span() * size_of(dot.weights), 4);
       const int64_t free = isa.registers - height * vectors - (height > 1 ? weights : 1) - dot.working;
       const auto row = [&](int64_t rows) {
@@ -48,7 +53,7 @@ Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channe
 
 std::vector<Var> split_for_dot(Schedule& schedule, const Isa& isa, const Dot& dot, const Tile& tile,
                                const Var& channels) {
-  const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
+  const auto [po, pi, ko, kv, lane, c, p, step, j] = TileLoops{};
   std::vector<Var> loops{kv, lane};
   if (dot.span() > 1) schedule.split(c, c, dot.depth > 1 ? j : step, dot.span(), Tail::pad);
   if (dot.steps > 1 && dot.depth > 1) schedule.split(j, step, j, dot.depth);
@@ -58,8 +63,22 @@ std::vector<Var> split_for_dot(Schedule& schedule, const Isa& isa, const Dot& do
   return loops;
 }
 
+void pair_sums(Schedule& schedule, const Isa& isa, const std::string& sums, const Var& taps) {
+  const Var whole{"whole"};
+  schedule.split(taps, whole, taps, max_tensor_bytes).stage(sums, whole, {"pairs", isa.pair_memory.value()});
+  // The last two axes, the pixels and the lanes, change places.
+  const size_t rank = schedule.buffer("pairs")->shape.size();
+  std::vector<AxisPart> axes;
+  for (size_t axis = 0; axis < rank - 2; ++axis) axes.push_back({axis, 1, 0});
+  axes.insert(axes.end(), {{rank - 1, 1, 0}, {rank - 2, 1, 2}});
+  schedule.lay_out("pairs", axes)
+      .unroll(numbered("pairs", rank - 2))
+      .tensorize(numbered("pairs", rank - 1).back(), isa.instructions);
+}
+
 void tensorize_dot(Schedule& schedule, const Isa& isa, const Dot& dot, const Var& within) {
-  schedule.tensorize({dot.steps > 1 ? TileLoops{}.step : TileLoops{}.lane, within}, isa.instructions);
+  const TileLoops loops;
+  schedule.tensorize({dot.pixels > 1 ? loops.p : dot.steps > 1 ? loops.step : loops.lane, within}, isa.instructions);
 }
 
 void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, const std::vector<Var>& panel,
@@ -105,7 +124,7 @@ void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, const D
 }
 
 void unroll_tiles(Schedule& schedule, const Tile& tile, int64_t steps) {
-  const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
+  const auto [po, pi, ko, kv, lane, c, p, step, j] = TileLoops{};
   const Var twice{"twice"};
   if (steps % 2 == 0 && !tile.fills_registers) schedule.split(c, c, twice, 2).unroll({twice});
   schedule.partition(po).partition(ko).partition(kv).unroll({pi, kv});

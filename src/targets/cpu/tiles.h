@@ -20,15 +20,18 @@ struct Tile {
 Tile best_tile(const Isa& isa, int64_t pixels, int64_t at_a_time, int64_t channels, const Dot& dot, int rank = 0);
 
 /// Loops over tiles of pixels and the pixels in one; over panels of channels, their vectors and lanes; over the steps
-/// of the reduction; and over the steps and the products of one dot.
+/// of the reduction; and over the pixels, the steps and the products of one dot.
 struct TileLoops {
-  ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, step{"step"}, j{"j"};
+  ir::Var po{"po"}, pi{"pi"}, ko{"ko"}, kv{"kv"}, lane{"lane"}, c{"c"}, p{"p"}, step{"step"}, j{"j"};
 };
 
 /// Cuts the products of one dot off the loop `c`, and panels of the tile's width off the loop over `channels`. Returns
 /// the loops inside one pixel of a tile, in their order.
 std::vector<ir::Var> split_for_dot(ir::Schedule& schedule, const Isa& isa, const Dot& dot, const Tile& tile,
                                    const ir::Var& channels);
+/// For a dot that takes pairs of pixels: moves a tile's sums to the memory of pairs, for as long as the loop `taps`
+/// runs.
+void pair_sums(ir::Schedule& schedule, const Isa& isa, const std::string& sums, const ir::Var& taps);
 /// Replaces the innermost of those loops, inside the loop `within`, by the dot.
 void tensorize_dot(ir::Schedule& schedule, const Isa& isa, const Dot& dot, const ir::Var& within);
 

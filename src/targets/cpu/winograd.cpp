@@ -33,7 +33,7 @@ Lowered schedule_winograd(const Machine& machine, const graph::Graph& graph, con
   if (!plan) throw ScheduleError{"winograd", "direct convolution is quicker"};
 
   const WinogradLoops w;
-  const auto [po, pi, ko, kv, lane, c, step, j] = TileLoops{};
+  const auto [po, pi, ko, kv, lane, c, p, step, j] = TileLoops{};
   WinogradForm form = plan->form;
   form.lanes = isa.lanes_for(2 * (form.side + 2));
   form.panel = plan->tile.vectors * isa.lanes;

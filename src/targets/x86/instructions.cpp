@@ -212,7 +212,7 @@ cpu::Isa avx512_table() {
                .registers = 32,
                .memory = {"zmm", "__m512", "__m512i"},
                .dots = {{.data = float32, .weights = float32}, {.data = int16, .weights = int16, .depth = 2}, vpdpbusd},
-               .dot_down = vpdpbusd,
+               .dot_down = cpu::ColumnDot{.dot = vpdpbusd, .lanes = 16, .pixels = 14},
                .scaling = ShortScaling::upper_half,
                .core = core};
   isa.core.slowness = 1.6;  // Zen 4 and Intel's smaller cores issue one such product a cycle
