@@ -237,6 +237,22 @@ void add_nans(Faults& f) {
   f.expect("softmax", graph::Softmax{.axis = 0}, {a}, {}, {nan});
 }
 
+/// The middle pixel of three is a NaN, and the filters are ones.
+void add_transposed_nans(Faults& f) {
+  constexpr double nan = NAN;
+  for (const auto& [taps, result] :
+       {std::pair{3, std::vector<double>{1, 1, nan, nan, nan, 2, 2}}, {1, {1, 0, nan, 0, 2}}}) {
+    const std::string text = fmt::format(
+        "fn (%x: Tensor[(1, 1, 1, 3), float32], %w: Tensor[(1, 1, 1, {}), float32]) {{ nn.conv2d_transpose(%x, %w, "
+        "strides=[1, 2]) }}",
+        taps);
+    append(f.graph, import_bytes("transposed.relay", text));
+    f.inputs.push_back(cycling(DType::float32, {1, 1, 1, 3}, {1, nan, 2}));
+    f.inputs.push_back(cycling(DType::float32, {1, 1, 1, taps}, {1}));
+    f.expected.push_back(cycling(DType::float32, {1, 1, 1, std::ssize(result)}, result));
+  }
+}
+
 /// Images of noise, each with an outlier in one channel of a pixel, in a whole pixel or in a corner's whole region.
 /// Some are zero elsewhere.
 Array images_with_outliers(const Shape& image) {
@@ -315,6 +331,7 @@ TEST_P(EveryTarget, KeepsLongSumsAccurateAndPassesNansOn) {
   Faults faults;
   add_long_sums(faults);
   add_nans(faults);
+  add_transposed_nans(faults);
   const std::vector<Array> meant = graph::evaluate(faults.graph, faults.inputs);
   const std::vector<Array> outputs =
       build(compile(faults.graph, {.target = GetParam(), .for_target = {.precision = Precision::float32}}))

@@ -1,6 +1,7 @@
 #include "import/common/windows.h"
 
 #include <algorithm>
+#include <map>
 
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
@@ -48,6 +49,62 @@ struct Phases {
   /// The wanted outputs, among those of all phases interleaved.
   Positions kept;
 };
+
+/// Phases that one convolution computes, with these of their taps, which are evenly spaced.
+struct PhaseGroup {
+  Positions phases, taps;
+
+  /// The slide of all the taps, less the padding that only the others meet.
+  graph::Slide slide(const Phases& all) const {
+    return {.dilation = taps.size() > 1 ? taps[1] - taps[0] : 1,
+            .pad_before = std::max<int64_t>(all.slide.pad_before - taps.front(), 0),
+            .pad_after = std::max<int64_t>(all.slide.pad_after - (all.taps - 1 - taps.back()), 0)};
+  }
+  /// Those of the convolution's outputs that all the taps would give.
+  Positions outputs(Builder& builder, const Phases& all, int64_t extent) const {
+    const int64_t first = std::max<int64_t>(taps.front() - all.slide.pad_before, 0);
+    return positions_of(builder, all.slide.pad_before + extent + all.slide.pad_after - (all.taps - 1),
+                        [&](int64_t k) { return first + k; });
+  }
+};
+
+/// Integers take zeros for the taps that a phase lacks, and so make one group. A zero would spread a float's NaN or
+/// infinity, so floats are grouped by the taps that they have. A phase with none is in no group.
+std::vector<PhaseGroup> group_phases(const Phases& all, int64_t size, bool takes_zeros) {
+  std::map<Positions, Positions> by_taps;
+  for (int64_t phase = 0; phase < all.count; ++phase) {
+    Positions taps;
+    for (int64_t tap = 0; tap < all.taps; ++tap)
+      if (takes_zeros || all.sources[phase * all.taps + tap] < size) taps.push_back(tap);
+    if (!taps.empty()) by_taps[taps].push_back(phase);
+  }
+  std::vector<PhaseGroup> groups;
+  for (const auto& [taps, phases] : by_taps) groups.push_back({phases, taps});
+  std::ranges::sort(groups, {}, &PhaseGroup::phases);
+  return groups;
+}
+
+bool has_every_phase(const std::vector<PhaseGroup>& groups, const Phases& all) {
+  int64_t count = 0;
+  for (const PhaseGroup& group : groups) count += std::ssize(group.phases);
+  return count == all.count;
+}
+
+/// Joins the groups' results along an axis, in the order of the phases. One that is in no group is zero.
+ValueId join_phases(Builder& builder, const std::vector<ValueId>& results, const std::vector<PhaseGroup>& groups,
+                    const Phases& all, int axis) {
+  ValueId joined = results.size() > 1 ? concat(builder, results, axis) : results.front();
+  Positions places(all.count, builder.shape(joined)[axis]);
+  int64_t next = 0;
+  for (const PhaseGroup& group : groups)
+    for (const int64_t phase : group.phases) places[phase] = next++;
+  if (next < all.count) {
+    graph::Pad zeros{Shape(builder.rank(joined)), Shape(builder.rank(joined))};
+    zeros.after[axis] = 1;
+    joined = builder.add_step(zeros, {joined});
+  }
+  return std::ranges::is_sorted(places) && next == all.count ? joined : take(builder, joined, {{axis, places}});
+}
 
 }  // namespace
 
@@ -127,19 +184,35 @@ ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, Val
   check_shape("", parts, builder.dtype(filter));
   builder.budget().spend(element_count(parts) * size_of(builder.dtype(filter)));
   filter = builder.add_step(graph::Pad{Shape(5), {0, 0, 1, 1, 0}}, {filter});
-  filter = shuffle(builder, take(builder, filter, {{2, y.sources}, {3, x.sources}}), parts, {0, 2, 4, 1, 3, 5, 6},
-                   {4, 1, 1, 1});
+  filter = builder.reshape(take(builder, filter, {{2, y.sources}, {3, x.sources}}), parts);
 
-  std::vector<ValueId> inputs{image, filter};
-  if (bias) {
-    const ValueId repeated = expand(builder, builder.reshape(*bias, {groups, 1, outputs}), {y.count * x.count, 1});
-    inputs.push_back(builder.reshape(repeated, {builder.shape(filter)[0]}));
+  const bool takes_zeros = !is_float(builder.dtype(image));
+  const std::vector<PhaseGroup> down = group_phases(y, f[2], takes_zeros), across = group_phases(x, f[3], takes_zeros);
+  const bool fuses_bias = has_every_phase(down, y) && has_every_phase(across, x);
+  // As (image, row, column, group, the row's phase, the column's phase, output channel).
+  const auto convolve = [&](const PhaseGroup& a, const PhaseGroup& b) {
+    const ValueId own = take(builder, filter, {{2, a.phases}, {3, a.taps}, {4, b.phases}, {5, b.taps}});
+    const Shape s = builder.shape(own);
+    std::vector<ValueId> inputs{image, shuffle(builder, own, s, {0, 2, 4, 1, 3, 5, 6}, {4, 1, 1, 1})};
+    if (bias && fuses_bias) {
+      const ValueId repeated = expand(builder, builder.reshape(*bias, {groups, 1, outputs}), {s[2] * s[4], 1});
+      inputs.push_back(builder.reshape(repeated, {builder.shape(inputs[1])[0]}));
+    }
+    const graph::Conv2d op{a.slide(y), b.slide(x), groups, graph::ohwi, conv.rounds_scale_product};
+    const Positions kept_rows = a.outputs(builder, y, data[1]), kept_columns = b.outputs(builder, x, data[2]);
+    return builder.reshape(take(builder, builder.add(op, inputs, element), {{1, kept_rows}, {2, kept_columns}}),
+                           {data[0], std::ssize(kept_rows), std::ssize(kept_columns), groups, s[2], s[4], outputs});
+  };
+  std::vector<ValueId> strips;
+  for (const PhaseGroup& a : down) {
+    std::vector<ValueId> results;
+    for (const PhaseGroup& b : across) results.push_back(convolve(a, b));
+    strips.push_back(join_phases(builder, results, across, x, 5));
   }
-  conv = {y.slide, x.slide, groups, graph::ohwi, conv.rounds_scale_product};
-  const ValueId phases = builder.add(conv, inputs, element);
-  const Shape s = builder.shape(phases);
-  const ValueId whole = shuffle(builder, phases, {s[0], s[1], s[2], groups, y.count, x.count, outputs},
-                                {0, 1, 4, 2, 5, 3, 6}, {1, 2, 2, 2});
+  const ValueId phases = join_phases(builder, strips, down, y, 4);
+  ValueId whole = shuffle(builder, phases, builder.shape(phases), {0, 1, 4, 2, 5, 3, 6}, {1, 2, 2, 2});
+  if (bias && !fuses_bias)
+    whole = builder.add_step(graph::Binary{}, {whole, builder.reshape(*bias, {1, 1, 1, groups * outputs})});
   return take(builder, whole, {{1, y.kept}, {2, x.kept}});
 }
 
