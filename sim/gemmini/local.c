@@ -27,10 +27,25 @@ int8_t gemsim_byte(struct gemsim* m, int row, int lane) {
   return m->scratchpad[at];
 }
 
+int8_t gemsim_pooled_byte(struct gemsim* m, int row, int lane) {
+  const int8_t value = gemsim_byte(m, row, lane);
+  REQUIRE(m, m->unfenced_use[row] != ROW_LOADED,
+          "a fence is missing: a pooled store may overtake the load of scratchpad row %d", row);
+  m->unfenced_use[row] = ROW_POOLED;
+  return value;
+}
+
+static void mark_loaded(struct gemsim* m, int row) {
+  REQUIRE(m, m->unfenced_use[row] != ROW_POOLED,
+          "a fence is missing: a load may overtake the pooled store of scratchpad row %d", row);
+  m->unfenced_use[row] = ROW_LOADED;
+}
+
 void gemsim_set_byte(struct gemsim* m, int row, int lane, int8_t value) {
   const size_t at = lane_index(m, "scratchpad", m->sizes.scratchpad_rows, row, lane);
   const int half = row / half_rows(m);
   unpin_under(m, &(struct area){.id = half + 1, .half = half, .first = row % half_rows(m), .size = 1});
+  mark_loaded(m, row);
   m->scratchpad_is_set[at] = 1;
   m->scratchpad[at] = value;
 }
@@ -67,10 +82,12 @@ struct area gemsim_claim(struct gemsim* m, int operand, int id, int loads, int s
   unpin_under(m, &area);
   if (id != 0) m->pinned[operand][area.half] = area;
   /* A run's layout is the machine's own business, so plain commands may not count on these rows. */
-  for (int half = 0; half < 2; ++half)
-    if (id == 0 || half == area.half)
-      memset(m->scratchpad_is_set + (size_t)(half * half_rows(m) + area.first) * m->sizes.dim, 0,
-             (size_t)size * m->sizes.dim);
+  for (int half = 0; half < 2; ++half) {
+    if (id != 0 && half != area.half) continue;
+    const int first = half * half_rows(m) + area.first;
+    memset(m->scratchpad_is_set + (size_t)first * m->sizes.dim, 0, (size_t)size * m->sizes.dim);
+    for (int row = first; row < first + size; ++row) mark_loaded(m, row);
+  }
   return area;
 }
 

@@ -31,6 +31,7 @@ struct gemsim* gemsim_create(struct gemsim_sizes sizes, uintptr_t memory_offset)
   m->memory_offset = memory_offset;
   m->scratchpad = gemsim_allocate(bytes);
   m->scratchpad_is_set = gemsim_allocate(bytes);
+  m->unfenced_use = gemsim_allocate(sizes.scratchpad_rows);
   m->accumulator = gemsim_allocate(sums * sizeof(int32_t));
   m->accumulator_is_set = gemsim_allocate(sums);
   m->product = gemsim_allocate(sums * sizeof(int32_t));
@@ -42,6 +43,7 @@ void gemsim_destroy(struct gemsim* m) {
   gemsim_free_pages(m);
   free(m->scratchpad);
   free(m->scratchpad_is_set);
+  free(m->unfenced_use);
   free(m->accumulator);
   free(m->accumulator_is_set);
   free(m->product);
@@ -96,6 +98,7 @@ const char* gemsim_command(struct gemsim* m, int funct, uint64_t rs1, uint64_t r
 const char* gemsim_fence(struct gemsim* m) {
   if (setjmp(m->escape)) return m->reason;
   gemsim_settle_memory(m);
+  memset(m->unfenced_use, 0, m->sizes.scratchpad_rows);
   memset(m->in_flight, 0, sizeof m->in_flight);
   m->loop_in_flight = NO_LOOP;
   return NULL;

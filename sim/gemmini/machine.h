@@ -9,6 +9,7 @@
 
 enum { INPUT, WEIGHTS, ADDEND };
 enum { PAGE_BUCKETS = 1024 };
+enum { ROW_LOADED = 1, ROW_POOLED };
 
 struct execute_config {
   int is_set, transposes, a_stride, c_stride;
@@ -50,6 +51,9 @@ struct gemsim {
   int8_t* scratchpad;
   int32_t* accumulator;
   uint8_t *scratchpad_is_set, *accumulator_is_set;
+  /* For each row of the scratchpad, whether it has been loaded or pooled since the last fence. Hardware takes a pooled
+     store's rows to end in the accumulator, and so does not order it with loads to the scratchpad. */
+  uint8_t* unfenced_use;
 
   struct execute_config execute;
   struct load_config load[3];
@@ -101,6 +105,7 @@ void gemsim_free_pages(struct gemsim* m);
 /* local.c: the scratchpad and the accumulator. */
 int8_t gemsim_byte(struct gemsim* m, int row, int lane);
 void gemsim_set_byte(struct gemsim* m, int row, int lane, int8_t value);
+int8_t gemsim_pooled_byte(struct gemsim* m, int row, int lane);
 int32_t gemsim_sum(struct gemsim* m, int row, int lane);
 void gemsim_set_sum(struct gemsim* m, int row, int lane, int32_t value);
 /* Finds room for a run's INPUT or WEIGHTS of `size` rows or, if nothing is loaded, the pinned copy. */

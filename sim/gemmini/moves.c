@@ -88,11 +88,19 @@ static int8_t window_maximum(struct gemsim* m, const struct pooling* pool, int t
   for (int y = top; y < top + pool->size; ++y) {
     for (int x = left; x < left + pool->size; ++x) {
       const int is_inside = y >= 0 && y < pool->rows && x >= 0 && x < pool->columns;
-      const int8_t value = is_inside ? narrow_value(m, from_sums, row + y * pool->columns + x, lane) : 0;
+      const int at = row + y * pool->columns + x;
+      const int8_t value = !is_inside ? 0 : from_sums ? narrow_value(m, 1, at, lane) : gemsim_pooled_byte(m, at, lane);
       if (value > largest) largest = value;
     }
   }
   return largest;
+}
+
+/* The counter of a store's requests is just wide enough for the number of rows in the larger memory. */
+static int request_bits(const struct gemsim* m) {
+  int bits = 0;
+  while ((m->sizes.scratchpad_rows | m->sizes.accumulator_rows) >> bits) ++bits;
+  return bits;
 }
 
 void gemsim_pool_out(struct gemsim* m, const struct pooling* pool, uint64_t address, int from_sums, int row,
@@ -102,6 +110,9 @@ void gemsim_pool_out(struct gemsim* m, const struct pooling* pool, uint64_t addr
           "a field overflows: pooling has a size, stride and padding of at most 3");
   REQUIRE(m, (pool->rows | pool->columns | pool->out_rows | pool->out_columns | pool->out_pitch) <= 255,
           "a field overflows: pooling has at most 255 rows and columns");
+  const int requests = pool->out_rows * pool->out_columns * pool->size * pool->size;
+  REQUIRE(m, requests >> request_bits(m) == 0, "a counter overflows: a pooled store's %d requests must fit in %d bits",
+          requests, request_bits(m));
   for (int y = 0; y < pool->out_rows; ++y)
     for (int x = 0; x < pool->out_columns; ++x)
       for (int lane = 0; lane < lanes; ++lane)

@@ -153,6 +153,35 @@ TEST(GemminiSimulator, RefusesWhatHardwareWouldGetWrong) {
   for (const auto& [commands, reason] : cases) EXPECT_THAT(Machine{}.run(configured + commands), HasSubstr(reason));
 }
 
+/// Loads a square image to the scratchpad's start.
+Commands image_loaded(uint64_t side) {
+  Commands loads;
+  for (uint64_t row = 0; row < side * side; row += 16) loads.push_back({2, base, block(row, 1, 16)});
+  return loads;
+}
+
+/// Stores the maximum of each 3x3 window of that image.
+Commands image_pooled(uint64_t side) {
+  const uint64_t out = side - 2;
+  return {{0, 2 | 1 << 4 | 3 << 6 | out << 24 | out << 32 | out << 40 | side << 48 | side << 56, one | 1},
+          {3, results, block(0, 1, 1)}};
+}
+
+TEST(GemminiSimulator, APooledStoreNeedsAFenceFromTheLoadsOfItsRows) {
+  const Commands wait{{fence}}, fenced = configured + image_loaded(8) + wait + image_pooled(8);
+  EXPECT_EQ(Machine{}.run(fenced + wait + image_loaded(8)), "");
+  EXPECT_THAT(Machine{}.run(configured + image_loaded(8) + image_pooled(8)), HasSubstr("may overtake the load"));
+  EXPECT_THAT(Machine{}.run(fenced + Commands{{2, base, block(16, 1, 16)}}), HasSubstr("overtake the pooled store"));
+  EXPECT_THAT(Machine{}.run(fenced + configured + Conv{}), HasSubstr("overtake the pooled store"));
+}
+
+/// 60 * 60 * 9 is 32,400, and 61 * 61 * 9 is 33,489.
+TEST(GemminiSimulator, CountsAPooledStoresRequestsIn15Bits) {
+  const Commands loaded = configured + image_loaded(63) + Commands{{fence}};
+  EXPECT_EQ(Machine{}.run(loaded + image_pooled(62)), "");
+  EXPECT_THAT(Machine{}.run(loaded + image_pooled(63)), HasSubstr("33489 requests must fit in 15 bits"));
+}
+
 TEST(GemminiSimulator, StoresLandAtTheFence) {
   const Machine machine;
   ASSERT_EQ(machine.run(configured + Conv{.flags = 1}), "");

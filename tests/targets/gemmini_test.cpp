@@ -125,6 +125,18 @@ TEST_P(Simulated, CommandsDoWhatTheInstructionsMean) {
 
 INSTANTIATE_TEST_SUITE_P(ExactThenInHardware, Simulated, testing::Bool());
 
+/// The scratchpad has room for all 70 rows, but they would take 44,100 requests.
+TEST(Gemmini, ALargePoolIsCutToFitTheCounterOfRequests) {
+  Network net;
+  add_max_pool(net, {1, 70, 70, 2}, 3, same);
+  const Compilation compilation = for_gemmini(net.graph);
+  const HostBuild build{compilation};
+  const std::vector<Array> inputs = random_inputs(net.graph, 1);
+  EXPECT_EQ(build.run(inputs), evaluate(net.graph, inputs));
+  // A flush and two config_ld; 7 loads for each of 74 padded rows; and a config_st with each of two stores.
+  EXPECT_EQ(build.count(inputs).at(0).commands, 3 + 7 * 74 + 2 * 2);
+}
+
 TEST(Gemmini, AConvolutionThatFitsIsOneCallAndALargerOneOnlyGainsTileLoops) {
   Network net;
   add_conv(net, {{1, 8, 8, 16}, {32, 3, 3, 16}, {same, same}});

@@ -153,7 +153,7 @@ struct @pool {
 };
 
 static void @max_pool(const struct @pool *l, ptrdiff_t rows, ptrdiff_t channels, ptrdiff_t top, ptrdiff_t left,
-    ptrdiff_t is_first, ptrdiff_t is_last, const int8_t *input, int8_t *output) {
+    ptrdiff_t is_first, const int8_t *input, int8_t *output) {
   const ptrdiff_t height = (rows - 1) * l->stride + l->size, width = (l->out_columns - 1) * l->stride + l->size;
   if (is_first) {
     GEMMINI_FENCE();
@@ -170,10 +170,12 @@ static void @max_pool(const struct @pool *l, ptrdiff_t rows, ptrdiff_t channels,
         GEMMINI_COMMAND(1, (uintptr_t)l->lowest, @block(row, channels, count));
     }
   }
+  /* Hardware does not order a pooled store with loads to the scratchpad, whether they come before it or after. */
+  GEMMINI_FENCE();
   GEMMINI_COMMAND(0, 2 | @field(l->stride, 4) | @field(l->size, 6) | @field(l->out_columns, 24) | @field(rows, 32) |
       @field(l->out_columns, 40) | @field(height, 48) | @field(width, 56), @field(l->pitch, 0) | @field(0x3f800000, 32));
   GEMMINI_COMMAND(3, (uintptr_t)output, @block(0, channels, 1));
-  if (is_last) GEMMINI_FENCE();
+  GEMMINI_FENCE();
 })c";
 
 }  // namespace convmill::gemmini::c_text

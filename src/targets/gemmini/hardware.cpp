@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <map>
 
@@ -16,6 +17,9 @@ constexpr int64_t most_rows = 1 << 14;
 constexpr int64_t kib = 1024;
 
 }  // namespace
+
+// The store controller's counter is just wide enough for the larger memory's number of rows, a power of two.
+int64_t Hardware::most_store_requests() const { return 2 * std::max(scratchpad_rows, accumulator_rows) - 1; }
 
 Hardware Hardware::parse(const std::string& where, const std::string& text) {
   const auto json = nlohmann::json::parse(text, nullptr, false);

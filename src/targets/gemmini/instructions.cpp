@@ -114,17 +114,16 @@ std::shared_ptr<const Instruction> pool_instruction(const Hardware& hardware, co
   Block body =
       with_sum(largest, INT8_MIN, nest({{ry, rx}}, {size, size}, {Reduce{Op::max, largest, cast(DType::int32, pixel)}}),
                Store{output.at(y, x, c), cast(DType::int8, load(largest))});
-  Instruction pool{
-      .name = fmt::format("max_pool_{}x{}", most_rows, result[2]),
-      .mnemonic = "mvout",
-      .operands = {output, input, rows, channels, top, left},
-      .meaning = loop(y, rows(), loop(x, result[2], loop(c, channels(), std::move(body)))),
-      .text = fmt::format("static const struct @pool layer = {{{}, {}, {}, {}, {}, {}, {}, {{{}}}}};\n"
-                          "@max_pool(&layer, $rows, $channels, $top, $left, $is_first, $is_last, $input, $output);",
-                          hardware.dim, input_shape[1], input_shape[2], input_shape[3], result[2], size, stride,
-                          fmt::join(std::vector<int>(hardware.dim, INT8_MIN), ", ")),
-      .helpers = {std::string{c_text::moves}, std::string{c_text::max_pool}}};
-  add_advice(pool, {"is_first", "is_last"});
+  Instruction pool{.name = fmt::format("max_pool_{}x{}", most_rows, result[2]),
+                   .mnemonic = "mvout",
+                   .operands = {output, input, rows, channels, top, left},
+                   .meaning = loop(y, rows(), loop(x, result[2], loop(c, channels(), std::move(body)))),
+                   .text = fmt::format("static const struct @pool layer = {{{}, {}, {}, {}, {}, {}, {}, {{{}}}}};\n"
+                                       "@max_pool(&layer, $rows, $channels, $top, $left, $is_first, $input, $output);",
+                                       hardware.dim, input_shape[1], input_shape[2], input_shape[3], result[2], size,
+                                       stride, fmt::join(std::vector<int>(hardware.dim, INT8_MIN), ", ")),
+                   .helpers = {std::string{c_text::moves}, std::string{c_text::max_pool}}};
+  add_advice(pool, {"is_first"});
   return std::make_shared<const Instruction>(std::move(pool));
 }
 

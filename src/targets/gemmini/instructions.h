@@ -6,7 +6,7 @@
 #include "targets/gemmini/tiler.h"
 
 /// Instructions that are generated for one layer. A call does one tile, whose extents and window are scalar operands.
-/// The advice `is_first` and `is_last` must mark the layer's first and last calls.
+/// The advice `is_first` must mark the layer's first call, and a convolution's `is_last` its last.
 namespace convmill::gemmini {
 
 /// How the accelerator makes an int8 of a sum.
