@@ -12,7 +12,7 @@ namespace convmill {
 
 constexpr uintmax_t max_file_bytes = uintmax_t{1} << 31;
 
-/// The bytes of a file. Throws UsageError if it cannot be read or is over the limit.
+/// The bytes of a file or a pipe. Throws UsageError if it cannot be read or is over the limit.
 std::string read_file(const std::filesystem::path& file);
 
 /// A file that is yet to be written. Its content is streamed, since weights can be large.
@@ -24,8 +24,11 @@ struct OutputFile {
   std::function<void(std::ostream&)> write;
 };
 
-/// Writes the files into `folder`, which is made if need be. None appears until all have been written whole.
-void write_files(const std::filesystem::path& folder, const std::vector<OutputFile>& files);
+/// Writes the files into `folder`, which is made if need be. None appears until all have been written whole, and two
+/// writers to one folder take turns. A symbolic link is followed, and a pipe or device is written to as it is.
+/// `is_stale` picks, among the folder's other files, those that an earlier result left and that go with it.
+void write_files(const std::filesystem::path& folder, const std::vector<OutputFile>& files,
+                 const std::function<bool(const std::filesystem::path&)>& is_stale = {});
 void write_file(const std::filesystem::path& file, std::string content);
 
 /// A new folder that is removed, with its content, at the end of the scope or on an interrupt.

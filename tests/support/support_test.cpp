@@ -1,6 +1,10 @@
 #include <gmock/gmock.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
+#include <future>
 #include <stdexcept>
 
 #include "support/array.h"
@@ -84,6 +88,50 @@ TEST(Files, AreWrittenAllOrNotAtAll) {
   EXPECT_THROW(write_files(folder, {{"a", "new"}, failing}), std::runtime_error);
   EXPECT_EQ(read_file(folder / "a"), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator{folder}, {}), 1);
+}
+
+TEST(Files, OfTwoWritersAreNeverMixed) {
+  const TemporaryFolder folder;
+  constexpr int count = 12;
+  const auto write_all = [&](const std::string& content) {
+    std::vector<OutputFile> files;
+    for (int k = 0; k < count; ++k) files.emplace_back(std::to_string(k), content);
+    write_files(folder.path(), files);
+  };
+  for (int round = 0; round < 40; ++round) {
+    // Processes, since the threads of one take turns anyway.
+    const pid_t child = fork();
+    write_all(child == 0 ? "child" : "parent");
+    if (child == 0) _exit(0);
+    waitpid(child, nullptr, 0);
+    for (int k = 1; k < count; ++k)
+      ASSERT_EQ(read_file(folder.path() / std::to_string(k)), read_file(folder.path() / "0"));
+  }
+}
+
+TEST(Files, AreWrittenThroughLinks) {
+  const TemporaryFolder folder;
+  const std::filesystem::path link = folder.path() / "link";
+  create_directory(folder.path() / "elsewhere");
+  create_symlink("elsewhere/page", link);
+  for (const std::string content : {"first", "second"}) {
+    write_file(link, content);
+    EXPECT_TRUE(is_symlink(link));
+    EXPECT_EQ(read_file(folder.path() / "elsewhere/page"), content);
+  }
+  create_symlink("loop", folder.path() / "loop");
+  EXPECT_THROW(write_file(folder.path() / "loop", ""), UsageError);
+}
+
+TEST(Files, MayBePipes) {
+  const TemporaryFolder folder;
+  const std::filesystem::path pipe = folder.path() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), S_IRUSR | S_IWUSR), 0);
+  const std::string content(200'000, 'x');
+  std::future<std::string> received = std::async(std::launch::async, read_file, pipe);
+  write_file(pipe, content);
+  EXPECT_TRUE(received.get() == content);
+  EXPECT_TRUE(is_fifo(pipe));
 }
 
 TEST(Files, ThatCannotBeReadAreNamed) {
