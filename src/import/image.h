@@ -21,12 +21,15 @@ struct ImageOptions {
   std::optional<double> crop;
   /// Whether blue comes first.
   bool bgr = false;
+  /// What shows through transparent pixels, as one number or R, G and B. By default white.
+  std::vector<double> background;
 };
 
-/// Whether the bytes start as a PNG or JPEG file does.
+/// Whether the bytes start as an image's file does, be its format one that we read or not.
 bool is_image(std::string_view bytes);
 
-/// A PNG or JPEG as an input of this type: one image of 1 or 3 channels, which come last or first. Throws ModelError.
+/// A PNG, JPEG or BMP as an input of this type: one image of 1 or 3 channels, which come last or first. Throws
+/// ModelError.
 Array image_as_input(std::string_view where, std::string_view bytes, const graph::TensorType& type,
                      const ImageOptions& options);
 

@@ -1,6 +1,7 @@
 #include "import/import.h"
 
 #include "import/common/refusal.h"
+#include "import/npy.h"
 #include "import/npz.h"
 #include "import/onnx/onnx.h"
 #include "import/relay/arrays.h"
@@ -15,9 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using importer::refusal;
 
-/// The bytes of a file, unless it is one of the things that a failed download leaves behind.
-std::string read_download(const fs::path& file) {
-  std::string bytes = read_file(file);
+/// Refuses the things that a failed download leaves behind.
+void check_download(std::string_view bytes) {
   if (bytes.empty()) throw refusal("the file is empty");
   if (bytes.starts_with("version https://git-lfs"))
     throw refusal("the file is only a Git LFS pointer").hint("fetch its content with `git lfs pull`");
@@ -25,25 +25,44 @@ std::string read_download(const fs::path& file) {
   const size_t first = start.find_first_not_of(" \t\r\n");
   if (first != std::string::npos && (first == start.find("<!doctype html") || first == start.find("<html")))
     throw refusal("the file is a web page").hint("download the raw file, not the page that shows it");
-  return bytes;
 }
 
-graph::Graph translate(const fs::path& file, const ImportOptions& options) {
-  const std::string bytes = read_download(file);
+enum class ModelFormat : uint8_t { tflite, onnx, relay };
+
+ModelFormat format_of(const fs::path& file, std::string_view bytes) {
+  const std::string extension = lower_case(file.extension().string());
+  if (extension == ".tflite" || (bytes.size() >= 8 && bytes.substr(4, 4) == "TFL3")) return ModelFormat::tflite;
+  if (extension == ".onnx") return ModelFormat::onnx;
+  if (extension == ".relay") return ModelFormat::relay;
+  // ONNX starts with its field 1, a version of at least 3. TensorFlow's SavedModel has a 1 there.
+  if (bytes.size() > 2 && bytes[0] == '\x08' && bytes[1] >= 3) return ModelFormat::onnx;
+  const std::string_view start = bytes.substr(0, 4096);
+  for (const std::string_view mark : {"#[version", "def @", "fn (", "fn(", "free_var %"})
+    if (start.find(mark) != std::string_view::npos && start.find('\0') == std::string_view::npos)
+      return ModelFormat::relay;
+  throw refusal("neither its name nor its content is that of a .tflite, .onnx or .relay file");
+}
+
+graph::Graph translate(const fs::path& file, std::string_view bytes, const ImportOptions& options) {
+  check_download(bytes);
   importer::Budget budget;
   budget.allow_for_file(std::ssize(bytes));
-  const std::string extension = lower_case(file.extension().string());
-  if (extension == ".tflite") return importer::tflite::translate(bytes, options, budget);
-  if (extension == ".onnx") return importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
-  if (extension == ".relay") return importer::relay::translate(bytes, file.string(), options, budget);
-  throw refusal("the name of a model must end in .tflite, .onnx or .relay");
+  const ModelFormat format = format_of(file, bytes);
+  if (format == ModelFormat::tflite) return importer::tflite::translate(bytes, options, budget);
+  if (format == ModelFormat::onnx)
+    return importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
+  return importer::relay::translate(bytes, file.string(), options, budget);
 }
 
 }  // namespace
 
 graph::Graph import_model(const fs::path& file, const ImportOptions& options) {
+  return import_model(file, read_file(file), options);
+}
+
+graph::Graph import_model(const fs::path& file, std::string_view bytes, const ImportOptions& options) {
   return importer::placed_at(file.string(), [&] {
-    graph::Graph graph = translate(file, options);
+    graph::Graph graph = translate(file, bytes, options);
     if (graph.outputs().empty()) throw refusal("the model has no outputs");
     return graph;
   });
@@ -51,11 +70,26 @@ graph::Graph import_model(const fs::path& file, const ImportOptions& options) {
 
 std::map<std::string, Array> read_params(const fs::path& file) {
   return importer::placed_at(file.string(), [&] {
-    const std::string bytes = read_download(file);
-    const std::string extension = lower_case(file.extension().string());
-    if (extension == ".npz") return importer::read_npz(file);
-    if (extension == ".params") return importer::relay::parse_params(bytes);
-    throw refusal("the name of a file of parameters must end in .npz or .params");
+    const std::string bytes = read_file(file), extension = lower_case(file.extension().string());
+    check_download(bytes);
+    if (extension == ".npz" || importer::is_npz(bytes)) return importer::read_npz(bytes);
+    if (extension == ".params" || bytes.starts_with("\xb7\x9c\x04\x05\x4f\x8d\xe5\xf7"))
+      return importer::relay::parse_params(bytes);
+    throw refusal("neither its name nor its content is that of a .npz or .params file");
+  });
+}
+
+Array parse_tensor(std::string_view where, std::string_view bytes) {
+  return importer::placed_at(where, [&] {
+    check_download(bytes);
+    if (is_npy(bytes)) return parse_npy(where, bytes);
+    if (!importer::is_npz(bytes))
+      throw refusal("this is not a .npy or .npz file, nor a PNG, JPEG or BMP image")
+          .hint("save raw or text data with numpy.save");
+    const std::map<std::string, Array> arrays = importer::read_npz(bytes);
+    if (arrays.size() == 1) return arrays.begin()->second;
+    throw refusal("the .npz archive has {} arrays, and an input is one", arrays.size())
+        .hint("give each input a file of its own, or bind them by name with --params");
   });
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -29,10 +30,16 @@ struct ImportOptions {
   std::map<std::string, Array> params;
 };
 
-/// Reads a .tflite, .onnx or .relay file. Throws ModelError if it is damaged, unsupported or over a limit.
+/// Reads a .tflite, .onnx or .relay file. Under any other name, its content tells which it is. Throws ModelError if it
+/// is damaged, unsupported or over a limit.
 graph::Graph import_model(const std::filesystem::path& file, const ImportOptions& options = {});
+/// The same for a file that has been read already, as a pipe can be only once.
+graph::Graph import_model(const std::filesystem::path& file, std::string_view bytes, const ImportOptions& options);
 
 /// Reads named tensors from a .npz or Relay .params file.
 std::map<std::string, Array> read_params(const std::filesystem::path& file);
+
+/// The tensor in a .npy file, or in a .npz file that has just one. Throws a ModelError at `where`.
+Array parse_tensor(std::string_view where, std::string_view bytes);
 
 }  // namespace convmill

@@ -57,7 +57,7 @@ Array from_column_major(const Array& stored) {
 }
 
 Array decode(std::string_view bytes) {
-  if (!bytes.starts_with(magic)) throw refusal("it lacks NumPy's mark at the start");
+  if (!is_npy(bytes)) throw refusal("it lacks NumPy's mark at the start");
   importer::ByteReader reader{bytes.substr(magic.size())};
   const auto [major, minor] = reader.read<std::array<uint8_t, 2>>();
   if (major < 1 || major > 3) throw refusal("there is no version {}.{} of the format", major, minor);
@@ -70,6 +70,8 @@ Array decode(std::string_view bytes) {
 }
 
 }  // namespace
+
+bool is_npy(std::string_view bytes) { return bytes.starts_with(magic); }
 
 Array parse_npy(std::string_view where, std::string_view bytes) {
   return importer::blame(where, "cannot read it as .npy", [&] { return decode(bytes); });

@@ -85,6 +85,24 @@ TEST(Params, ReadsTvmsFormat) {
               HasSubstr("array 'w': the data is cut short"));
 }
 
+TEST(Npz, OfOneArrayIsAnInput) {
+  EXPECT_EQ(parse_tensor("a", npz("arr_0.npy", to_npy(counting({2, 3})), Z_DEFLATED)), counting({2, 3}));
+  EXPECT_THAT(error_of([] { parse_tensor("a", "1,2,3\n"); }), HasSubstr("a: error: this is not a .npy or .npz file"));
+}
+
+TEST(Import, KnowsAFileByItsContentWhereItsNameSaysNothing) {
+  const auto input_size = [](const std::string& name, const std::string& bytes) {
+    const graph::Graph graph = import_bytes(name, bytes);
+    return element_count(graph.type(graph.inputs().at(0).value).shape);
+  };
+  for (const std::string name : {"trained.lite", "download"}) {
+    EXPECT_EQ(input_size(name, read_file(CONVMILL_ROOT "/examples/shapes/shapes.tflite")), 24 * 24);
+    EXPECT_EQ(input_size(name, read_file(CONVMILL_ROOT "/examples/shapes/shapes.onnx")), 24 * 24);
+    EXPECT_EQ(input_size(name, "// Saved.\ndef @main(%x: Tensor[(2, 3), float32]) { nn.relu(%x) }"), 6);
+  }
+  EXPECT_EQ(with_file("weights", npz("w.npy", to_npy(counting({2})), 0), read_params).at("w"), counting({2}));
+}
+
 TEST(Import, RecognisesFailedDownloads) {
   const auto error = [](const std::string& name, const std::string& bytes) {
     return error_of([&] { import_bytes(name, bytes); });

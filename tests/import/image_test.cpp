@@ -13,7 +13,7 @@ Array fitted(const std::string& file, const graph::TensorType& type, const Image
 }
 
 TEST(Image, TakesTheLayoutAndTypeOfTheInput) {
-  const std::string file = png_of("\x00\x33\xff\x80\x10\x20\x30\xff"s, 2, 4);
+  const std::string file = png_of("\x00\x33\xff\xff\x10\x20\x30\xff"s, 2, 4);
   expect_array(fitted(file, {{DType::uint8}, {1, 1, 2, 3}}),
                Array::of(DType::uint8, {1, 1, 2, 3}, {0, 51, 255, 16, 32, 48}));
   expect_array(fitted(file, {{}, {1, 3, 1, 2}}, {.mean = {0, 1, 2}, .scale = {2}, .bgr = true}),
@@ -48,6 +48,43 @@ TEST(Image, TurnsAPhotoUpright) {
     const auto turned = values_of(fitted(std::string{file}.insert(2, exif.substr(0, 32)), {{}, {2, 2, 1}}));
     EXPECT_EQ(std::ranges::max_element(turned) - turned.begin(), corners.at(code - 1)) << int{code};
   }
+}
+
+TEST(Image, TurnsAPngUpright) {
+  // A chunk after the header says that the top row is the right side. stb does not check its sum.
+  const std::string chunk =
+      "\0\0\0\x1a"
+      "eXIfMM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"
+      "SUM."s;
+  expect_array(fitted(png_of("\1\2\3\4\5\6", 3, 1).insert(33, chunk), {{DType::uint8}, {3, 2, 1}}),
+               Array::of(DType::uint8, {3, 2, 1}, {4, 1, 5, 2, 6, 3}));
+}
+
+TEST(Image, ShowsTheBackgroundThroughTransparentPixels) {
+  const graph::TensorType grey{{DType::uint8}, {1, 3, 1}}, colour{{DType::uint8}, {1, 1, 3}};
+  EXPECT_THAT(values_of(fitted(png_of("\0\0\0\xff\0\x33"s, 3, 2), grey)), testing::ElementsAre(255, 0, 204));
+  EXPECT_THAT(values_of(fitted(png_of("\xff\0\0\x33"s, 1, 4), colour, {.background = {0, 10, 100}})),
+              testing::ElementsAre(51, 8, 80));
+  const std::string chalk = png_of("\0\0\xff\xff\xff\x33"s, 3, 2);
+  EXPECT_THAT(error_of([&] { fitted(chalk, grey); }), HasSubstr("--background 0"));
+  EXPECT_THAT(values_of(fitted(chalk, grey, {.background = {0}})), testing::ElementsAre(0, 255, 51));
+}
+
+TEST(Image, KeepsAll16Bits) {
+  // Grey of 16 bits is stored as grey with alpha is in 8, but for the header's depth and colour type.
+  const std::string file = png_of("\x00\xff\x12\x34\xff\xff"s, 3, 2).replace(24, 2, "\x10\0"s);
+  expect_array(fitted(file, {{}, {1, 3, 1}}, {.scale = {257}}), floats({1, 3, 1}, {0xff, 0x1234, 0xffff}));
+}
+
+TEST(Image, ReadsBmpAndNamesOtherFormats) {
+  const graph::TensorType type{{DType::uint8}, {2, 1, 3}};
+  std::string file;
+  stbi_write_bmp_to_func(append_to_string, &file, 1, 2, 3, "\1\2\3\4\5\6");
+  ASSERT_TRUE(is_image(file));
+  EXPECT_THAT(values_of(fitted(file, type)), testing::ElementsAre(1, 2, 3, 4, 5, 6));
+  EXPECT_THAT(error_of([&] { fitted(file.substr(0, file.size() - 4), type); }), HasSubstr("damaged"));
+  EXPECT_THAT(error_of([&] { fitted("RIFF....WEBPVP8 ", type); }), HasSubstr("WebP images are not supported"));
+  EXPECT_THAT(error_of([&] { fitted("II*\0...."s, type); }), HasSubstr("TIFF images are not supported"));
 }
 
 TEST(Image, RefusesWhatDoesNotFit) {
