@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+
+#include "graph/taken_space.h"
 
 namespace convmill::graph {
 namespace {
@@ -18,26 +21,21 @@ struct Placement {
 /// Places blocks so that no two that are live together overlap, aiming for the peak of live bytes.
 class Packer {
  public:
-  Packer(std::vector<Block> blocks, Leads leads)
-      : blocks_{std::move(blocks)}, leads_{std::move(leads)}, rivals_(blocks_.size()) {
-    std::map<int64_t, int64_t> shared;  // at each time
+  Packer(std::vector<Block> blocks, Leads leads) : blocks_{std::move(blocks)}, leads_{std::move(leads)} {
+    for (const Block& block : blocks_) times_ = std::max(times_, block.last + 1);
+    std::vector<int64_t> live(times_ + 1), shared(times_);  // bytes at each time
+    for (const Block& block : blocks_) {
+      live[block.first] += block.bytes;
+      live[block.last + 1] -= block.bytes;
+    }
+    std::partial_sum(live.begin(), live.end(), live.begin());
     for (const auto& [pair, lead] : leads_) {
       const Block &result = blocks_[pair.first], &input = blocks_[pair.second];
       for (int64_t time = result.first; time <= input.last; ++time)
         shared[time] = std::max(shared[time], shared_bytes(result.bytes, input.bytes, lead));
+      may_overlap_.insert({pair.first, pair.second});
     }
-    std::vector<size_t> live;
-    for (const size_t id : sorted_by([](const Block& block) { return block.first; })) {
-      std::erase_if(live, [&](size_t other) { return blocks_[other].last < blocks_[id].first; });
-      int64_t bytes = blocks_[id].bytes - shared[blocks_[id].first];
-      for (const size_t other : live) {
-        rivals_[id].push_back(other);
-        rivals_[other].push_back(id);
-        bytes += blocks_[other].bytes;
-      }
-      peak_ = std::max(peak_, bytes);
-      live.push_back(id);
-    }
+    for (const Block& block : blocks_) peak_ = std::max(peak_, live[block.first] - shared[block.first]);
   }
 
   int64_t peak() const { return peak_; }
@@ -61,8 +59,6 @@ class Packer {
   }
 
  private:
-  static constexpr int64_t unplaced = -1;
-
   std::vector<size_t> sorted_by(int64_t (*key)(const Block&)) const {
     std::vector<size_t> order(blocks_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -77,21 +73,32 @@ class Packer {
   }
 
   Placement place(const std::vector<size_t>& order) const {
-    Placement placement{std::vector<int64_t>(blocks_.size(), unplaced)};
+    Placement placement{std::vector<int64_t>(blocks_.size())};
+    // Blocks that may overlap another must not merge with their neighbours, so their tree holds twice their numbers in
+    // place of their addresses.
+    TakenSpace space{times_}, overlappable{times_};
     for (const size_t id : order) {
-      placement.offsets[id] = find_room(id, placement.offsets);
-      placement.bytes = std::max(placement.bytes, placement.offsets[id] + blocks_[id].bytes);
+      const auto& [bytes, first, last] = blocks_[id];
+      std::vector<TakenSpace::Range> taken;
+      for (const auto& [start, end] : space.during(first, last)) taken.emplace_back(start - bytes, end);
+      for (const auto& [number, end] : overlappable.during(first, last)) {
+        const size_t rival = number / 2;
+        const int64_t start = placement.offsets[rival];
+        taken.emplace_back(start - clearance(id, rival), start + clearance(rival, id));
+      }
+      const int64_t offset = placement.offsets[id] = find_room(bytes, std::move(taken));
+      if (may_overlap_.contains(id))
+        overlappable.take(first, last, {2 * id, 2 * id + 1});
+      else if (bytes > 0)
+        space.take(first, last, {offset, offset + bytes});
+      placement.bytes = std::max(placement.bytes, offset + bytes);
     }
     return placement;
   }
 
-  /// The bottom of the arena, or else its top, which keeps the free space in one piece; or else the lowest gap.
-  int64_t find_room(size_t id, const std::vector<int64_t>& offsets) const {
-    std::vector<std::pair<int64_t, int64_t>> taken;  // the block may start at either end of each, but not between
-    for (const size_t rival : rivals_[id]) {
-      if (offsets[rival] != unplaced)
-        taken.emplace_back(offsets[rival] - clearance(id, rival), offsets[rival] + clearance(rival, id));
-    }
+  /// The bottom of the arena, or else its top, which keeps the free space in one piece; or else the lowest gap. The
+  /// block may start at either end of each range in `taken`, but not between.
+  int64_t find_room(int64_t bytes, std::vector<TakenSpace::Range> taken) const {
     std::ranges::sort(taken);
     const auto first_fit_from = [&](int64_t offset) {
       for (const auto& [begin, end] : taken) {
@@ -100,15 +107,15 @@ class Packer {
       }
       return offset;
     };
-    const int64_t lowest = first_fit_from(0), top = std::max<int64_t>(peak_ - blocks_[id].bytes, 0);
+    const int64_t lowest = first_fit_from(0), top = std::max<int64_t>(peak_ - bytes, 0);
     return lowest != 0 && first_fit_from(top) == top ? top : lowest;
   }
 
   std::vector<Block> blocks_;
   Leads leads_;
-  /// For each block, those that are live at some time when it is.
-  std::vector<std::vector<size_t>> rivals_;
-  int64_t peak_ = 0;
+  /// The blocks that `leads_` names.
+  std::set<size_t> may_overlap_;
+  int64_t times_ = 0, peak_ = 0;
 };
 
 }  // namespace

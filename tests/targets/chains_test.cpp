@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
+#include <sys/resource.h>
 
 #include <regex>
 
@@ -144,6 +145,28 @@ TEST(Chains, WorkInPlaceWithAFewRowsToSpare) {
   const Network net = even_network();
   EXPECT_EQ(compile(net.graph, {.target = "c", .ports_in_arena = true}).program.arena_bytes, 2 * 16 * 256);
   EXPECT_LE(compile(net.graph, for_ram("c")).program.arena_bytes, (16 + 4) * 256);
+}
+
+/// The most memory that the process has held so far.
+int64_t peak_mebibytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss / 1024;
+}
+
+/// A list for each branch of those that are live beside it would take over 500 MiB.
+TEST(Arena, IsPlannedInLittleMemoryWhenThousandsOfTensorsAreLive) {
+  constexpr int64_t count = 8000;
+  Network net;
+  const ValueId data = net.input({1, 4});
+  std::vector<ValueId> branches;
+  for (int64_t k = 0; k < count; ++k) branches.push_back(net.add(Clamp{0, static_cast<float>(k + 1)}, {data}));
+  const Layering layering = group_layers(net.finish({net.add(Concat{0}, branches)}));
+  const auto plans_within = [&](int64_t mebibytes) {
+    const int64_t before = peak_mebibytes();
+    return plan_arena(net.graph, layering, {}).bytes == 16 * count && peak_mebibytes() - before < mebibytes;
+  };
+  EXPECT_EXIT(_exit(plans_within(150) ? 0 : 1), testing::ExitedWithCode(0), "");  // a child starts a new peak
 }
 
 TEST(Limits, ThatCannotBeMetGiveTheLeastThatCan) {
