@@ -19,4 +19,5 @@ install(EXPORT convmill-command NAMESPACE convmill:: DESTINATION ${package})
 install(EXPORT convmill-gpu NAMESPACE convmill:: DESTINATION ${package})
 # The command runs on the host, so a cross build may use it too.
 write_basic_package_version_file(convmill-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES convmill-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/convmill-config-version.cmake DESTINATION ${package})
+install(FILES convmill-config.cmake convmill-flags.cmake ${CMAKE_CURRENT_BINARY_DIR}/convmill-config-version.cmake
+  DESTINATION ${package})

@@ -24,7 +24,20 @@ cmake --build host | tee log
 [[ $(host/user) == "5 10" ]]
 if grep 'shapes.*\.o' log; then exit 1; fi
 
-configure -B cross -DCMAKE_SYSTEM_NAME=Generic -DCMAKE_C_COMPILER=arm-none-eabi-gcc \
-  -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY
+cross=(-DCMAKE_SYSTEM_NAME=Generic -DCMAKE_C_COMPILER=arm-none-eabi-gcc -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY)
+attributes() { arm-none-eabi-readelf -A "$1"; }
+configure -B cross "${cross[@]}"
 cmake --build cross
-[[ $(arm-none-eabi-readelf -A cross/libshapes.a) == *v7E-M* ]]
+[[ $(attributes cross/libshapes.a) == *v7E-M*"Aggressive Speed"* ]]
+configure -B cross -DCMAKE_C_FLAGS=-mcpu=cortex-m33 -DCMAKE_BUILD_TYPE=MinSizeRel
+cmake --build cross
+[[ $(attributes cross/libshapes.a) == *v8-M.mainline*"Aggressive Size"* ]]
+
+cmake -S "$root/tests/install/firmware" -B firmware -G Ninja -Dconvmill_ROOT="$work/the prefix" "${cross[@]}" >/dev/null
+cmake --build firmware --target softfp hard nodsp
+[[ $(attributes firmware/libsoftfp_model.a) == *"Aggressive Size"* ]]
+[[ $(attributes firmware/libhard_model.a) == *FPv5*"VFP registers"*"Aggressive Speed"* ]]
+[[ $(attributes firmware/libnodsp_model.a) == *v8-M.mainline* ]]
+fails_with() { if cmake --build firmware --target "$1" >log; then exit 1; else grep -q "$2" log; fi; }
+fails_with mismatch "needs the DSP extension"
+fails_with first "built for different CPUs"
