@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "cli/labels.h"
 #include "cli/load.h"
 #include "cli/report.h"
+#include "cli/sizes.h"
 #include "cli/table.h"
 #include "cli/terminal.h"
 #include "driver/build.h"
@@ -30,6 +32,14 @@ std::string summary_of(const Array& output) {
   }
   return fmt::format("{}{}  largest at {}:{}{}", name_of(output.dtype()), to_string(output.shape()), largest, values,
                      size > most_shown ? " ..." : "");
+}
+
+/// Whether `run` gives an output this name.
+bool is_output_file(const std::filesystem::path& file) {
+  const std::string name = file.filename().string();
+  constexpr std::string_view stem = "output";
+  return name.starts_with(stem) &&
+         name == fmt::format("{}{}.npy", stem, std::strtoull(&name[stem.size()], nullptr, 10));
 }
 
 /// How far each layer's result lies from the expected one.
@@ -60,16 +70,15 @@ int compile_command(const Request& request) {
   const Package package = make_package(program);
   // A report that cannot be written then leaves the earlier sources as they were.
   if (!request.report.empty()) write_file(request.report, html_report(compilation));
-  with_progress("writing", [&] { write_files(request.folder, package.files); });
+  const auto is_stale = [&](const std::filesystem::path& file) { return is_generated_source(file, program.name); };
+  with_progress("writing", [&] { write_files(request.folder, package.files, is_stale); });
   fmt::print("{}\n", Table::of_layers(program).text());
   for (size_t k = 0; k < program.steps.size() && program.target != "c"; ++k)
     if (const auto& reason = program.steps[k].fallback) fmt::print("layer {} has plain loops: {}\n", k, *reason);
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (const auto& warning = program.steps[k].remarks.warning)
       fmt::print(stderr, "layer {}: {} {}\n", k, styled(stderr, Style::warning, "warning:"), *warning);
-  fmt::print("target   {}\narena    {} bytes\n", program.target, with_commas(program.arena_bytes));
-  if (program.stack_bytes) fmt::print("stack    at most {} bytes\n", with_commas(*program.stack_bytes));
-  fmt::print("weights  {} bytes\nwrote   ", with_commas(program.weight_bytes()));
+  fmt::print("target     {}\n{}wrote     ", program.target, size_summary(compilation));
   for (const OutputFile& file : package.files) fmt::print(" {}", file.name);
   fmt::print(" in {}\n", printable(request.folder));
   return 0;
@@ -83,7 +92,7 @@ int run_command(const Request& request) {
   const std::vector<Array> outputs = with_progress("running", [&] { return built->run(loaded.inputs); });
   std::vector<OutputFile> files;
   for (const Array& output : outputs) files.emplace_back(fmt::format("output{}.npy", files.size()), to_npy(output));
-  write_files(request.folder, files);
+  write_files(request.folder, files, is_output_file);
   fmt::print("ran {}\n", built->description());
   for (size_t k = 0; k < outputs.size(); ++k) {
     fmt::print("{}  {}\n", files[k].name, summary_of(outputs[k]));

@@ -3,10 +3,11 @@
 #include <charconv>
 #include <variant>
 
+#include "cli/commands.h"
 #include "cli/terminal.h"
 #include "driver/verify.h"
+#include "emit/package.h"
 #include "import/import.h"
-#include "import/npy.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -39,6 +40,18 @@ std::pair<std::string, InputType> parse_input_shape(std::string_view text) {
   return {std::string{text.substr(0, equals)}, type};
 }
 
+Array tensor_as_input(const std::string& file, const Array& tensor, const graph::TensorType& type) {
+  if (tensor.dtype() == type.dtype) return tensor;
+  if (!is_float(type.dtype) && !type.quantization)
+    throw UsageError{file, "it holds {}, but the model takes {}", name_of(tensor.dtype()), name_of(type.dtype)};
+  return converted_to(tensor, type);
+}
+
+std::string default_name(const std::filesystem::path& model) {
+  const std::string name = identifier(model.stem().string());
+  return is_system_header(name) ? "model_" + name : name;
+}
+
 }  // namespace
 
 Job read_job(const Request& request) {
@@ -56,27 +69,29 @@ Job read_job(const Request& request) {
       given.emplace_back(std::move(bytes));
       import.positional_types.push_back({.as_declared = true});
     } else {
-      const Array& array = std::get<Array>(given.emplace_back(parse_npy(file, bytes)));
-      import.positional_types.push_back({array.shape(), array.dtype()});
+      const Array& array = std::get<Array>(given.emplace_back(parse_tensor(file, bytes)));
+      // NumPy makes float64 unless it is told otherwise, so wide floats take the model's type.
+      const bool is_wide = array.dtype() == DType::float32 || array.dtype() == DType::float64;
+      import.positional_types.push_back({array.shape(), is_wide ? std::nullopt : std::optional{array.dtype()}});
     }
   }
-  graph::Graph model = import_model(request.model, import);
+  const std::string model_bytes = read_file(request.model);
+  graph::Graph model = import_model(request.model, model_bytes, import);
   std::vector<Array> inputs;
   for (size_t k = 0; k < given.size(); ++k) {
     const graph::TensorType& type = model.type(model.inputs().at(k).value);
     if (const auto* array = std::get_if<Array>(&given[k]))
-      inputs.push_back(array->dtype() == type.dtype ? *array : converted_to(*array, type));
+      inputs.push_back(tensor_as_input(request.inputs[k], *array, type));
     else
       inputs.push_back(image_as_input(request.inputs[k], std::get<std::string>(given[k]), type, request.image));
   }
   CompileOptions options = request.options;
-  if (options.name.empty()) options.name = identifier(std::filesystem::path{request.model}.stem().string());
-  if (!request.tuning.empty()) options.choices = read_tuning(request.tuning, blank_tuning(request, model)).choices();
-  return {std::move(model), options, std::move(inputs)};
-}
-
-Tuning blank_tuning(const Request& request, const graph::Graph& model) {
-  return {fingerprint(read_file(request.model), model), target_named(request.options.target).name};
+  if (options.name.empty()) options.name = default_name(request.model);
+  Tuning blank;
+  if (!request.tuning.empty() || request.command == tune_command)
+    blank = {fingerprint(model_bytes, model), target_named(options.target).name};
+  if (!request.tuning.empty()) options.choices = read_tuning(request.tuning, blank).choices();
+  return {std::move(model), options, std::move(inputs), blank};
 }
 
 Loaded load(const Request& request) {

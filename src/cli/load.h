@@ -10,11 +10,10 @@ struct Job {
   graph::Graph model;
   CompileOptions options;
   std::vector<Array> inputs;
+  /// For this model and target, with nothing tried. It is set only for a request that reads or writes a tuning file.
+  Tuning blank_tuning;
 };
 Job read_job(const Request& request);
-
-/// For the request's model and target, with nothing tried.
-Tuning blank_tuning(const Request& request, const graph::Graph& model);
 
 struct Loaded {
   Compilation compilation;

@@ -7,7 +7,6 @@
 #include "cli/table.h"
 #include "driver/occupancy.h"
 #include "driver/stages.h"
-#include "emit/flash.h"
 #include "ir/print.h"
 #include "support/text.h"
 
@@ -100,20 +99,17 @@ std::string arena_picture(const Program& program) {
       with_commas(in_use[peak]), peak, shapes, box("peak", {0, program.arena_bytes, peak, peak}));
 }
 
-std::string flash_table(const Program& program) {
+std::string flash_table(const Compilation& compilation) {
+  const Program& program = compilation.program;
   std::map<std::string, int64_t> by_name;
-  std::vector<const ir::Kernel*> kernels;
-  for (const Step& step : program.steps) {
-    kernels.push_back(&step.kernel);
+  for (const Step& step : program.steps)
     for (const ir::Buffer& parameter : step.kernel.parameters)
       if (parameter->data) by_name[parameter->name] += parameter->bytes();
-  }
   int64_t all = program.weight_bytes();
   std::vector<std::pair<std::string, int64_t>> parts{by_name.begin(), by_name.end()};
   if (!program.dialect.is_cuda) {
-    all = FlashModel{program.dialect}.estimate(
-        kernels, std::ranges::count_if(program.steps, [](const Step& step) { return step.pace.has_value(); }));
-    parts.emplace_back("code, estimated", all - program.weight_bytes());
+    all = flash_bound(program, *compilation.target).bytes;
+    parts.emplace_back("code, at most", all - program.weight_bytes());
   }
   std::string rows;
   for (const auto& [name, bytes] : parts) rows += fmt::format("<tr><td>{}{}\n", name, bar(bytes, all));
@@ -151,7 +147,8 @@ std::string html_report(const Compilation& compilation) {
 )",
                      program.name, program.target, report_style, with_commas(program.arena_bytes),
                      with_commas(program.weight_bytes()), as_html(show(compilation, Stage::graph)),
-                     layer_table(program), arena_picture(program), flash_table(program), loop_listings(compilation));
+                     layer_table(program), arena_picture(program), flash_table(compilation),
+                     loop_listings(compilation));
 }
 
 }  // namespace convmill

@@ -26,8 +26,9 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Value& chose
 
 void add_model_options(CLI::App& command, Request& request) {
   command.add_option("MODEL", request.model, "A .tflite, .onnx or .relay file")->required();
-  command.add_option("--target", request.options.target,
-                     "One of those that `convmill targets` lists; by default native");
+  command.add_option(
+      "--target", request.options.target,
+      "One of those that `convmill targets` lists, or a Cortex-M core as -mcpu names it; by default native");
   command.add_option("--name", request.options.name,
                      "The prefix of every file, symbol and macro; by default the file's name");
   command
@@ -49,7 +50,7 @@ void add_model_options(CLI::App& command, Request& request) {
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
         ->type_name("SIZE");
   };
-  add_limit("--max-ram", request.options.max_ram, "the arena and the stack");
+  add_limit("--max-ram", request.options.max_ram, "the arena, the stack, the inputs and the outputs");
   add_limit("--max-flash", request.options.max_flash, "the weights and the code");
   add_choice<std::optional<Precision>>(
       command, "--precision", request.options.for_target.precision,
@@ -71,13 +72,16 @@ void add_model_options(CLI::App& command, Request& request) {
 }
 
 void add_input_options(CLI::App& command, Request& request) {
-  command.add_option("--input", request.inputs, "A .npy, PNG or JPEG file; repeat it for each input, in order")
+  command
+      .add_option("--input", request.inputs, "A .npy, .npz, PNG, JPEG or BMP file; repeat it for each input, in order")
       ->allow_extra_args(false);
   const auto add_numbers = [&](const std::string& flag, std::vector<double>& numbers, const std::string& help) {
     command.add_option(flag, numbers, help + "; one number, or R,G,B")->delimiter(',')->allow_extra_args(false);
   };
   add_numbers("--mean", request.image.mean, "What to subtract from an image's pixels, which lie from 0 to 255");
   add_numbers("--scale", request.image.scale, "What to multiply them by after that");
+  add_numbers("--background", request.image.background,
+              "What shows through an image's transparent pixels, by default 255");
   command
       .add_option_function<double>(
           "--crop", [&request](double share) { request.image.crop = share; },
@@ -146,7 +150,7 @@ void name_values(CLI::App& command) {
       {"FILE", {"MODEL", "--params", "--accelerator", "--tuning", "--input", "--labels", "--report"}},
       {"NAME", {"--target", "--name"}},
       {"NAME=SHAPE", {"--input-shape"}},
-      {"N", {"--tile", "--threads", "--seed", "--seconds", "--mean", "--scale", "--crop"}},
+      {"N", {"--tile", "--threads", "--seed", "--seconds", "--mean", "--scale", "--background", "--crop"}},
       {command.get_name() == "tune" ? "FILE.json" : "DIR", {"--output"}}};
   for (const auto& [value, names] : options)
     for (const std::string& name : names)

@@ -29,7 +29,7 @@ int tune_command(const Request& request) {
   const auto start = std::chrono::steady_clock::now();
   const auto elapsed = [&] { return std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count(); };
   Job job = read_job(request);
-  Tuning tuning = blank_tuning(request, job.model);
+  Tuning tuning = job.blank_tuning;
   if (std::filesystem::exists(request.folder)) tuning = read_tuning(request.folder, tuning);
   if (job.inputs.empty()) job.inputs = random_inputs(job.model, request.seed);
   const int choices = target_named(request.options.target).choices;

@@ -2,6 +2,7 @@
 
 #include "driver/plan.h"
 #include "driver/precision.h"
+#include "emit/package.h"
 #include "graph/checks.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
@@ -94,12 +95,15 @@ Compilation compile(graph::Graph model, Target target, const CompileOptions& opt
   if (options.name != identifier(options.name))
     throw UsageError{"--name", "'{}' cannot start a C identifier", printable(options.name)}.hint(
         "try {}", identifier(options.name));
+  if (is_system_header(options.name))
+    throw UsageError{"--name", "{0}.h would hide the system's header of that name, so try model_{0}", options.name};
   Compilation result{std::make_shared<Target>(std::move(target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
   if (result.target->dialect.is_cuda) graph::join_checks(result.optimized);
   result.layering = graph::group_layers(result.optimized);
   result.program = make_program(result.optimized, result.layering, *result.target, options);
+  if (options.max_flash) result.flash = flash_within(*options.max_flash, result.program, *result.target);
   return result;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "driver/footprint.h"
 #include "emit/program.h"
 #include "graph/layers.h"
 #include "targets/registry.h"
@@ -13,7 +14,8 @@ struct CompileOptions {
   /// Whether inputs and outputs lie inside the arena.
   bool ports_in_arena = false;
   TargetOptions for_target;
-  /// In bytes: of the arena, with the stack where that has a bound; and of the constants and the code.
+  /// In bytes: of the arena, the inputs and outputs, and the stack where that has a bound; and of the constants and the
+  /// code.
   std::optional<int64_t> max_ram, max_flash;
   /// For layers by their `tuning_name`: what stands in for TargetOptions::tile.
   std::map<std::string, int> choices;
@@ -29,6 +31,8 @@ struct Compilation {
   Program program;
   /// The least exact arithmetic that the floats pass through.
   Precision precision = Precision::float32;
+  /// Set if the options limit it.
+  std::optional<FlashSize> flash;
 };
 
 Compilation compile(graph::Graph model, const CompileOptions& options);

@@ -19,10 +19,17 @@ struct Draft {
   std::vector<int64_t> rows;
   std::vector<Optimize> aims;
   graph::ArenaPlan arena;
-  int64_t stack_bytes = 0;
+  int64_t stack_bytes = 0, port_bytes = 0;
 
-  int64_t ram_bytes() const { return arena.bytes + stack_bytes; }
+  int64_t ram_bytes() const { return arena.bytes + stack_bytes + port_bytes; }
 };
+
+int64_t bytes_of_ports(const graph::Graph& graph) {
+  int64_t bytes = 0;
+  for (const auto* ports : {&graph.inputs(), &graph.outputs()})
+    for (const graph::Port& port : *ports) bytes += graph.type(port.value).bytes();
+  return bytes;
+}
 
 class Planner {
  public:
@@ -32,7 +39,8 @@ class Planner {
         layering_{layering},
         options_{options},
         target_{target},
-        request_{.alignment = target_.alignment, .holds_ports = options.ports_in_arena} {}
+        request_{.alignment = target_.alignment, .holds_ports = options.ports_in_arena},
+        port_bytes_{options.ports_in_arena ? 0 : bytes_of_ports(graph)} {}
 
   /// Tries the schedules that were asked for, and then those that are smaller.
   Plan plan() {
@@ -40,7 +48,8 @@ class Planner {
     std::vector<Optimize> aims{asked};
     if (options_.max_ram && asked != Optimize::ram) aims.push_back(Optimize::ram);
     if (options_.max_flash && asked != Optimize::flash) aims.push_back(Optimize::flash);
-    int64_t least_ram = INT64_MAX, least_flash = INT64_MAX;
+    int64_t least_ram = INT64_MAX;
+    std::optional<Draft> least_flash;
     for (const Optimize aim : aims) {
       std::optional<Draft> draft;
       if (asked != Optimize::ram) draft = quickest(aim, options_.max_ram);
@@ -50,13 +59,14 @@ class Planner {
       if (!fits(*draft) && asked == Optimize::ram && !draft->chains.empty())  // chains take a little code
         draft = quickest(aim, options_.max_ram).value_or(*draft);
       if (fits(*draft)) return finish(aim != asked ? improved(*draft, asked) : *draft, aim);
-      least_flash = std::min(least_flash, flash_bytes(*draft));
+      if (!least_flash || flash_bytes(*draft) < flash_bytes(*least_flash)) least_flash = draft;
     }
-    if (least_flash < INT64_MAX)
-      throw ModelError{"--max-flash", "no plan fits in {} bytes of flash; the smallest needs {}, its code estimated",
-                       options_.max_flash.value_or(0), least_flash};
-    throw ModelError{"--max-ram", "no plan fits in {} bytes of RAM; the smallest needs {}",
+    if (least_flash) return finish(*least_flash, least_flash->aims.empty() ? asked : least_flash->aims.front());
+    ModelError error{"--max-ram", "no plan fits in {} bytes of RAM; the smallest needs {}",
                      options_.max_ram.value_or(0), least_ram};
+    if (port_bytes_ == 0) throw std::move(error);
+    throw std::move(error).hint(
+        "the inputs and outputs take {} of those; with --io arena their bytes can be used again", port_bytes_);
   }
 
  private:
@@ -115,6 +125,7 @@ class Planner {
     Draft draft{std::move(chains), std::vector<int64_t>(count), std::vector(count, aim)};
     for (const graph::Chain& chain : draft.chains)
       for (size_t k = 0; k < chain.paces.size(); ++k) draft.rows[chain.first + k] = chain.paces[k].rows;
+    draft.port_bytes = port_bytes_;
     place(draft);
     return draft;
   }
@@ -153,7 +164,7 @@ class Planner {
     std::optional<Draft> draft = drafted(chains, aim);
     // The stack and the gaps in the arena come on top of the live bytes, so each miss lowers the allowance for those.
     constexpr int most_attempts = 24;
-    int64_t allowance = limit.value_or(0) - draft->stack_bytes / 2;
+    int64_t allowance = limit.value_or(0) - port_bytes_ - draft->stack_bytes / 2;
     for (int attempt = 0; draft && draft->ram_bytes() > limit.value_or(INT64_MAX); ++attempt) {
       if (!has_chains() || attempt == most_attempts) return {};
       if (attempt > 0) allowance = std::min(allowance, draft->arena.live_bytes) - 1;
@@ -180,7 +191,7 @@ class Planner {
   int64_t flash_bytes(const Draft& draft) {
     std::vector<const ir::Kernel*> kernels;
     for (size_t k = 0; k < layering_.layers.size(); ++k) kernels.push_back(&variant(draft, k).scheduled.kernel);
-    return flash_.estimate(kernels, std::ranges::count_if(draft.rows, [](int64_t rows) { return rows > 0; }));
+    return flash_.of(kernels, std::ranges::count_if(draft.rows, [](int64_t rows) { return rows > 0; }));
   }
 
   bool fits(const Draft& draft) {
@@ -221,10 +232,12 @@ class Planner {
   const CompileOptions& options_;
   const Target& target_;
   const graph::ArenaRequest request_;
+  /// Of the inputs and outputs, if they lie outside the arena.
+  const int64_t port_bytes_;
   std::optional<graph::ChainSearch> search_;
   std::map<std::tuple<Optimize, int, int>, Target> others_;
   std::map<Key, Variant> variants_;
-  FlashModel flash_{target_.dialect};
+  FlashBound flash_{target_.dialect, target_.code_sizes};
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Plan {
 };
 
 /// The plan that the options ask for. Throws ModelError, with the least size that can be had, if none is within their
-/// limits.
+/// limit on RAM. If none is sure to be within that on flash, it gives the smallest, which may yet fit once it is built.
 Plan make_plan(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
                const CompileOptions& options);
 

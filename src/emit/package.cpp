@@ -2,11 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <array>
+#include <fstream>
+
 #include "emit/c_kernel.h"
 #include "emit/cuda_source.h"
 #include "emit/header.h"
 #include "emit/source.h"
 #include "emit/weights.h"
+#include "support/text.h"
 
 namespace convmill {
 namespace {
@@ -83,6 +88,26 @@ Package make_package(const Program& program) {
   package.manifest = manifest(program, package);
   package.files.emplace_back(program.name + ".json", package.manifest);
   return package;
+}
+
+bool is_generated_source(const std::filesystem::path& file, const std::string& name) {
+  const auto is_named = [&](const char* ending) { return file.filename() == name + ending; };
+  if (!std::ranges::any_of(std::array{".c", "_weights.c", ".cu", ".cuh"}, is_named)) return false;
+  std::ifstream text{file};
+  std::string banner;
+  std::getline(text, banner);
+  return banner.find(" by convmill") != std::string::npos && banner.find(' ' + name + ',') != std::string::npos;
+}
+
+bool is_system_header(const std::string& name) {
+  constexpr std::string_view names =
+      " assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg "
+      "stdatomic"
+      " stdbool stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype"
+      " alloca endian features malloc newlib pthread sched strings unistd"
+      " arm_acle arm_mve arm_neon cpuid cuda cuda_bf16 cuda_fp16 cuda_runtime cuda_runtime_api immintrin mma omp "
+      "wasm_simd128 ";
+  return names.find(' ' + lower_case(name) + ' ') != std::string_view::npos;
 }
 
 }  // namespace convmill

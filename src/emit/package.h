@@ -25,4 +25,10 @@ struct Package {
 
 Package make_package(const Program& program);
 
+/// Whether a file is a source that convmill wrote for a model of this name.
+bool is_generated_source(const std::filesystem::path& file, const std::string& name);
+
+/// Whether NAME.h is a header of the system's that generated code or its callers may include, on some file system.
+bool is_system_header(const std::string& name);
+
 }  // namespace convmill

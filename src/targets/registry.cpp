@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <ranges>
 
 #include "support/error.h"
@@ -34,11 +36,18 @@ const std::vector<Target>& all_targets() {
 const Target& target_named(const std::string& name) {
   for (const Target& target : std::views::reverse(all_targets()))
     if (name == target.name || (name == "native" && target.is_native())) return target;
+  if (std::optional<Target> core = cortex_m::cortex_m_target(name)) {
+    static std::mutex adding;
+    static std::map<std::string, Target> unlisted;
+    const std::scoped_lock lock{adding};
+    return unlisted.try_emplace(name, *std::move(core)).first->second;
+  }
   std::vector<std::string> names{"native"};
   for (const Target& target : all_targets()) names.push_back(target.name);
   UsageError error{"--target", "there is no target '{}'", printable(name)};
   if (const auto meant = nearest_word(name, names)) error = std::move(error).hint("did you mean {}?", *meant);
-  throw std::move(error).hint("the targets are {}", fmt::join(names, ", "));
+  throw std::move(error).hint("the targets are {}, and other Cortex-M cores as -mcpu names them",
+                              fmt::join(names, ", "));
 }
 
 Target target_with(const std::string& name, const TargetOptions& options) {

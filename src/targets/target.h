@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "emit/flash.h"
 #include "emit/program.h"
 #include "graph/chain_search.h"
 #include "ir/instruction.h"
@@ -68,7 +69,7 @@ struct Target {
   /// Takes the place of the portable schedule, on a target that cannot run plain loops.
   std::function<Scheduled(const graph::Graph&, const graph::Layer&)> last_resort;
   /// The same target under other options, if any make a difference to it.
-  Target (*configured)(const TargetOptions&) = nullptr;
+  std::function<Target(const TargetOptions&)> configured;
   bool has_threads = false;
   std::vector<Precision> precisions{Precision::float32};
   /// For a CUDA target: the kernel that shows a result to a function of the user's.
@@ -78,6 +79,7 @@ struct Target {
   /// How many values of TargetOptions::tile are worth trying.
   int choices = 1;
   graph::ChainCosts chain_costs{cost_of_bands};
+  CodeSizes code_sizes;
 
   /// The runner, if it is of this kind.
   template <class Kind>

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
@@ -98,7 +99,10 @@ TEST_F(Cli, TheSampleNetworkKnowsItsShapes) {
 
 TEST_F(Cli, CompileWritesATableAndAManifest) {
   const std::string table = run({CONVMILL_COMMAND, "compile", "1 shapes.ONNX"}, "--target x86-avx2 -o out");
-  EXPECT_THAT(table, AllOf(HasSubstr("vfmadd231ps"), ContainsRegex("arena +[0-9,]+ bytes\nweights +[0-9,]+ bytes")));
+  EXPECT_THAT(
+      table,
+      AllOf(HasSubstr("vfmadd231ps"), ContainsRegex("RAM .*\n  arena +[0-9,]+ bytes\n"),
+            ContainsRegex("flash +at most [0-9,]+ bytes\n  weights +[0-9,]+ bytes\n  code +at most [0-9,]+ bytes\n")));
   const auto manifest = nlohmann::json::parse(read("out/model_1_shapes.json"));
   EXPECT_EQ(manifest["format"], 1);
   EXPECT_EQ(manifest["inputs"][0]["shape"].dump(), "[1,1,24,24]");
@@ -177,16 +181,86 @@ TEST_F(Cli, CorpusModelsGiveTheirPublishedOutputs) {
 TEST_F(Cli, MeetsALimitOnRamOrGivesTheLeastSize) {
   convmill("compile shapes.onnx --target c -o whole");
   convmill("compile shapes.onnx --target c --optimize ram -o least");
-  const int64_t least = nlohmann::json::parse(read("least/shapes.json"))["arena_bytes"];
+  const auto ram_of = [&](const std::string& place) {
+    constexpr int64_t ports = (24 * 24 + 4) * sizeof(float);
+    return nlohmann::json::parse(read(place + "/shapes.json"))["arena_bytes"].get<int64_t>() + ports;
+  };
+  const int64_t least = ram_of("least");
   const int64_t kibibytes = least / 1024 + 1;
-  ASSERT_GT(nlohmann::json::parse(read("whole/shapes.json"))["arena_bytes"], kibibytes * 1024);
+  ASSERT_GT(ram_of("whole"), kibibytes * 1024);
   convmill("compile shapes.onnx --target c -o fitted --max-ram " + std::to_string(kibibytes) + "K");
-  EXPECT_LE(nlohmann::json::parse(read("fitted/shapes.json"))["arena_bytes"], kibibytes * 1024);
+  EXPECT_LE(ram_of("fitted"), kibibytes * 1024);
   EXPECT_THAT(convmill("compile shapes.onnx --target c --max-ram 64 -o none", 2),
               HasSubstr("the smallest needs " + std::to_string(least)));
   for (const std::string size : {"-1", "lots", "5X"})
     EXPECT_THAT(convmill("compile shapes.onnx -o none --max-flash=" + size, 2), HasSubstr("--max-flash"));
   EXPECT_FALSE(fs::exists(folder.path() / "none"));
+}
+
+TEST_F(Cli, RamCountsTheInputsAndOutputs) {
+  write("relu.relay", "fn (%x: Tensor[(1, 72, 256), float32]) { nn.relu(%x) }");
+  EXPECT_THAT(convmill("compile relu.relay --target cortex-m4 --max-ram 128K -o out", 2),
+              AllOf(ContainsRegex("the smallest needs 14[78]...\n"), HasSubstr("take 147456 of those")));
+  EXPECT_THAT(
+      convmill("compile relu.relay --target c --max-ram 144K -o out"),
+      ContainsRegex("RAM +147,456 bytes.*\n  arena +0 bytes\n  inputs +73,728 bytes\n  outputs +73,728 bytes\n"));
+}
+
+TEST_F(Cli, FlashIsMeasuredWhereItCanBeAndTheSourceIsTheSameEitherWay) {
+  write("net.relay", "fn (%x: Tensor[(4, 10), float32]) { tanh(nn.softmax(%x)) }");
+  const auto compile_with = [&](bool has_tools, int64_t limit, int status = 0) {
+    const std::string line = fmt::format("compile net.relay --target cortex-m0 --max-flash {} -o {}", limit, has_tools);
+    return has_tools ? convmill(line, status) : run({"env", "PATH=/nowhere", CONVMILL_COMMAND}, line, status);
+  };
+  const auto least_with = [&](bool has_tools) {
+    const std::string error = compile_with(has_tools, 100, 2);
+    return std::stoll(error.substr(error.find("needs ") + 6));
+  };
+  const int64_t measured = least_with(true), bound = least_with(false);
+  EXPECT_LT(measured, bound);
+  compile_with(true, measured - 1, 2);
+  EXPECT_THAT(compile_with(true, measured), HasSubstr("measured with arm-none-eabi-gcc"));
+  // The figure has the C library's routines in it, and little else.
+  run({"arm-none-eabi-gcc"}, "-O2 -mcpu=cortex-m0 -nostartfiles -Wl,--gc-sections,-e,net_run true/net.c -lm");
+  const std::string sizes = run({"arm-none-eabi-size"}, "a.out");
+  EXPECT_THAT(measured - std::stoll(sizes.substr(sizes.find('\n'))), testing::AllOf(testing::Ge(0), testing::Le(1200)));
+  for (const bool has_tools : {false, true}) compile_with(has_tools, bound);
+  for (const std::string file : {"/net.c", "/net.json"}) EXPECT_EQ(read("true" + file), read("false" + file));
+}
+
+TEST_F(Cli, LeavesNothingOfAnEarlierResult) {
+  write("two.relay", "fn (%x: Tensor[(2), float32]) { (nn.relu(%x), negative(%x)) }");
+  write("one.relay", "fn (%x: Tensor[(2), float32]) { nn.relu(%x) }");
+  write("x.npy", to_npy(Array::of(DType::float32, {2}, {-1, 2})));
+  convmill("run two.relay --target c --input x.npy -o out");
+  convmill("compile shapes.onnx --target c --name net -o out");
+  for (const std::string own : {"out/output1.npy.old", "out/net.cu"}) write_file(folder.path() / own, "the user's");
+  convmill("run one.relay --target c --input x.npy -o out");
+  convmill("compile one.relay --target c --name net -o out");
+  std::vector<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator{folder.path() / "out"})
+    names.push_back(entry.path().filename());
+  EXPECT_THAT(names,
+              testing::UnorderedElementsAre("output0.npy", "output1.npy.old", "net.cu", "net.c", "net.h", "net.json"));
+}
+
+TEST_F(Cli, TakesFloat64AndPipes) {
+  write("relu.relay", "fn (%x: Tensor[(2), float32]) { nn.relu(%x) }");
+  write("x.npy", to_npy(Array::of(DType::float64, {2}, {-1, 0.1})));
+  run({"bash", "-c", R"(cat x.npy | "$0" run <(cat relu.relay) --target c --input /dev/stdin -o out)",
+       CONVMILL_COMMAND},
+      "");
+  EXPECT_EQ(parse_npy("", read("out/output0.npy")), Array::of(DType::float32, {2}, {0, 0.1}));
+  write("count.relay", "fn (%x: Tensor[(2), int32]) { add(%x, %x) }");
+  EXPECT_THAT(convmill("run count.relay --input x.npy -o out", 2),
+              HasSubstr("holds float64, but the model takes int32"));
+}
+
+TEST_F(Cli, NoHeaderHidesOneOfTheSystems) {
+  write("math.relay", "fn (%x: Tensor[(2), float32]) { exp(%x) }");
+  convmill("compile math.relay --target c -o out");
+  run({"cc"}, "-Iout -Werror -fsyntax-only out/model_math.c");
+  EXPECT_THAT(convmill("compile math.relay --name stdint -o out", 2), HasSubstr("try model_stdint"));
 }
 
 TEST_F(Cli, TunesInStagesAndAppliesTheFileToItsOwnModelAlone) {

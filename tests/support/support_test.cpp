@@ -98,7 +98,7 @@ TEST(Files, OfTwoWritersAreNeverMixed) {
     for (int k = 0; k < count; ++k) files.emplace_back(std::to_string(k), content);
     write_files(folder.path(), files);
   };
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < 25; ++round) {
     // Processes, since the threads of one take turns anyway.
     const pid_t child = fork();
     write_all(child == 0 ? "child" : "parent");

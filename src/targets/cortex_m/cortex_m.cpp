@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <sstream>
+
 #include "targets/cortex_m/schedules.h"
 #include "targets/cortex_m/stack.h"
 
@@ -9,35 +12,102 @@ namespace convmill::cortex_m {
 namespace {
 
 struct Core {
-  const char *name, *summary;
+  std::string name, summary;
   Isa isa;
+  OnBoard board;
+  /// What gcc 12 and clang call it, if not by its name.
+  std::string cpu = name;
+  /// The parts that a chip may leave out, in the compilers' words.
+  std::vector<std::string> options;
 };
-constexpr Core m0{"cortex-m0", "Cortex-M0, M0+, M3 and M23", Isa::thumb}, m4{"cortex-m4", "Cortex-M4", Isa::dsp},
-    m7{"cortex-m7", "Cortex-M7", Isa::dsp}, m33{"cortex-m33", "Cortex-M33 with the DSP extension", Isa::dsp},
-    m55{"cortex-m55", "Cortex-M55 and M85, with Helium", Isa::helium};
+
+/// The first few are the targets that `convmill targets` lists.
+constexpr size_t listed_cores = 5;
+const std::vector<Core>& cores() {
+  using enum OnBoard::Pipeline;
+  static const OnBoard an385{"mps2-an385", {}, 0, 0x400, 0x20000000}, an386{"mps2-an386", {}, 0, 0x400, 0x20000000, m4},
+      an500{"mps2-an500", {}, 0, 0x400, 0x20000000}, an505{"mps2-an505", {}, 0x10000000, 0x10000400, 0x38000000},
+      an547{"mps3-an547", {}, 0, 0x60000000, 0x21000000}, timed_an547{"mps3-an547", {}, 0, 0x60000000, 0x21000000, m55};
+  static const std::vector<std::string> of_v8{"nodsp", "nofp"}, of_v8_1{"nodsp", "nofp", "nomve", "nomve.fp"};
+  static const std::vector<Core> all{
+      {"cortex-m0", "Cortex-M0, M0+, M3 and M23", Isa::thumb, an385},
+      {"cortex-m4", "Cortex-M4", Isa::dsp, an386, "cortex-m4", {"nofp"}},
+      {"cortex-m7", "Cortex-M7", Isa::dsp, an500, "cortex-m7", {"nofp", "nofp.dp"}},
+      {"cortex-m33", "Cortex-M33 with the DSP extension", Isa::dsp, an505, "cortex-m33", of_v8},
+      {"cortex-m55", "Cortex-M55 and M85, with Helium", Isa::helium, timed_an547, "cortex-m55", of_v8_1},
+      {"cortex-m0plus", "Cortex-M0+", Isa::thumb, an385},
+      {"cortex-m1", "Cortex-M1", Isa::thumb, an385},
+      {"cortex-m3", "Cortex-M3", Isa::thumb, an385},
+      {"cortex-m23", "Cortex-M23", Isa::thumb, an505},
+      {"cortex-m35p", "Cortex-M35P", Isa::dsp, an505, "cortex-m35p", of_v8},
+      {"cortex-m52", "Cortex-M52", Isa::helium, an547, "cortex-m55", of_v8_1},
+      {"cortex-m85", "Cortex-M85", Isa::helium, an547, "cortex-m55", of_v8_1}};
+  return all;
+}
+
+/// The core with a name such as "cortex-m33+nodsp+nofp".
+std::optional<Core> core_named(const std::string& name) {
+  std::istringstream parts{name == "cortex-m0+" ? "cortex-m0plus" : name};
+  std::string part;
+  std::getline(parts, part, '+');
+  const auto plain = std::ranges::find(cores(), part, &Core::name);
+  if (plain == cores().end()) return {};
+  Core core = *plain;
+  bool has_fpu = core.isa != Isa::thumb;
+  while (std::getline(parts, part, '+')) {
+    if (std::ranges::count(core.options, part) == 0) return {};
+    core.name += '+' + part;
+    core.cpu += '+' + part;
+    if (part == "nodsp") core.isa = Isa::thumb;
+    if (part == "nomve") core.isa = std::min(core.isa, Isa::dsp);
+    has_fpu = has_fpu && part != "nofp";
+  }
+  if (has_fpu && core.isa != Isa::helium) core.board.flags = {"-mfloat-abi=hard"};
+  return core;
+}
+
+/// Stops a build for a core that lacks the kernels' instructions.
+std::string check_of(const Core& core) {
+  const char* needs = core.isa == Isa::helium ? R"(#elif !defined(__ARM_FEATURE_MVE)
+#error "This code needs Helium. Build it with -mfloat-abi=softfp or hard for a core that has that, or give convmill your -mcpu as its target."
+)"
+                      : core.isa == Isa::dsp  ? R"(#elif !defined(__ARM_FEATURE_DSP)
+#error "This code needs the DSP extension, which the core that it is being built for lacks. Give convmill your -mcpu as its target."
+)"
+                                              : "";
+  return fmt::format(R"(#if !defined(__thumb__) || defined(__ARM_BIG_ENDIAN)
+#error "This code is for a little-endian {}: build it with the manifest's cflags."
+{}#endif
+)",
+                     core.name, needs);
+}
 
 Dialect dialect_of(const Core& core) {
-  const char* feature = core.isa == Isa::helium ? "__ARM_FEATURE_MVE"
-                        : core.isa == Isa::dsp  ? "__ARM_FEATURE_DSP"
-                                                : "__thumb__";
-  Dialect dialect{.prologue = fmt::format(R"(#include <string.h>
-
-#if !defined({}) || defined(__ARM_BIG_ENDIAN)
-#error "This code is for a little-endian {}: build it with the manifest's cflags."
+  Dialect dialect{.prologue = "#include <string.h>\n\n" + check_of(core) + R"(
+/* The micro-kernels are all assembly. They take their arguments in r0 to r3, so the compiler must put no canary, hook
+   or counter in front of them. */
+#if __has_attribute(no_stack_protector)
+#define @UNGUARDED no_stack_protector
+#else
+#define @UNGUARDED optimize("no-stack-protector")
 #endif
-
-/* The micro-kernels are all assembly. They take their arguments in r0 to r3. */
-#define @NAKED __attribute__((naked, noinline))
+#if __has_attribute(no_sanitize_coverage)
+#define @UNCOUNTED no_profile_instrument_function, no_sanitize_coverage
+#elif __has_attribute(no_profile_instrument_function)
+#define @UNCOUNTED no_profile_instrument_function
+#else
+#define @UNCOUNTED
+#endif
+#define @NAKED __attribute__((naked, noinline, no_instrument_function, @UNGUARDED, @UNCOUNTED))
 #define @UNUSED __attribute__((unused))
 )",
-                                          feature, core.summary),
-                  .epilogue = "#undef @NAKED\n#undef @UNUSED\n",
+                  .epilogue = "#undef @NAKED\n#undef @UNCOUNTED\n#undef @UNGUARDED\n#undef @UNUSED\n",
                   .kernel_attributes = "__attribute__((noinline)) ",
                   .constant_attributes = "@PLACED ",
-                  .cflags = {"-O2", fmt::format("-mcpu={}", core.name), "-mthumb"}};
+                  .cflags = {"-O2", "-mcpu=" + core.cpu, "-mthumb"}};
   if (core.isa == Isa::helium) dialect.cflags.emplace_back("-mfloat-abi=hard");
   // A fused multiply-add takes 3 cycles on the M4, and the two steps apart take 2.
-  if (&core == &m4) dialect.cflags.emplace_back("-ffp-contract=off");
+  if (core.name == "cortex-m4") dialect.cflags.emplace_back("-ffp-contract=off");
   dialect.constants_prologue = R"(
 /* Define this as the name of a linker section, in quotes, to put the constants there. */
 #ifdef @WEIGHTS_SECTION
@@ -50,13 +120,13 @@ Dialect dialect_of(const Core& core) {
   return dialect;
 }
 
-OnBoard board_of(const Core& core) {
-  const std::vector<std::string> hard{"-mfloat-abi=hard"};
-  if (&core == &m0) return {"mps2-an385", {}, 0, 0x400, 0x20000000};
-  if (&core == &m4) return {"mps2-an386", hard, 0, 0x400, 0x20000000, OnBoard::Pipeline::m4};
-  if (&core == &m7) return {"mps2-an500", hard, 0, 0x400, 0x20000000};
-  if (&core == &m33) return {"mps2-an505", hard, 0x10000000, 0x10000400, 0x38000000};
-  return {"mps3-an547", {}, 0, 0x60000000, 0x21000000, OnBoard::Pipeline::m55};
+CodeSizes code_sizes_of(Isa isa) {
+  return {.assembly_line = isa == Isa::thumb ? 2 : 4,
+          .operation = isa == Isa::helium ? 4 : 3,
+          .loop_copies = 8,
+          .loop_growth = isa == Isa::helium ? 400 : 300,
+          .constant_alignment = 8,
+          .links_library = true};
 }
 
 std::vector<Strategy> strategies_of(Isa isa, Optimize optimize) {
@@ -72,22 +142,29 @@ std::vector<Strategy> strategies_of(Isa isa, Optimize optimize) {
   return all;
 }
 
-template <const Core& core>
-Target core_target(const TargetOptions& options) {
+Target core_target(const Core& core, const TargetOptions& options) {
   return {.name = core.name,
           .summary = core.summary,
           .dialect = dialect_of(core),
           .alignment = 8,
-          .runner = board_of(core),
+          .runner = core.board,
           .strategies = strategies_of(core.isa, options.optimize),
-          .configured = core_target<core>,
-          .stack_bytes = stack_bound};
+          .configured = std::bind_front(core_target, core),
+          .stack_bytes = stack_bound,
+          .code_sizes = code_sizes_of(core.isa)};
 }
 
 }  // namespace
 
+std::optional<Target> cortex_m_target(const std::string& name) {
+  const std::optional<Core> core = core_named(name);
+  return core ? std::optional{core_target(*core, {})} : std::nullopt;
+}
+
 std::vector<Target> cortex_m_targets() {
-  return {core_target<m0>({}), core_target<m4>({}), core_target<m7>({}), core_target<m33>({}), core_target<m55>({})};
+  std::vector<Target> targets;
+  for (const Core& core : std::span{cores()}.first(listed_cores)) targets.push_back(cortex_m_target(core.name).value());
+  return targets;
 }
 
 }  // namespace convmill::cortex_m
