@@ -73,22 +73,19 @@ cpu::Isa table_of(Level level) {
                .core = {.l1_bytes = level == Level::neon ? 20 << 10 : 40 << 10,
                         .l2_bytes = 160 << 10,
                         .fetch_cycles = 0.8,
-                        .most_pixels = 12}};
-  // With fewer registers to spare, gcc keeps the constants of a layer's end in them, and spills sums.
-  constexpr int64_t spare = 5;
-  constexpr Dot sdot{.data = int8, .weights = int8, .depth = 4, .working = spare};
+                        .most_pixels = 12,
+                        .spare_registers = 4}};
+  constexpr Dot sdot{.data = int8, .weights = int8, .depth = 4};
   if (level == Level::i8mm) {
     isa.pair_memory = ir::Memory{"pairs", "@int_pairs", "@int_pairs"};
-    isa.dots = {{.data = int8, .weights = int8, .depth = 8, .pixels = 2, .working = spare},
-                {.data = uint8, .weights = int8, .depth = 4, .working = spare},
-                {.data = float16, .weights = float16, .steps = 2, .working = spare}};
+    isa.dots = {{.data = int8, .weights = int8, .depth = 8, .pixels = 2, .working = 2},
+                {.data = uint8, .weights = int8, .depth = 4},
+                {.data = float16, .weights = float16, .steps = 2}};
   }
-  isa.dots.push_back({.data = float32, .weights = float32, .working = spare});
-  isa.dots.push_back(
-      {.data = int16, .weights = int16, .steps = 2, .cost = level == Level::neon ? 1.0 : 2.0, .working = spare});
+  isa.dots.push_back({.data = float32, .weights = float32});
+  isa.dots.push_back({.data = int16, .weights = int16, .steps = 2, .cost = level == Level::neon ? 1.0 : 2.0});
   if (level == Level::neon) {
-    isa.dots.push_back(
-        {.data = int8, .weights = int8, .depth = 2, .steps = 2, .working = spare + 2, .is_symmetric = true});
+    isa.dots.push_back({.data = int8, .weights = int8, .depth = 2, .steps = 2, .working = 5, .is_symmetric = true});
     isa.dot_down = cpu::ColumnDot{
         .dot = {.data = int8, .weights = int8, .steps = 4, .is_symmetric = true}, .lanes = 8, .pixels = 5};
   } else {

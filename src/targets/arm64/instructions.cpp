@@ -7,6 +7,7 @@ namespace convmill::arm64 {
 
 const char* const prologue = R"(
 typedef @ints @int_pairs[8];
+typedef int32_t @ints_anywhere __attribute__((vector_size(16), aligned(4), may_alias));
 /* The bits of four bytes, in a vector register. */
 @INLINE float @word(const void *from) {
   float word;
@@ -157,16 +158,27 @@ std::optional<Text> own_text(const VectorOp& op) {
     case Kind::multiply_add_short:
       return each("$sum# = vmlal_s16($sum#, vmovn_s32($a#), vget_low_s16((int16x8_t)@bytes($weights + %o, 2 * %n)));",
                   "smlal");
-    case Kind::load: return is_narrow ? std::optional{narrow_load(op)} : std::nullopt;
+    case Kind::load:
+      // Mostly these start a tile's sums. Loading each afresh leaves the vector pipes free; copying the first would
+      // not.
+      if (op.dtype == DType::int32 && op.count % 4 == 0)
+        return each("$to# = *(const volatile @ints_anywhere *)($from + %o);");
+      return is_narrow ? std::optional{narrow_load(op)} : std::nullopt;
     case Kind::store:
       if (op.dtype == DType::float16) return narrow_store(op, {.halves = "vcvt_high_f16_f32(vcvt_f16_f32({}), {})"});
       return is_narrow ? std::optional{narrow_store(op, {})} : std::nullopt;
     case Kind::store_saturated:
       return narrow_store(op, saturating(op.dtype, {.halves = "vqmovn_high_s32(vqmovn_s32({}), {})"}));
     case Kind::store_short: return narrow_store(op, saturating(op.dtype, {}));
+    // addhn takes the first 16 bits of the shift.
+    case Kind::store_shifted:
+      return narrow_store(
+          op, saturating(op.dtype, {.halves = "(vaddhn_high_s32(vaddhn_s32({}, @splat_int($offset)), {}, "
+                                              "@splat_int($offset)) >> (int16_t)($bits - 16)) + (int16_t)$zero"}));
     case Kind::store_offset: return offset_store(op);
     case Kind::add_sign: return each("$to# = vsraq_n_s32($a#, $a#, 31);");
-    case Kind::shift_rounding_up: return each("$to# = vrshlq_s32($a#, $left#);");
+    case Kind::shift_rounding_up: return each("$to# = vrshlq_s32($a#, (@ints)@bytes($left + %o, 4 * %n));");
+    case Kind::multiply_high_by: return each("$to# = vqrdmulhq_s32($a#, (@ints)@bytes($by + %o, 4 * %n));");
     case Kind::round_through: return each("$to# = vcvt_f32_f16(vcvt_f16_f32($a#));");
     case Kind::apply: return applied(op);
     case Kind::limit: return each(fmt::format("$to# = v{}q_f32(@splat($bound), $a#);", info_of(op.op).spelling));

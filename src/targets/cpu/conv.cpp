@@ -87,7 +87,9 @@ Dot dot_for(const Isa& isa, const graph::Graph& graph, const graph::Node& conv, 
 Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
   const Isa& isa = machine.isa;
   ConvShape shape = ConvShape::of(graph, layer.head());
-  const Dot dot = dot_for(isa, graph, layer.head(), !machine.finishes_by_lane);
+  Dot dot = dot_for(isa, graph, layer.head(), !machine.finishes_by_lane);
+  const auto is_clamp = [](const graph::Node& node) { return graph::is_any<graph::Clamp>(node.op); };
+  if (!std::all_of(layer.nodes.begin() + 1, layer.nodes.end(), is_clamp)) dot.working += isa.core.spare_registers;
   LowerOptions form{.short_scaling = isa.scaling};
   if (size_of(dot.data) == 1) form.data_origin = origin_for(dot, graph.type(layer.head().inputs[0]).dtype);
   // Zeros between the groups would spread a float's infinities.

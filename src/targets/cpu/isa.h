@@ -48,6 +48,9 @@ struct Core {
   double slowness = 1;
   /// The most pixels in a tile. Each takes a general register for its address.
   int64_t most_pixels;
+  /// What a tile leaves free if its layer does more than limit the results. C compilers keep the constants for that in
+  /// registers, and would sooner spill the sums.
+  int64_t spare_registers = 0;
 };
 
 /// One operation on `count` lanes. `meanings.cpp` has the meaning of each kind, and the names of its operands.
@@ -69,8 +72,10 @@ struct VectorOp {
     store_in_range,      ///< The same, for values that lie in that range already.
     store_short,         ///< The same as `store_saturated`, after wrapping to int16.
     store_offset,        ///< The same, but `zero` is added in between.
+    store_shifted,       ///< The same as `store_saturated`, of ((from + offset) >> bits) + zero.
+    multiply_high_by,    ///< to = multiply_high(a, by), with `by` in memory
     add_sign,            ///< to = a + (a >> 31)
-    shift_rounding_up,   ///< to = a / 2^-left
+    shift_rounding_up,   ///< to = a / 2^-left, with `left` in memory
     round_through,       ///< to = a, rounded to a 16-bit float
     apply,               ///< to = op(a) or op(a, b)
     limit,               ///< to = op(bound, a), for min or max with one float, which is most often a constant

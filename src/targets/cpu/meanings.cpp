@@ -55,10 +55,15 @@ class Meaning {
       case Kind::store_saturated:
       case Kind::store_short:
       case Kind::store_offset:
+      case Kind::store_shifted:
       case Kind::store_in_range: return store();
+      case Kind::multiply_high_by: {
+        const Operand by = stored(in, "by").within({-INT32_MAX, INT32_MAX});
+        return giving("multiply_high_by", {to, a, by}, multiply_high(a(lane_), by(lane_)));
+      }
       case Kind::add_sign: return giving("add_sign", {to, a}, a(lane_) + apply(Op::shift_right, {a(lane_), 31}));
       case Kind::shift_rounding_up: {
-        const Operand left = held(in, "left", int32).within({-31, 0});
+        const Operand left = stored(in, "left").within({-31, 0});
         return giving("shift_rounding_up", {to, a, left}, shift_rounding_up(a(lane_), left(lane_)));
       }
       case Kind::round_through: return giving("round_to_" + type_, {to, a}, cast(float32, cast(op_.dtype, a(lane_))));
@@ -132,6 +137,12 @@ class Meaning {
     const Operand to = stored(out, "to"), from = held(in, "from", lane_type(op_.dtype));
     if (op_.kind == Kind::store_saturated)
       return giving("saturate_" + type_, {to, from}, saturate(from(lane_), op_.dtype));
+    if (op_.kind == Kind::store_shifted) {
+      const Operand offset = number("offset"), bits = number("bits").within({17, 31}),
+                    zero = number("zero").within(Interval::of(op_.dtype));
+      return giving("saturate_shifted_" + type_, {to, from, offset, bits, zero},
+                    saturate(apply(Op::shift_right, {from(lane_) + offset(), bits()}) + zero(), op_.dtype));
+    }
     if (op_.kind == Kind::store_short || op_.kind == Kind::store_offset) {
       const Operand zero = number("zero").within(Interval::of(op_.dtype));
       const Expr value = cast(int32, cast(int16, from(lane_)));
@@ -254,10 +265,10 @@ void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& a
   add(Kind::multiply_add_short, {int16});
   add(Kind::look_up, {int8, uint8});
   add(Kind::broadcast, {float32, int32});
-  for (const Kind kind : {Kind::store_offset, Kind::store_short, Kind::store_saturated, Kind::store_in_range})
+  for (const Kind kind :
+       {Kind::store_shifted, Kind::store_offset, Kind::store_short, Kind::store_saturated, Kind::store_in_range})
     add(kind, {int8, uint8});
-  add(Kind::add_sign, {int32});
-  add(Kind::shift_rounding_up, {int32});
+  for (const Kind kind : {Kind::multiply_high_by, Kind::add_sign, Kind::shift_rounding_up}) add(kind, {int32});
   for (const Kind kind : {Kind::load, Kind::store}) add(kind, {float32, int32, int16, int8, uint8});
   if (isa.narrow_float)
     for (const Kind kind : {Kind::load, Kind::store, Kind::round_through}) add(kind, {*isa.narrow_float});
