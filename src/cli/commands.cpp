@@ -65,7 +65,8 @@ void print_movement(const Program& program, const std::vector<Array>& got, const
 }  // namespace
 
 int compile_command(const Request& request) {
-  const Compilation compilation = load(request).compilation;
+  const Loaded loaded = load(request);
+  const Compilation& compilation = loaded.compilation;
   const Program& program = compilation.program;
   const Package package = make_package(program);
   // A report that cannot be written then leaves the earlier sources as they were.
@@ -78,7 +79,10 @@ int compile_command(const Request& request) {
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (const auto& warning = program.steps[k].remarks.warning)
       fmt::print(stderr, "layer {}: {} {}\n", k, styled(stderr, Style::warning, "warning:"), *warning);
-  fmt::print("target     {}\n{}wrote     ", program.target, size_summary(compilation));
+  fmt::print("target     {}\n", program.target);
+  for (const auto& [name, batch] : loaded.open_batches)
+    fmt::print("batch      dynamic in '{}', and fixed at {}; --input-shape sets another\n", printable(name), batch);
+  fmt::print("{}wrote     ", size_summary(compilation));
   for (const OutputFile& file : package.files) fmt::print(" {}", file.name);
   fmt::print(" in {}\n", printable(request.folder));
   return 0;

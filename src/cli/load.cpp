@@ -75,6 +75,8 @@ Job read_job(const Request& request) {
       import.positional_types.push_back({array.shape(), is_wide ? std::nullopt : std::optional{array.dtype()}});
     }
   }
+  std::map<std::string, int64_t> open_batches;
+  import.on_open_batch = [&](const std::string& name, int64_t batch) { open_batches[name] = batch; };
   const std::string model_bytes = read_file(request.model);
   graph::Graph model = import_model(request.model, model_bytes, import);
   std::vector<Array> inputs;
@@ -91,7 +93,7 @@ Job read_job(const Request& request) {
   if (!request.tuning.empty() || request.command == tune_command)
     blank = {fingerprint(model_bytes, model), target_named(options.target).name};
   if (!request.tuning.empty()) options.choices = read_tuning(request.tuning, blank).choices();
-  return {std::move(model), options, std::move(inputs), blank};
+  return {std::move(model), options, std::move(inputs), blank, open_batches};
 }
 
 Loaded load(const Request& request) {
@@ -100,7 +102,7 @@ Loaded load(const Request& request) {
   job.options.on_layer = [](size_t layer, size_t count) {
     Progress::say(fmt::format("{} scheduling layer {} of {}", progress_bar(layer, count), layer + 1, count));
   };
-  return {compile(std::move(job.model), job.options), std::move(job.inputs)};
+  return {compile(std::move(job.model), job.options), std::move(job.inputs), job.open_batches};
 }
 
 std::vector<Array> Loaded::inputs_or_random(uint64_t seed) const {

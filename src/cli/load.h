@@ -12,6 +12,8 @@ struct Job {
   std::vector<Array> inputs;
   /// For this model and target, with nothing tried. It is set only for a request that reads or writes a tuning file.
   Tuning blank_tuning;
+  /// For each input whose batch was left open: what it was fixed at.
+  std::map<std::string, int64_t> open_batches;
 };
 Job read_job(const Request& request);
 
@@ -19,8 +21,10 @@ struct Loaded {
   Compilation compilation;
   /// The tensors of the `--input` files.
   std::vector<Array> inputs;
+  /// As the job's.
+  std::map<std::string, int64_t> open_batches;
 
-  /// Those, or random ones if there are none.
+  /// The inputs, or random ones if there are none.
   std::vector<Array> inputs_or_random(uint64_t seed) const;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -28,6 +29,8 @@ struct ImportOptions {
   std::vector<InputType> positional_types;
   /// Inputs to bind to constants, by name.
   std::map<std::string, Array> params;
+  /// If set, it is told of each input whose batch neither the model nor these options give, and what that became.
+  std::function<void(const std::string&, int64_t)> on_open_batch;
 };
 
 /// Reads a .tflite, .onnx or .relay file. Under any other name, its content tells which it is. Throws ModelError if it

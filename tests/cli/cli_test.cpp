@@ -206,6 +206,12 @@ TEST_F(Cli, RamCountsTheInputsAndOutputs) {
       ContainsRegex("RAM +147,456 bytes.*\n  arena +0 bytes\n  inputs +73,728 bytes\n  outputs +73,728 bytes\n"));
 }
 
+TEST_F(Cli, SaysWhenItFixesADynamicBatch) {
+  write("open.relay", "fn (%x: Tensor[(?, 3), float32]) { nn.relu(%x) }");
+  EXPECT_THAT(convmill("compile open.relay --target c -o out"), HasSubstr("dynamic in 'x', and fixed at 1;"));
+  EXPECT_THAT(convmill("compile open.relay --target c --input-shape x=1x3 -o out"), testing::Not(HasSubstr("batch")));
+}
+
 TEST_F(Cli, FlashIsMeasuredWhereItCanBeAndTheSourceIsTheSameEitherWay) {
   write("net.relay", "fn (%x: Tensor[(4, 10), float32]) { tanh(nn.softmax(%x)) }");
   const auto compile_with = [&](bool has_tools, int64_t limit, int status = 0) {

@@ -88,6 +88,8 @@ ValueId add_input(graph::Graph& graph, const DeclaredInput& input, const ImportO
   return blame("input " + quote(input.name), [&] {
     const graph::TensorType type{input.element.value_or(graph::Element{}), fixed_shape(input)};
     check_shape("", type.shape, type.dtype);
+    if (options.on_open_batch && input.shape && input.shape->size() > 1 && input.shape->front() == dynamic_extent)
+      options.on_open_batch(input.name, type.shape.empty() ? 1 : type.shape[0]);
     const auto bound = options.params.find(input.name);
     return bound == options.params.end() ? graph.add_input(input.name, type)
                                          : graph.add_constant(input.name, bound->second, type.quantization);
