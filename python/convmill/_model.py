@@ -87,6 +87,7 @@ def compile(
     name: str | None = None,
     input_shapes: Mapping[str, Sequence[int] | str] | None = None,
     params: File | Mapping[str, ArrayLike] | None = None,
+    signature: str | None = None,
     precision: Literal["float32", "tf32", "float16", "bfloat16"] | None = None,
     optimize: Literal["speed", "ram", "flash"] = "speed",
     max_ram: int | str | None = None,
@@ -106,6 +107,7 @@ def compile(
     options = {
         "target": target,
         "name": name,
+        "signature": signature,
         "precision": precision,
         "optimize": optimize,
         "max-ram": max_ram,

@@ -56,7 +56,7 @@ std::string default_name(const std::filesystem::path& model) {
 
 Job read_job(const Request& request) {
   target_named(request.options.target);  // a mistyped name is reported before a large file is read
-  ImportOptions import;
+  ImportOptions import{.signature = request.signature};
   for (const std::string& text : request.input_shapes) {
     if (!import.input_types.insert(parse_input_shape(text)).second)
       throw UsageError{"--input-shape", "'{}' names an input for the second time", printable(text)};

@@ -36,6 +36,8 @@ void add_model_options(CLI::App& command, Request& request) {
                   "Fixes a dynamic or untyped input, as in data=1x3x224x224[:int8]; may repeat")
       ->allow_extra_args(false);
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
+  command.add_option("--signature", request.signature,
+                     "Which signature to compile, of a .tflite file that has several");
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
              "Where the inputs and outputs lie; by default separate");
   add_choice(command, "--optimize", request.options.for_target.optimize,
@@ -148,7 +150,7 @@ void add_commands(CLI::App& app, Request& request) {
 void name_values(CLI::App& command) {
   const std::map<std::string, std::vector<std::string>> options{
       {"FILE", {"MODEL", "--params", "--accelerator", "--tuning", "--input", "--labels", "--report"}},
-      {"NAME", {"--target", "--name"}},
+      {"NAME", {"--target", "--name", "--signature"}},
       {"NAME=SHAPE", {"--input-shape"}},
       {"N", {"--tile", "--threads", "--seed", "--seconds", "--mean", "--scale", "--background", "--crop"}},
       {command.get_name() == "tune" ? "FILE.json" : "DIR", {"--output"}}};

@@ -12,7 +12,7 @@ namespace convmill {
 struct Request {
   /// One of those in commands.h.
   int (*command)(const Request&) = nullptr;
-  std::string model, params, labels, folder, report, tuning;
+  std::string model, params, signature, labels, folder, report, tuning;
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
   std::vector<std::string> input_shapes, inputs;

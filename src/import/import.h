@@ -31,6 +31,8 @@ struct ImportOptions {
   std::map<std::string, Array> params;
   /// If set, it is told of each input whose batch neither the model nor these options give, and what that became.
   std::function<void(const std::string&, int64_t)> on_open_batch;
+  /// The key of the signature to compile, for a .tflite file that has several.
+  std::string signature;
 };
 
 /// Reads a .tflite, .onnx or .relay file. Under any other name, its content tells which it is. Throws ModelError if it

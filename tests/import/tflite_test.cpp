@@ -374,8 +374,7 @@ TEST(Tflite, DoesNotChooseAmongSignatures) {
   model.add_signature("decode", "code", "image");
   const std::string bytes = model.bytes();
   EXPECT_THAT(error_of([&] { import_bytes("net.tflite", bytes); }), HasSubstr("are: 'encode', 'decode'"));
-  importer::Budget budget;
-  EXPECT_EQ(importer::tflite::translate(bytes, {}, budget, "decode").inputs().at(0).name, "code");
+  EXPECT_EQ(import_bytes("net.tflite", bytes, {.signature = "decode"}).inputs().at(0).name, "code");
 }
 
 TEST(Tflite, ListsEveryUnsupportedOperator) {

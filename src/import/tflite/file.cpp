@@ -47,7 +47,7 @@ const schema::Signature* chosen_signature(const schema::Model& model, std::strin
   if (count == 0) throw refusal("the model has no signatures");
   throw(key.empty() ? refusal("the model has {} signatures, and only one can be compiled", count)
                     : refusal("the model has no signature {}", quote(key)))
-      .hint("its signatures are: {}", fmt::join(keys, ", "));
+      .hint("name one with --signature; its signatures are: {}", fmt::join(keys, ", "));
 }
 
 /// How many fields LiteRT 2.4 has in each table of options that our operators take. Those that we do not read repeat

@@ -178,9 +178,8 @@ class Translation {
 
 }  // namespace
 
-graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget,
-                       std::string_view signature) {
-  return Translation{bytes, signature, budget}.run(options);
+graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget) {
+  return Translation{bytes, options.signature, budget}.run(options);
 }
 
 }  // namespace convmill::importer::tflite

@@ -7,8 +7,8 @@
 
 namespace convmill::importer::tflite {
 
-/// Translates the subgraph of a .tflite file's only signature, or of the one with this key; without any, the first.
-graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget,
-                       std::string_view signature = {});
+/// Translates the subgraph of a .tflite file's only signature, or of the one that the options name; without any, the
+/// first.
+graph::Graph translate(std::string_view bytes, const ImportOptions& options, Budget& budget);
 
 }  // namespace convmill::importer::tflite
