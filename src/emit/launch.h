@@ -44,4 +44,11 @@ struct Launch {
   static constexpr int64_t shared_alignment = 1024;
 };
 
+/// A kernel that shows a convolution's result to a function of the user's, which is its last parameter.
+struct Epilogue {
+  Launch launch;
+  /// Set if it takes the place of its layer's last launch. Otherwise it only reads the result, after all the layers.
+  bool is_fused = false;
+};
+
 }  // namespace convmill

@@ -86,6 +86,23 @@ bool relies_on_condition(const Block& block, const std::string& buffer, const Sc
   return relies;
 }
 
+bool is_copied(const Expr& expr) { return Copied::of(expr, {}).has_value(); }
+
+/// Repeats round each read of `buffer` the conditions that it lies under, so that it can leave them.
+Block with_own_conditions(Block block, const std::string& buffer) {
+  for (Stmt& stmt : block) {
+    for (Block* inner : blocks_of(stmt)) *inner = with_own_conditions(std::move(*inner), buffer);
+    auto* branch = stmt.as<If>();
+    if (branch == nullptr) continue;
+    if (touches(branch->otherwise, buffer) || (has_load(branch->condition) && touches(branch->body, buffer)))
+      throw ScheduleError{"gather", "{} is read under a condition that cannot be copied", buffer};
+    branch->body = map_operands(std::move(branch->body), buffer, is_copied, [&](const Expr& read) {
+      return select(branch->condition, read, Copied::of(read, {}).value().fill.value_or(0));
+    });
+  }
+  return block;
+}
+
 /// Sends the one store to `buffer` to `element` instead, and adds to `back` the copy from there, under the conditions
 /// that the store was under.
 void redirect(Block& block, const std::string& buffer, const Ref& element, const Scope& scope, Block& back) {
@@ -109,11 +126,12 @@ Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Ax
   require_new_buffer("gather", into.name);
   const DType dtype = this->buffer(buffer)->dtype;
   return rewrite("gather", site, [&](For loop, const Scope& scope) -> Block {
-    if (written_buffers(loop.body).contains(buffer) || relies_on_condition(loop.body, buffer, scope.inside(loop)))
-      throw ScheduleError{"gather", "{} is written inside {}, or read under a condition", buffer, loop.var.name};
+    if (written_buffers(loop.body).contains(buffer))
+      throw ScheduleError{"gather", "{} is written inside {}", buffer, loop.var.name};
+    if (relies_on_condition(loop.body, buffer, scope.inside(loop)))
+      loop.body = with_own_conditions(std::move(loop.body), buffer);
     const Tile tile{"gather", loop.body, axes, into, dtype};
     std::optional<Expr> value;
-    const auto is_copied = [](const Expr& expr) { return Copied::of(expr, {}).has_value(); };
     Block rest = map_operands(std::move(loop.body), buffer, is_copied, [&](const Expr& operand) {
       if (value.value_or(operand) != operand) throw ScheduleError{"gather", "{} is read in two ways", buffer};
       value = operand;

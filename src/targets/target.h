@@ -24,6 +24,8 @@ struct Scheduled : Lowered {
   std::vector<std::pair<std::string, std::string>> declined;
   Remarks remarks;
   std::vector<Launch> launches;
+  /// For a convolution on a GPU. It may be called only while the graph and the layer last.
+  std::function<Epilogue()> epilogue;
 };
 
 /// One way to turn a layer into scheduled loops.

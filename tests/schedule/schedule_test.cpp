@@ -124,6 +124,27 @@ TEST(Primitives, ReplaceTakesOnlyTheCallThatCopiesTheSame) {
   EXPECT_THROW(replaced(from(row(), k), i * 3), ScheduleError);
 }
 
+TEST(Primitives, ReplaceSeesThroughTheFormOfAQuotient) {
+  const Kernel plain = parse_kernel(R"(kernel rows(x: int8[3, 4], y: int8[6, 4]) {
+    for i < 6 { for j < 4 { y[i, j] = x[(i * 4 + j) / 8, j] } }
+  })");
+  const Operand to = operand(Role::out, "to", DType::int8, {4}), from = operand(Role::in, "from", DType::int8, {4});
+  const Instruction copy{.name = "copy", .operands = {to, from}, .meaning = copying(to, from)};
+  const auto replaced = [&](const Expr& row) {
+    const Call call{&copy, {View{{plain.parameters[1], {i, 0}}, {1}}, View{{plain.parameters[0], {row, 0}}, {1}}}};
+    return result_of(Schedule{plain}.replace(j, call).kernel());
+  };
+  EXPECT_EQ(replaced(i / 2), result_of(plain));
+  EXPECT_THROW(replaced(i / 3), ScheduleError);
+}
+
+TEST(Primitives, GatherCopiesOnlyWhatAConditionLetsBeRead) {
+  const Kernel plain = parse_kernel(R"(kernel tail(x: int8[7], y: int8[7]) {
+    for i < 2 { for j < 4 { if i * 4 + j < 7 { y[i * 4 + j] = x[i * 4 + j] } } }
+  })");
+  EXPECT_EQ(result_of(Schedule{plain}.gather("x", i, {{j}}, {"tile"}).kernel()), result_of(plain));
+}
+
 RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)) {
   std::mt19937 random{seed};
   for (const std::string& text : {conv, blur, wavefront, scatter, running, matmul}) {
