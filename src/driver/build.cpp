@@ -23,6 +23,19 @@ void check_inputs(const Program& program, const std::vector<graph::TensorType>& 
   }
 }
 
+std::vector<Array> valid_rows(const Program& program, std::vector<Array> outputs) {
+  size_t own = outputs.size();
+  for (const auto& [index, count] : program.row_counts) {
+    const Array whole = outputs[index];
+    Shape shape = whole.shape();
+    shape[0] = outputs[count].integer(0);
+    outputs[index] = {whole.dtype(), shape, whole.bytes().substr(0, element_count(shape) * size_of(whole.dtype()))};
+    own = std::min(own, count);
+  }
+  outputs.erase(outputs.begin() + static_cast<ptrdiff_t>(own), outputs.end());
+  return outputs;
+}
+
 std::string Build::joined(const std::vector<Array>& inputs) const {
   std::vector<graph::TensorType> types;
   std::string bytes;
@@ -45,8 +58,8 @@ std::string Build::unless_failed(std::string written) const {
   return written;
 }
 
-std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_layers) const {
-  const std::string bytes = unless_failed(execute(joined(inputs), with_layers));
+std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_layers, std::string* state) const {
+  const std::string bytes = unless_failed(execute(joined(inputs) + (state != nullptr ? *state : ""), with_layers));
   std::string_view rest = bytes;
   std::vector<Array> arrays;
   const auto take = [&](const graph::TensorType& type) {
@@ -65,6 +78,7 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
       arrays.emplace_back(program_.steps[k].result.dtype, program_.steps[k].result.shape, results[k]);
   }
   for (size_t k = program_.input_count; k < program_.ports.size(); ++k) take(program_.ports[k].type);
+  if (state != nullptr) *state = rest;
   return arrays;
 }
 

@@ -8,6 +8,9 @@ namespace convmill {
 /// Throws UsageError unless inputs of these types suit the ports.
 void check_inputs(const Program& program, const std::vector<graph::TensorType>& inputs);
 
+/// The outputs without their counts of rows, and each cut to its own.
+std::vector<Array> valid_rows(const Program& program, std::vector<Array> outputs);
+
 /// A model's generated source, built into a program that a processor or an emulator can run.
 class Build {
  public:
@@ -18,10 +21,13 @@ class Build {
   /// Such as "x86-avx2 code on this CPU".
   virtual std::string description() const = 0;
 
-  /// Gives the outputs. The inputs must have the ports' types and shapes.
-  std::vector<Array> run(const std::vector<Array>& inputs) const { return tensors(inputs, false); }
-  /// Gives the result of every layer, and then the outputs.
-  std::vector<Array> trace(const std::vector<Array>& inputs) const { return tensors(inputs, true); }
+  /// Gives the outputs. The inputs must have the ports' types and shapes. `state` has the bytes that the last run of a
+  /// stream left, or none for a reset.
+  std::vector<Array> run(const std::vector<Array>& inputs, std::string* state = nullptr) const {
+    return tensors(inputs, false, state);
+  }
+  /// Gives the result of every layer, and then the outputs, from a reset.
+  std::vector<Array> trace(const std::vector<Array>& inputs) const { return tensors(inputs, true, nullptr); }
 
  protected:
   explicit Build(Program program) : program_{std::move(program)} {}
@@ -37,7 +43,7 @@ class Build {
  private:
   /// Runs once on joined inputs. Gives the outputs, joined likewise, after every layer's result if that is asked for.
   virtual std::string execute(const std::string& inputs, bool with_layers) const = 0;
-  std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers) const;
+  std::vector<Array> tensors(const std::vector<Array>& inputs, bool with_layers, std::string* state) const;
 };
 
 /// The least times seen, in seconds.

@@ -35,25 +35,44 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
   Program program{.name = options.name,
                   .target = target.name,
                   .dialect = plan.dialect,
-                  .input_count = graph.inputs().size(),
+                  .input_count = graph.caller_inputs().size(),
+                  .loops = layering.loops,
+                  .row_counts = graph.roles.row_counts,
                   .arena_bytes = plan.arena.bytes,
                   .arena_align = target.alignment,
                   .threads = options.for_target.threads,
                   .stack_bytes = plan.stack_bytes};
   std::map<graph::ValueId, Location> homes;
   for (const auto& [home, offset] : plan.arena.offsets) homes[home] = InArena{offset};
-  for (const auto* ports : {&graph.inputs(), &graph.outputs()}) {
-    for (const graph::Port& port : *ports) {
+  for (const auto& ports : {graph.caller_inputs(), graph.caller_outputs()}) {
+    for (const graph::Port& port : ports) {
       const graph::ValueId home = layering.homes[port.value];
       homes[home] = InPort{program.ports.size()};
       program.ports.push_back({port.name, graph.type(port.value)});
       if (options.ports_in_arena) program.ports.back().offset = plan.arena.offsets.at(home);
     }
   }
+  const std::vector<int64_t> state_offsets = graph::state_offsets(graph, target.alignment);
+  program.state_bytes = state_offsets.back();
+  for (size_t k = 0; k < graph.roles.states.size(); ++k) {
+    homes[graph.state(k)] = InState{state_offsets[k]};
+    program.initial_state.emplace(state_offsets[k], graph.roles.states[k]);
+  }
+  for (const auto& [home, place] : layering.places) homes[home] = homes.at(place);
+
   for (size_t k = 0; k < plan.layers.size(); ++k) {
     plan.layers[k].kernel.name += fmt::format("_{}", k);
     program.steps.push_back(make_step(graph, layering.layers[k], plan.layers[k]));
     program.steps[k].scratch_offset = plan.arena.scratch_offsets[k];
+    // A GPU's launches cannot wait for a condition, so both branches run there.
+    for (const auto& [condition, value] : layering.layers[k].guards)
+      if (!program.dialect.is_cuda) program.steps[k].guards.emplace_back(homes.at(condition), value);
+  }
+  for (const graph::LayerLoop& loop : layering.loops) {
+    for (size_t k = loop.first; k <= loop.last; ++k) {
+      program.steps[k].runs *= loop.steps;
+      program.steps[k].macs *= loop.steps;
+    }
   }
   const auto add_places = [&](const Lowered& lowered, std::vector<Location>& places) {
     for (const ir::Buffer& parameter : std::span{lowered.kernel.parameters}.subspan(places.size()))
@@ -77,7 +96,8 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (!program.steps[k].pace) add_places(plan.layers[k], program.steps[k].arguments);
   const auto is_last_output = [&](const graph::Layer& layer) {
-    return is_conv(graph, layer) && layering.homes[layer.output()] == layering.homes[graph.outputs().back().value];
+    return is_conv(graph, layer) &&
+           layering.homes[layer.output()] == layering.homes[graph.caller_outputs().back().value];
   };
   if (const auto last = std::ranges::find_if(layering.layers, is_last_output);
       target.epilogue != nullptr && last != layering.layers.end())
@@ -100,6 +120,7 @@ Compilation compile(graph::Graph model, Target target, const CompileOptions& opt
   Compilation result{std::make_shared<Target>(std::move(target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
+  result.optimized = graph::place_in_memory(result.optimized, result.target->dialect.is_cuda);
   if (result.target->dialect.is_cuda) graph::join_checks(result.optimized);
   result.layering = graph::group_layers(result.optimized);
   result.program = make_program(result.optimized, result.layering, *result.target, options);

@@ -14,8 +14,8 @@ struct CompileOptions {
   /// Whether inputs and outputs lie inside the arena.
   bool ports_in_arena = false;
   TargetOptions for_target;
-  /// In bytes: of the arena, the inputs and outputs, and the stack where that has a bound; and of the constants and the
-  /// code.
+  /// In bytes: of the arena, the state, the inputs and outputs, and the stack where that has a bound; and of the
+  /// constants and the code.
   std::optional<int64_t> max_ram, max_flash;
   /// For layers by their `tuning_name`: what stands in for TargetOptions::tile.
   std::map<std::string, int> choices;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "emit/c_kernel.h"
+#include "emit/control.h"
 #include "emit/source.h"
 
 namespace convmill {
@@ -15,7 +16,7 @@ constexpr std::string_view cuda_head = R"(#include <stdio.h>
 #include <string.h>
 
 static void (*hook)(int);
-#define @AFTER_LAYER(index) if (hook) hook(index)
+#define @AFTER_LAYER(index) if (is_last_run(index, seen) && hook) hook(index)
 )";
 
 constexpr std::string_view cuda_tools = R"(
@@ -170,6 +171,15 @@ std::string cuda_harness_source(const Program& program) {
         port.offset ? c_address(program, InArena{*port.offset}) : fmt::format("junk({}, 16)", port.type.bytes()));
     (is_input ? start : finish) += fmt::format("  transfer({}, {}, {});\n", name, port.type.bytes(), is_input);
   }
+  if (program.state_bytes > 0) {
+    globals += "static void *state;\n";
+    start +=
+        "  @reset(state = junk(@STATE_SIZE, @ARENA_ALIGN));\n  if (ungetc(fgetc(in), in) != EOF) transfer(state, "
+        "@STATE_SIZE, true);\n";
+    finish += "  transfer(state, @STATE_SIZE, false);\n";
+  }
+  const std::string counting =
+      last_run_function(program) + fmt::format("static long long seen[{}];\n", program.steps.size() + 1);
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     trace += fmt::format("  if (index == {}) transfer({}, {}, false);\n", k, c_address(program, step.result_place()),
@@ -179,11 +189,11 @@ std::string cuda_harness_source(const Program& program) {
       fmt::format("{}#include \"{}.cu\"\n{}\n"
                   "struct Pointer {{\n  void *address;\n  template <class T> operator T *() const {{ return (T "
                   "*)address; }}\n}};\n"
-                  "{}static void start(void) {{\n{}}}\nstatic void run(void) {{ check(@run({}arena, stream)); }}\n"
+                  "{}static void start(void) {{\n{}}}\nstatic void run(void) {{ check(@run({}, stream)); }}\n"
                   "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n"
                   "static void put_status(void) {{\n{}}}\n{}",
-                  cuda_head, program.name, cuda_tools, globals, start, arguments, trace, finish,
-                  status_statements(program), cuda_tail),
+                  std::string{cuda_head} + counting, program.name, cuda_tools, globals, start,
+                  arguments + program.memories(), trace, finish, status_statements(program), cuda_tail),
       program.name);
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "emit/c_kernel.h"
+#include "emit/control.h"
 #include "emit/source.h"
 #include "emit/status.h"
 
@@ -20,10 +21,11 @@ constexpr std::string_view head = R"(#define _POSIX_C_SOURCE 200809L
 static void (*hook)(int);
 #ifdef CONVMILL_SIMULATED
 #include "simulator/simulator.h"
+#define SIMULATE(index) if (is_last_run(index, simulated)) simulator_end_layer()
 #else
-#define simulator_end_layer()
+#define SIMULATE(index) (void)simulated
 #endif
-#define @AFTER_LAYER(index) REACH(index); simulator_end_layer(); if (hook) hook(index)
+#define @AFTER_LAYER(index) REACH(index); SIMULATE(index); if (hook) hook(index)
 static const void *band;
 static size_t band_bytes;
 #define @AFTER_BAND(index, rows, bytes) if (hook) band = rows, band_bytes = bytes, hook(index)
@@ -102,7 +104,14 @@ std::string harness_source(const Program& program, std::string_view main) {
     if (is_input) start += fmt::format("  get({}, {});\n", name, bytes);
     if (!is_input) finish += fmt::format("  put({}, {});\n", name, bytes);
   }
-  trace = "  (void)index;\n  if (band) { put(band, band_bytes); band = NULL; return; }\n";
+  if (program.state_bytes > 0) {
+    globals += "static void *state;\n";
+    start +=
+        "  state = junk(@STATE_SIZE);\n  @reset(state);\n  if (ungetc(fgetc(in), in) != EOF) get(state, "
+        "@STATE_SIZE);\n";
+    finish += "  put(state, @STATE_SIZE);\n";
+  }
+  trace = "  if (band) { put(band, band_bytes); band = NULL; return; }\n  if (!is_last_run(index, traced)) return;\n";
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     if (step.pace && !step.planes) continue;
@@ -113,13 +122,16 @@ std::string harness_source(const Program& program, std::string_view main) {
   const bool may_fail = !possible_failures(program).empty();
   const std::string reach =
       may_fail ? "static int reached, failed = -1;\n#define REACH(index) reached = index\n" : "#define REACH(index)\n";
-  const std::string call = fmt::format("@run({}arena)", arguments);
+  const std::string call = fmt::format("@run({}{})", arguments, program.memories());
+  const std::string counting = last_run_function(program) +
+                               fmt::format("static long long traced[{0}], simulated[{0}];\n", program.steps.size() + 1);
   return with_prefix(
       fmt::format("{}{}#include \"{}.c\"\n\n{}static void start(void) {{\n{}}}\nstatic void run(void) {{ {}; }}\n"
                   "static void trace(int index) {{\n{}}}\nstatic void finish(void) {{\n{}}}\n"
                   "static int close_output(void) {{\n{}  return fclose(out) != 0;\n}}\n{}",
-                  head, reach, program.name, globals, start, may_fail ? "if (" + call + ") failed = reached" : call,
-                  trace, finish, may_fail ? "  put(&failed, sizeof failed);\n" : "", main),
+                  head, counting + reach, program.name, globals, start,
+                  may_fail ? "if (" + call + ") failed = reached" : call, trace, finish,
+                  may_fail ? "  put(&failed, sizeof failed);\n" : "", main),
       program.name);
 }
 

@@ -8,6 +8,7 @@ namespace convmill {
 ///   run         writes the outputs
 ///   trace       writes each layer's result, then the outputs
 ///   time S      runs for about S seconds, and writes as doubles the least time of each layer, then of a whole run
+/// A state may follow the inputs, and follows the outputs. Of a layer in a loop, the last result is traced.
 /// If the run can fail, the file ends with an int32: the layer at which it did, or -1.
 /// With CONVMILL_SIMULATED defined, it uses a Simulator's files from the folder "simulator".
 std::string harness_source(const Program& program);

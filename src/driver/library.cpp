@@ -20,6 +20,7 @@ namespace {
 /// place there.
 std::string entry_source(const Program& program, bool may_fail) {
   std::string before, arguments, after;
+  if (program.state_bytes > 0) before = "  if (resets) @reset(state);\n";
   for (size_t k = 0; k < program.ports.size(); ++k) {
     const ProgramPort& port = program.ports[k];
     const std::string given = fmt::format("ports[{}]", k);
@@ -35,21 +36,21 @@ static __thread int reached;
 {}
 #include "{}.c"
 
-int convmill_entry(void *const *ports, void *arena) {{
-{}  if (@run({}arena)) return reached;
+int convmill_entry(void *const *ports, void *arena, void *state, int resets) {{
+{}  if (@run({})) return reached;
 {}  return -1;
 }}
 )",
                                  may_fail ? "#define @AFTER_LAYER(index) reached = index" : "", program.name, before,
-                                 arguments, after),
+                                 arguments + program.memories(), after),
                      program.name);
 }
 
 }  // namespace
 
-/// Those that no run is using. New pages are slow, so they are kept.
+/// Those that no run is using, each with room for a state at its start. New pages are slow, so they are kept.
 struct Library::Arenas {
-  size_t bytes, alignment;
+  size_t bytes, state_bytes, alignment;
   std::mutex taking;
   std::list<std::vector<char>> idle;
 };
@@ -61,7 +62,8 @@ bool Library::suits(const Compilation& compilation) {
 Library::Library(const Compilation& compilation)
     : arenas_{std::make_shared<Arenas>()}, failures_{possible_failures(compilation.program)} {
   const Program program = for_this_cpu(compilation);
-  arenas_->bytes = program.arena_bytes;
+  arenas_->bytes = program.state_bytes + program.arena_bytes;
+  arenas_->state_bytes = program.state_bytes;
   arenas_->alignment = program.arena_align;
   const TemporaryFolder folder;
   Package package = make_package(program);
@@ -80,7 +82,7 @@ Library::Library(const Compilation& compilation)
   entry_ = reinterpret_cast<decltype(entry_)>(dlsym(handle, "convmill_entry"));
 }
 
-void Library::run(std::span<void* const> ports) const {
+void Library::run(std::span<void* const> ports, std::string* state) const {
   std::list<std::vector<char>> own;
   std::unique_lock lock{arenas_->taking};
   if (arenas_->idle.empty()) arenas_->idle.emplace_back(arenas_->bytes + arenas_->alignment);
@@ -89,7 +91,11 @@ void Library::run(std::span<void* const> ports) const {
 
   void* arena = own.front().data();
   size_t room = own.front().size();
-  const int failed = entry_(ports.data(), std::align(arenas_->alignment, arenas_->bytes, arena, room));
+  char* const start = static_cast<char*>(std::align(arenas_->alignment, arenas_->bytes, arena, room));
+  const bool resets = state == nullptr || state->empty();
+  if (!resets) state->copy(start, arenas_->state_bytes);
+  const int failed = entry_(ports.data(), start + arenas_->state_bytes, start, resets ? 1 : 0);
+  if (state != nullptr && failed < 0) state->assign(start, arenas_->state_bytes);
 
   lock.lock();
   arenas_->idle.splice(arenas_->idle.begin(), own);

@@ -19,14 +19,14 @@ class Library {
   explicit Library(const Compilation& compilation);
 
   /// `ports` has the inputs, and then the outputs, which overlap nothing. Any number of threads may call this at once.
-  /// Throws UsageError if the inputs fail one of the model's checks.
-  void run(std::span<void* const> ports) const;
+  /// Throws UsageError if the inputs fail one of the model's checks. `state` is as for `Build::run`.
+  void run(std::span<void* const> ports, std::string* state = nullptr) const;
 
  private:
   struct Arenas;
 
   std::shared_ptr<void> handle_;
-  int (*entry_)(void* const* ports, void* arena);
+  int (*entry_)(void* const* ports, void* arena, void* state, int resets);
   std::shared_ptr<Arenas> arenas_;
   std::map<int, UsageError> failures_;
 };

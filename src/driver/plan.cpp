@@ -26,8 +26,8 @@ struct Draft {
 
 int64_t bytes_of_ports(const graph::Graph& graph) {
   int64_t bytes = 0;
-  for (const auto* ports : {&graph.inputs(), &graph.outputs()})
-    for (const graph::Port& port : *ports) bytes += graph.type(port.value).bytes();
+  for (const auto& ports : {graph.caller_inputs(), graph.caller_outputs()})
+    for (const graph::Port& port : ports) bytes += graph.type(port.value).bytes();
   return bytes;
 }
 
@@ -40,7 +40,8 @@ class Planner {
         options_{options},
         target_{target},
         request_{.alignment = target_.alignment, .holds_ports = options.ports_in_arena},
-        port_bytes_{options.ports_in_arena ? 0 : bytes_of_ports(graph)} {}
+        port_bytes_{(options.ports_in_arena ? 0 : bytes_of_ports(graph)) +
+                    graph::state_offsets(graph, target.alignment).back()} {}
 
   /// Tries the schedules that were asked for, and then those that are smaller.
   Plan plan() {
@@ -64,9 +65,10 @@ class Planner {
     if (least_flash) return finish(*least_flash, least_flash->aims.empty() ? asked : least_flash->aims.front());
     ModelError error{"--max-ram", "no plan fits in {} bytes of RAM; the smallest needs {}",
                      options_.max_ram.value_or(0), least_ram};
-    if (port_bytes_ == 0) throw std::move(error);
+    if (options_.ports_in_arena) throw std::move(error);
     throw std::move(error).hint(
-        "the inputs and outputs take {} of those; with --io arena their bytes can be used again", port_bytes_);
+        "the inputs and outputs take {} of those; with --io arena their bytes can be used again",
+        bytes_of_ports(graph_));
   }
 
  private:
@@ -232,7 +234,7 @@ class Planner {
   const CompileOptions& options_;
   const Target& target_;
   const graph::ArenaRequest request_;
-  /// Of the inputs and outputs, if they lie outside the arena.
+  /// Of the state, and of the inputs and outputs if they lie outside the arena.
   const int64_t port_bytes_;
   std::optional<graph::ChainSearch> search_;
   std::map<std::tuple<Optimize, int, int>, Target> others_;

@@ -45,7 +45,7 @@ int main(void) {
 )";
 
 void require_room(const Program& program, const Board& board) {
-  int64_t ram = program.arena_bytes;
+  int64_t ram = program.arena_bytes + program.state_bytes;
   for (const ProgramPort& port : program.ports) ram += port.offset ? 0 : port.type.bytes();
   if (std::max(ram, program.weight_bytes()) > Board::memory_bytes)
     throw ModelError{program.name,  "it needs {} bytes of RAM and {} of flash, and QEMU's {} has room for {} of each",

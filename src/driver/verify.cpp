@@ -49,7 +49,7 @@ std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed) {
   std::mt19937_64 bits{seed};
   const std::map<graph::ValueId, graph::Check> checks = graph::checked_values(graph);
   std::vector<Array> inputs;
-  for (const graph::Port& port : graph.inputs()) {
+  for (const graph::Port& port : graph.caller_inputs()) {
     Array& input = inputs.emplace_back(graph.type(port.value).dtype, graph.type(port.value).shape);
     for (int64_t at = 0, size = input.size(); at < size; ++at) {
       const auto drawn = static_cast<int64_t>(bits());
@@ -85,15 +85,25 @@ std::optional<std::string> difference(const Array& got, const Array& expected, i
 std::vector<Array> expected_layers(const Compilation& compilation, const std::vector<Array>& inputs,
                                    const std::vector<Array>& trace) {
   const graph::Graph& graph = compilation.optimized;
-  const auto& [layers, homes] = compilation.layering;
+  const std::vector<graph::Layer>& layers = compilation.layering.layers;
+  const std::vector<graph::ValueId>& homes = compilation.layering.homes;
   std::map<graph::ValueId, Array> known;
   for (size_t k = 0; k < inputs.size(); ++k) known.emplace(homes[graph.inputs()[k].value], inputs[k]);
+  for (size_t k = 0; k < graph.roles.states.size(); ++k) known.emplace(graph.state(k), graph.roles.states[k]);
   const auto elements = [&](graph::ValueId id) {
     const std::optional<Array>& constant = graph.value(id).constant;
-    return constant ? *constant : known.at(compilation.layering.homes[id]).reshaped(graph.type(id).shape);
+    return constant ? *constant : known.at(homes[id]).reshaped(graph.type(id).shape);
   };
   std::vector<Array> expected;
   for (size_t k = 0; k < layers.size(); ++k) {
+    // A trace has only the last step of a loop, so it cannot show what is copied from earlier ones.
+    const auto fails = [&](const graph::Guard& guard) {
+      return (elements(guard.condition).integer(0) != 0) != guard.value;
+    };
+    if (graph::is_any<graph::Copy, graph::Stack>(layers[k].head().op) || std::ranges::any_of(layers[k].guards, fails)) {
+      expected.push_back(known.emplace(layers[k].output(), trace[k]).first->second);
+      continue;
+    }
     for (const graph::Node& node : layers[k].nodes) {
       std::vector<Array> operands;
       std::ranges::transform(node.inputs, std::back_inserter(operands), elements);
@@ -117,7 +127,7 @@ std::optional<std::string> first_difference(const Compilation& compilation, cons
   }
   if (quantizes_computed_floats(graph, graph.nodes())) return {};
   const std::vector<Array> outputs = graph::evaluate(compilation.imported, inputs);
-  for (size_t k = 0; k < outputs.size(); ++k) {
+  for (size_t k = 0; k < graph.caller_outputs().size(); ++k) {
     if (const auto found = difference(trace[layers.size() + k], outputs[k], 0, tolerance.of_model))
       return fmt::format("output {} ({}), though no layer on its own: {}", k, printable(graph.outputs()[k].name),
                          *found);

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "emit/c_kernel.h"
+#include "emit/control.h"
 #include "emit/cuda_kernel.h"
 #include "emit/header.h"
 #include "emit/source.h"
@@ -99,7 +100,13 @@ int @status(const void *arena, cudaStream_t stream) {{
 class CudaWriter {
  public:
   explicit CudaWriter(const Program& program) : program_{program}, weights_{program} {
-    for (size_t index = 0; index < program.steps.size(); ++index) add_step(index);
+    std::string calls;
+    for (size_t index = 0; index < program.steps.size(); ++index) {
+      add_step(index);
+      calls += within_loops(program, index, std::exchange(calls_, {}));
+    }
+    calls_ = std::move(calls);
+    kernels_ += reset_function(program, prelude_);
   }
 
   std::string text() const {
@@ -250,7 +257,7 @@ template <class Epilogue>
    the epilogue may overwrite the elements that it is given. */
 template <class Epilogue>
 {signature} {{
-  if (const int error = @run({arguments}arena, stream)) return error;
+  if (const int error = @run({arguments}, stream)) return error;
   @epilogue::visit<<<{blocks}, {threads}, 0, stream>>>({output}, epilogue);
   return cudaGetLastError();
 }}
@@ -259,8 +266,8 @@ template <class Epilogue>
 )",
       fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("helpers", prelude.text()),
       fmt::arg("head", kernel.head), fmt::arg("rest", kernel.rest), fmt::arg("signature", signature),
-      fmt::arg("arguments", arguments), fmt::arg("blocks", launch.blocks), fmt::arg("threads", launch.threads),
-      fmt::arg("output", program.port_name(program.ports.size() - 1)));
+      fmt::arg("arguments", arguments + program.memories()), fmt::arg("blocks", launch.blocks),
+      fmt::arg("threads", launch.threads), fmt::arg("output", program.port_name(program.ports.size() - 1)));
   return with_prefix(text, program.name);
 }
 

@@ -15,6 +15,13 @@ constexpr const char* status_declaration = R"(
 int @status(const void *arena, cudaStream_t stream);
 )";
 
+constexpr const char* reset_declaration =
+    R"(/* Starts a stream. Its state has @STATE_SIZE bytes, at a multiple of @ARENA_ALIGN, and lasts from each run to the
+   next. Streams may share an arena. */
+void @reset(void *state);
+
+)";
+
 std::string port_macros(const Program& program, size_t index) {
   const ProgramPort& port = program.ports[index];
   std::string text = fmt::format("\n/* {}: {} */\n", program.port_name(index), identifier(port.name));
@@ -30,6 +37,9 @@ std::string port_macros(const Program& program, size_t index) {
     define("SCALE", c_literal(port.type.scale(), unused));
     define("ZERO_POINT", fmt::format("({})", port.type.zero_point()));
   }
+  if (index >= program.input_count && program.row_counts.contains(index - program.input_count))
+    text += fmt::format("/* output{} says how many of its rows are valid. */\n",
+                        program.row_counts.at(index - program.input_count));
   if (port.offset) define("OFFSET", *port.offset);
   return text;
 }
@@ -39,7 +49,7 @@ std::string port_macros(const Program& program, size_t index) {
 std::string run_signature(const Program& program, std::string_view function) {
   std::string parameters;
   for (size_t k = 0; k < program.ports.size(); ++k) parameters += program.port_declaration(k) + ", ";
-  return fmt::format("int {}_{}({}void *arena{})", program.name, function, parameters,
+  return fmt::format("int {}_{}({}{}{})", program.name, function, parameters, program.memories("void *"),
                      program.dialect.is_cuda ? ", cudaStream_t stream" : "");
 }
 
@@ -56,14 +66,14 @@ std::string c_header(const Program& program) {
 
 #define @ARENA_SIZE {size}
 #define @ARENA_ALIGN {align}
-#define @LAYER_COUNT {layers}
+{state}#define @LAYER_COUNT {layers}
 
 {statuses}{ports}
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-{load}/* {action} The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
+{load}{reset}/* {action} The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
    @ARENA_ALIGN. {rule} */
 {signature};
 {wait}
@@ -86,7 +96,8 @@ extern "C" {{
                                    "the GPU's, at multiples\n   of 16."
                                  : "Runs the model and returns 0, or one of the errors above, after which the outputs "
                                    "may hold\n   anything."),
-      fmt::arg("statuses", status_macros()),
+      fmt::arg("state", program.state_bytes > 0 ? fmt::format("#define @STATE_SIZE {}\n", program.state_bytes) : ""),
+      fmt::arg("reset", program.state_bytes > 0 ? reset_declaration : ""), fmt::arg("statuses", status_macros()),
       fmt::arg("wait", is_cuda && !possible_failures(program).empty() ? status_declaration : ""),
       fmt::arg("signature", run_signature(program)));
   return with_prefix(text, program.name);

@@ -37,6 +37,7 @@ Json describe(const Step& step) {
              {"macs", step.macs},
              {"instructions", mnemonics(step.kernel)},
              {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+  if (step.runs > 1) entry["runs"] = step.runs;
   if (step.pace) entry["bands"] = step.pace->count;
   if (step.remarks.on_host) entry["host"] = *step.remarks.on_host;
   if (step.remarks.is_approximate) entry["exact"] = false;
@@ -61,6 +62,8 @@ std::string manifest(const Program& program, const Package& package) {
   if (program.stack_bytes) all["stack_bytes"] = *program.stack_bytes;
   for (size_t k = 0; k < program.ports.size(); ++k)
     all[k < program.input_count ? "inputs" : "outputs"].push_back(describe(program.ports[k]));
+  for (const auto& [output, count] : program.row_counts) all["outputs"][output]["rows_output"] = count;
+  if (program.state_bytes > 0) all["state_bytes"] = program.state_bytes;
   for (const Step& step : program.steps) all["layers"].push_back(describe(step));
   return all.dump(1, ' ', true, Json::error_handler_t::replace) + '\n';
 }

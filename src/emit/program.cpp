@@ -31,6 +31,10 @@ std::string Program::port_declaration(size_t index) const {
                      port_name(index));
 }
 
+std::string Program::memories(std::string_view each) const {
+  return state_bytes > 0 ? fmt::format("{0}arena, {0}state", each) : fmt::format("{}arena", each);
+}
+
 int64_t Program::weight_bytes() const {
   int64_t bytes = 0;
   for (const Step& step : steps) bytes += step.weight_bytes();

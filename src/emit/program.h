@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -39,8 +40,11 @@ struct InPort {
 struct InArena {
   int64_t offset;
 };
+struct InState {
+  int64_t offset;
+};
 struct InWeights {};
-using Location = std::variant<InWeights, InPort, InArena>;
+using Location = std::variant<InWeights, InPort, InArena, InState>;
 
 /// An input or output of the generated function.
 struct ProgramPort {
@@ -81,6 +85,10 @@ struct Step {
   /// For each of the kernel's parameters, unless it is in a chain.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;
+  /// It may be skipped unless the bool at each of these places has this value.
+  std::vector<std::pair<Location, bool>> guards;
+  /// How often one call of the model runs it. `macs` counts all those times.
+  int64_t runs = 1;
 
   int64_t weight_bytes() const;
   /// Where its whole result lies, unless it is in a chain and has no `planes`.
@@ -103,6 +111,12 @@ struct Program {
   size_t input_count = 0;
   std::vector<Step> steps;
   std::vector<Turns> chains;
+  std::vector<graph::LayerLoop> loops;
+  /// For each output whose first extent depends on the data, the output that counts its valid rows.
+  std::map<size_t, size_t> row_counts;
+  /// What lies at each offset of the state after a reset.
+  std::map<int64_t, Array> initial_state;
+  int64_t state_bytes = 0;
   int64_t arena_bytes = 0, arena_align = 16;
   /// Among how many threads the loops that are bound to `cpu_threads` are shared.
   int threads = 1;
@@ -115,6 +129,8 @@ struct Program {
   std::string port_name(size_t index) const;
   /// The same as a parameter of the run function, such as "const float *input0".
   std::string port_declaration(size_t index) const;
+  /// What the run function takes after the ports: "arena" or "arena, state", with this before each.
+  std::string memories(std::string_view each = "") const;
   int64_t weight_bytes() const;
   /// The step of each result, or band of one, in the order in which the hooks can see them in one piece.
   std::vector<size_t> results_in_order() const;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "emit/c_kernel.h"
+#include "emit/control.h"
 #include "emit/header.h"
 #include "emit/status.h"
 #include "emit/threads.h"
@@ -40,21 +41,23 @@ std::string run_function(const Program& program, const std::string& body) {
   for (size_t k = 0; k < program.ports.size(); ++k) arguments += program.port_name(k) + ", ";
   return fmt::format(
       "__attribute__((noinline)) static {} {{\n{}  return 0;\n}}\n\n"
-      "{}{} {{\n  if (!({})) return @ERROR_CPU;\n  return @run_layers({}arena);\n}}\n",
+      "{}{} {{\n  if (!({})) return @ERROR_CPU;\n  return @run_layers({});\n}}\n",
       run_signature(program, "run_layers"), body, dialect.baseline_attributes, run_signature(program),
-      dialect.cpu_condition, arguments);
+      dialect.cpu_condition, arguments + program.memories());
 }
 
 }  // namespace
 
 std::string c_address(const Program& program, const Location& location) {
   if (const auto* port = std::get_if<InPort>(&location)) return program.port_name(port->index);
+  if (const auto* state = std::get_if<InState>(&location))
+    return fmt::format("(unsigned char *)state + {}", state->offset);
   return fmt::format("(unsigned char *)arena + {}", std::get<InArena>(location).offset);
 }
 
 std::string c_pointer(const Program& program, const Location& location, DType dtype) {
   const std::string address = c_address(program, location);
-  return std::holds_alternative<InArena>(location) ? fmt::format("({} *)(void *)({})", c_type(dtype), address)
+  return !std::holds_alternative<InPort>(location) ? fmt::format("({} *)(void *)({})", c_type(dtype), address)
                                                    : address;
 }
 
@@ -75,7 +78,7 @@ Source c_source(const Program& program) {
       kernels += fmt::format("\n{}static void {}{}", program.dialect.kernel_attributes, entry->second, entry->first);
     std::string call = fmt::format("{}({});", entry->second, call_arguments(program, weights, index));
     if (is_threaded(step.kernel)) shared_calls[index] = std::exchange(call, fmt::format("@share(&job, {});", index));
-    step_calls.push_back(call);
+    step_calls.push_back(guarded(program, step, call));
   }
   auto chain = program.chains.begin();
   for (size_t index = 0; index < program.steps.size(); ++index) {
@@ -84,12 +87,14 @@ Source c_source(const Program& program) {
       calls += c_turns(program, *chain, std::span{step_calls}.subspan(index, chain->count), prelude);
       ++chain;
     }
-    calls += fmt::format("  /* {} */\n{}  @AFTER_LAYER({});\n", identifier(step.name),
-                         step.pace ? "" : "  " + step_calls[index] + "\n", index);
+    std::string own = fmt::format("  /* {} */\n{}  @AFTER_LAYER({});\n", identifier(step.name),
+                                  step.pace ? "" : "  " + step_calls[index] + "\n", index);
     if (step.check)
-      calls += fmt::format("  if (*{}) return {};\n", c_pointer(program, step.result_place(), DType::int32),
-                           status_macro(*step.check));
+      own += fmt::format("  if (*{}) return {};\n", c_pointer(program, step.result_place(), DType::int32),
+                         status_macro(*step.check));
+    calls += within_loops(program, index, own);
   }
+  const std::string reset = reset_function(program, prelude);
   const ThreadedText threaded = threaded_text(program, shared_calls);
   const std::string text = fmt::format(
       R"(/* {name}, compiled by convmill for the target {target}. */
@@ -122,10 +127,11 @@ Source c_source(const Program& program) {
 {epilogue})",
       fmt::arg("name", program.name), fmt::arg("target", program.target),
       fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
-      fmt::arg("string", program.chains.empty() ? "" : "#include <string.h>\n"),
+      fmt::arg("string", program.chains.empty() && reset.empty() ? "" : "#include <string.h>\n"),
       fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
       fmt::arg("helpers", prelude.text()), fmt::arg("kernels", kernels + threaded.definitions),
-      fmt::arg("run", run_function(program, threaded.start + calls)), fmt::arg("epilogue", program.dialect.epilogue));
+      fmt::arg("run", run_function(program, threaded.start + calls) + reset),
+      fmt::arg("epilogue", program.dialect.epilogue));
   return {with_prefix(text, program.name),
           prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
 }

@@ -14,6 +14,11 @@ ThreadedText threaded_text(const Program& program, const std::map<size_t, std::s
     locals += fmt::format("  {0} = job->{1};\n  (void){1};\n", declaration, name);
     values += name + ", ";
   }
+  if (program.state_bytes > 0) {
+    fields += "  void *state;\n";
+    locals += "  void *state = job->state;\n  (void)state;\n";
+    values += "state, ";
+  }
   for (const auto& [layer, call] : calls) cases += fmt::format("    case {}: {} break;\n", layer, call);
   constexpr std::string_view definitions = R"(
 struct @job {{

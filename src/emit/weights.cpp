@@ -13,22 +13,6 @@ namespace {
 
 constexpr int64_t most_bytes_as_arrays = 1'000'000;
 
-void write_numbers(std::ostream& out, const Array& data) {
-  constexpr size_t line_length = 100;
-  Prelude unused;
-  std::string line = " ";
-  for (int64_t at = 0, size = data.size(); at < size; ++at) {
-    const bool is_double = data.dtype() == DType::float64 && std::isfinite(data.real(at));
-    line += ' ';
-    line += !is_float(data.dtype())      ? c_literal(data.dtype(), data.integer(at))
-            : size_of(data.dtype()) == 2 ? fmt::format("{:#x}", data.elements<uint16_t>()[at])
-            : is_double                  ? fmt::format("{:a}", data.real(at))
-                                         : c_literal(data.real(at), unused);
-    line += ',';
-    if (line.size() > line_length || at + 1 == size) out << std::exchange(line, " ") << '\n';
-  }
-}
-
 void write_string(std::ostream& out, std::string_view bytes) {
   constexpr size_t bytes_per_line = 1000;
   std::string line;
@@ -54,6 +38,21 @@ bool is_finite(const Array& data) {
 }
 
 }  // namespace
+
+void write_numbers(std::ostream& out, const Array& data, Prelude& prelude) {
+  constexpr size_t line_length = 100;
+  std::string line = " ";
+  for (int64_t at = 0, size = data.size(); at < size; ++at) {
+    const bool is_double = data.dtype() == DType::float64 && std::isfinite(data.real(at));
+    line += ' ';
+    line += !is_float(data.dtype())      ? c_literal(data.dtype(), data.integer(at))
+            : size_of(data.dtype()) == 2 ? fmt::format("{:#x}", data.elements<uint16_t>()[at])
+            : is_double                  ? fmt::format("{:a}", data.real(at))
+                                         : c_literal(data.real(at), prelude);
+    line += ',';
+    if (line.size() > line_length || at + 1 == size) out << std::exchange(line, " ") << '\n';
+  }
+}
 
 Weights::Weights(const Program& program)
     : program_{program}, as_strings_{program.weight_bytes() >= most_bytes_as_arrays} {
@@ -96,6 +95,7 @@ void Weights::write(std::ostream& out) const {
   } else if (!std::ranges::all_of(arrays_, [](const auto& array) { return is_finite(array.second); })) {
     out << "#include <math.h>\n";
   }
+  Prelude unused;
   const auto prefixed = [&](const std::string& text) { return with_prefix(text, program_.name); };
   out << prefixed(program_.dialect.constants_prologue) << '\n' << declarations();
   for (const auto& [symbol, data] : arrays_) {
@@ -103,7 +103,7 @@ void Weights::write(std::ostream& out) const {
     if (as_strings_)
       write_string(out, data.bytes());
     else
-      write_numbers(out, data);
+      write_numbers(out, data, unused);
     out << "};\n";
   }
   out << prefixed(program_.dialect.constants_epilogue);

@@ -2,9 +2,13 @@
 
 #include <iosfwd>
 
+#include "emit/c_expr.h"
 #include "emit/program.h"
 
 namespace convmill {
+
+/// The elements, as the lines of an initialiser.
+void write_numbers(std::ostream& out, const Array& data, Prelude& prelude);
 
 /// The model's constants, in a source file of their own. Up to 1 MB they are typed arrays. Past that they are string
 /// literals, which compile twenty times as fast, and hold little-endian bytes.

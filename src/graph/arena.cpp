@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/taken_space.h"
+#include "support/lists.h"
 
 namespace convmill::graph {
 namespace {
@@ -127,7 +128,7 @@ int64_t shared_bytes(int64_t result_bytes, int64_t input_bytes, int64_t lead) {
 std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layering, const ArenaRequest& request) {
   std::map<ValueId, Lifetime> blocks;
   const auto touch = [&](ValueId id, int64_t time) {
-    const ValueId home = layering.homes[id];
+    const ValueId home = layering.place_of(id);
     if (graph.value(home).constant) return;
     const Lifetime born{round_up(graph.type(home).bytes(), request.alignment), time, time};
     Lifetime& life = blocks.try_emplace(home, born).first->second;
@@ -145,6 +146,18 @@ std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layeri
       for (const size_t time : {chain.first, chain.last()}) touch_all(layering.layers[k], time);
     for (size_t k = chain.first; k < chain.last(); ++k) blocks.erase(layering.layers[k].output());
   }
+  // What enters or leaves a loop must last through all its steps.
+  for (const LayerLoop& loop : layering.loops) {
+    const auto first = static_cast<int64_t>(loop.first), last = static_cast<int64_t>(loop.last);
+    for (const Layer& layer : std::span{layering.layers}.subspan(loop.first, loop.last - loop.first + 1)) {
+      for (const ValueId id : convmill::concatenated<ValueId>({layer.inputs(), {layer.output()}})) {
+        const auto block = blocks.find(layering.place_of(id));
+        if (block == blocks.end() || (block->second.first >= first && block->second.last <= last)) continue;
+        for (const int64_t time : {first, last}) touch(id, time);
+      }
+    }
+  }
+  for (size_t k = 0; k < graph.roles.states.size(); ++k) blocks.erase(graph.state(k));
   if (!request.holds_ports) {
     for (const Port& input : graph.inputs()) blocks.erase(layering.homes[input.value]);
     for (const Port& output : graph.outputs()) blocks.erase(layering.homes[output.value]);
@@ -187,6 +200,13 @@ ArenaPlan plan_arena(const Graph& graph, const Layering& layering, const ArenaRe
     offset += std::ssize(chain.rings);
   }
   return plan;
+}
+
+std::vector<int64_t> state_offsets(const Graph& graph, int64_t alignment) {
+  std::vector<int64_t> offsets{0};
+  for (const Array& state : graph.roles.states)
+    offsets.push_back(round_up(offsets.back() + std::ssize(state.bytes()), alignment));
+  return offsets;
 }
 
 }  // namespace convmill::graph

@@ -18,7 +18,7 @@ struct ArenaRequest {
 
 struct ArenaPlan {
   int64_t bytes = 0;
-  /// The offset of each home (see Layering) that lies in the arena.
+  /// The offset of each place (see Layering) that lies in the arena.
   std::map<ValueId, int64_t> offsets;
   std::vector<int64_t> scratch_offsets;
   /// The offset of each ring, chain by chain.
@@ -32,7 +32,7 @@ struct Lifetime {
   int64_t bytes, first, last;
 };
 
-/// That of each home which lies whole in the arena.
+/// That of each place which lies whole in the arena.
 std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layering, const ArenaRequest& request);
 
 /// The most that a chain's result can overlap an input that it trails.
@@ -41,5 +41,8 @@ int64_t shared_bytes(int64_t result_bytes, int64_t input_bytes, int64_t lead);
 /// Gives aligned offsets such that nothing overlaps anything else that is live during the same layer, except
 /// that a chain's result may trail its inputs.
 ArenaPlan plan_arena(const Graph& graph, const Layering& layering, const ArenaRequest& request);
+
+/// The offset of each state in the block of them all, and then the size of that.
+std::vector<int64_t> state_offsets(const Graph& graph, int64_t alignment);
 
 }  // namespace convmill::graph

@@ -53,7 +53,7 @@ ChainMaker::ChainMaker(const Graph& graph, const Layering& layering)
     : graph_{graph}, layering_{layering}, last_reader_(graph.values().size()) {
   for (const Layer& layer : layering.layers) {
     for (const ValueId input : layer.inputs()) last_reader_[layering.homes[input]] = reads_.size();
-    reads_.push_back(reads_of(graph, layer));
+    reads_.push_back(layer.stands_alone ? std::nullopt : reads_of(graph, layer));
   }
   for (const Port& output : graph.outputs()) last_reader_[layering.homes[output.value]] = reads_.size();
 }

@@ -24,6 +24,9 @@ int64_t saturate32(int64_t value) { return std::clamp<int64_t>(value, INT32_MIN,
 
 int floor_log2(int64_t value) { return 63 - std::countl_zero(static_cast<uint64_t>(value)); }
 
+/// exp(-1/4), exp(-1/2), and so on to exp(-16).
+constexpr std::array<int64_t, 7> exp_factors{1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242};
+
 /// exp(x) with 31 fraction bits, for x <= 0 with 26.
 int64_t exponential(int64_t x) {
   if (x == 0) return INT32_MAX;
@@ -37,10 +40,8 @@ int64_t exponential(int64_t x) {
   const int64_t series = t + rounding_shift(high_product(rounding_shift(t4, 2) + t3, third) + t2, 1);
   int64_t result = exp_of_minus_eighth + high_product(exp_of_minus_eighth, series);
 
-  // exp(-1/4), exp(-1/2), and so on to exp(-16).
-  constexpr std::array<int64_t, 7> factors{1672461947, 1302514674, 790015084, 290630308, 39332535, 720401, 242};
-  for (size_t bit = 0; bit < factors.size(); ++bit) {
-    if ((quarters >> bit & 1) != 0) result = high_product(result, factors[bit]);
+  for (size_t bit = 0; bit < exp_factors.size(); ++bit) {
+    if ((quarters >> bit & 1) != 0) result = high_product(result, exp_factors[bit]);
   }
   return result;
 }
@@ -90,6 +91,32 @@ class Pieces {
  private:
   std::array<int64_t, 513> knots_{};
 };
+
+/// a * b / 2^15, with ties rounded up.
+int64_t high_product16(int64_t a, int64_t b) { return (a * b + power(14)) >> 15; }
+
+int64_t saturate16(int64_t value) { return std::clamp<int64_t>(value, INT16_MIN, INT16_MAX); }
+
+/// exp(-size / 2^bits) in 16-bit arithmetic, for a positive size, by the steps of `exponential`.
+int64_t exponential16(int64_t size, int bits) {
+  const int64_t quarter = power(bits - 2), quarters = (size - 1) / quarter;
+  const int64_t t = (quarters * quarter - size) * power(15 - bits) + power(12);
+  const int64_t t2 = high_product16(t, t), t3 = high_product16(t2, t), t4 = high_product16(t2, t2);
+  const int64_t series = t + rounding_shift(high_product16(rounding_shift(t4, 2) + t3, 10923) + t2, 1);
+  int64_t result = saturate16(28918 + high_product16(28918, series));
+  for (size_t bit = 0; bit < exp_factors.size(); ++bit) {
+    if ((quarters >> bit & 1) != 0) result = high_product16(result, rounding_shift(exp_factors[bit], 16));
+  }
+  return quarters >= 128 ? 0 : result;
+}
+
+/// 2 / (1 + x) with 13 fraction bits, for x in [0, 1) with 15, by the steps of `reciprocal`.
+int64_t twice_reciprocal16(int64_t x) {
+  const int64_t half = x / 2 + power(14);
+  int64_t result = 23130 + high_product16(half, -15420);
+  for (int step = 0; step < 3; ++step) result += 4 * high_product16(result, power(13) - high_product16(half, result));
+  return result;
+}
 
 }  // namespace
 
@@ -176,6 +203,19 @@ std::vector<int64_t> fixed_point_softmax16(const std::vector<int64_t>& row, doub
   const int64_t inverse = reciprocal(rounding_shift(sum << (30 - top), 14) - 65536);
   for (int64_t& share : shares) share = rounding_shift(share * inverse, top);
   return shares;
+}
+
+int64_t fixed_point_logistic(int64_t value, int integer_bits) {
+  if (value == 0) return power(14);
+  const int64_t upper = saturate16(2 * twice_reciprocal16(exponential16(std::abs(value), 15 - integer_bits)));
+  return value > 0 ? upper : INT16_MAX - upper;
+}
+
+int64_t fixed_point_tanh(int64_t value, int integer_bits) {
+  if (value == 0) return 0;
+  const int64_t size =
+      saturate16(4 * (twice_reciprocal16(exponential16(std::abs(value), 14 - integer_bits)) - power(13)));
+  return value > 0 ? size : -size;
 }
 
 }  // namespace convmill::graph

@@ -36,4 +36,8 @@ std::vector<int64_t> fixed_point_softmax(const std::vector<int64_t>& row, double
 /// The same for int16 data, in units of 1/32768.
 std::vector<int64_t> fixed_point_softmax16(const std::vector<int64_t>& row, double step);
 
+/// These take int16 with so many bits before the point, and give units of 1/32768.
+int64_t fixed_point_logistic(int64_t value, int integer_bits);
+int64_t fixed_point_tanh(int64_t value, int integer_bits);
+
 }  // namespace convmill::graph

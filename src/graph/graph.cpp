@@ -1,6 +1,8 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "graph/infer.h"
 
@@ -53,12 +55,16 @@ TensorType checked_result(const Candidate& node, TensorType type) {
 
 void check_inputs(const Candidate& node) {
   const size_t count = node.inputs.size();
-  if (std::holds_alternative<Conv2d>(node.op)) {
-    node.require(count == 2 || count == 3, "there are {} inputs, but it takes 2 or 3", count);
-  } else if (std::holds_alternative<Concat>(node.op)) {
+  if (is_any<Conv2d, Unfold>(node.op)) {
+    const size_t least = is_any<Conv2d>(node.op) ? 2 : 1;
+    node.require(count == least || count == least + 1, "there are {} inputs, but it takes {} or {}", count, least,
+                 least + 1);
+  } else if (is_any<Concat, Loop>(node.op)) {
     node.require(count > 0, "there are no inputs");
   } else {
-    const size_t wanted = is_any<Rescale, Select>(node.op) ? 3 : is_any<Binary, Compare, Take>(node.op) ? 2 : 1;
+    const size_t wanted = is_any<Rescale, Select, Scatter>(node.op)                                 ? 3
+                          : is_any<Binary, Compare, Take, Suppress, Assign, Stack, Append>(node.op) ? 2
+                                                                                                    : 1;
     node.require(count == wanted, "there are {} inputs, but it takes {}", count, wanted);
   }
   for (const Value* input : node.inputs)
@@ -109,6 +115,30 @@ void Graph::add_output(std::string name, ValueId value) {
   outputs_.push_back({std::move(name), value});
 }
 
+ValueId Graph::add_placeholder(std::string name, TensorType type) {
+  check_port(name, type);
+  return append(values_, {std::move(name), std::move(type)});
+}
+
+std::vector<Node> Graph::remove_nodes(ValueId first, const std::function<bool(const Node&)>& test) {
+  const auto start = std::ranges::lower_bound(nodes_, first, {}, &Node::output);
+  std::vector<Node> later{std::make_move_iterator(start), std::make_move_iterator(nodes_.end())}, removed;
+  nodes_.erase(start, nodes_.end());
+  for (Node& node : later) (test(node) ? removed : nodes_).push_back(std::move(node));
+  return removed;
+}
+
+const Node* Graph::producer(ValueId id) const {
+  const auto found = std::ranges::lower_bound(nodes_, id, {}, &Node::output);
+  return found != nodes_.end() && found->output == id ? &*found : nullptr;
+}
+
+ValueId Graph::unshaped(ValueId id) const {
+  for (const Node* node = producer(id); node != nullptr && is_any<Reshape>(node->op); node = producer(id))
+    id = node->inputs[0];
+  return id;
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.values().size());
   for (const Node& node : graph.nodes()) {
@@ -116,6 +146,22 @@ std::vector<int> count_uses(const Graph& graph) {
   }
   for (const Port& output : graph.outputs()) ++uses[output.value];
   return uses;
+}
+
+Array zeros_of(const TensorType& type) {
+  Array zeros{type.dtype, type.shape};
+  for (int64_t at = 0, size = type.zero_point() != 0 ? zeros.size() : 0; at < size; ++at)
+    zeros.set_integer(at, type.zero_point());
+  return zeros;
+}
+
+std::vector<TensorType> result_types(const Loop& loop) {
+  std::vector<TensorType> types;
+  for (const Port& output : loop.body->outputs()) {
+    Shape& shape = types.emplace_back(loop.body->type(output.value)).shape;
+    if (types.size() > loop.carried) shape.insert(shape.begin(), loop.steps);
+  }
+  return types;
 }
 
 }  // namespace convmill::graph

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,7 +37,15 @@ struct Port {
   ValueId value = 0;
 };
 
-/// A network with static shapes. It can only grow, and each addition is checked, so a graph is always well typed and
+/// What some of a graph's ports are for.
+struct PortRoles {
+  /// What each state holds after a reset. The last inputs are the states, and the last outputs their next values.
+  std::vector<Array> states;
+  /// For each output whose first extent depends on the data, the output that says how many of its rows are valid.
+  std::map<size_t, size_t> row_counts;
+};
+
+/// A network with static shapes. Each addition is checked, so a graph is always well typed and
 /// its nodes are in an order in which they can run. The `add` functions throw ModelError, naming what was being added.
 class Graph {
  public:
@@ -43,15 +54,34 @@ class Graph {
   /// Infers the result's shape. Its element type is `element` or, by default, that of the first input.
   ValueId add(std::string name, Op op, std::vector<ValueId> inputs, std::optional<Element> element = {});
   void add_output(std::string name, ValueId value);
+  /// A value that nothing makes. It stands for an input of a loop's body, until the nodes that depend on it are
+  /// removed.
+  ValueId add_placeholder(std::string name, TensorType type);
+  /// Takes out the nodes, from the one that makes `first` on, that pass the test. None that stays may use their
+  /// results.
+  std::vector<Node> remove_nodes(ValueId first, const std::function<bool(const Node&)>& test);
 
   const std::vector<Value>& values() const { return values_; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
+  /// Those that are no states.
+  std::span<const Port> caller_inputs() const { return std::span{inputs_}.first(inputs_.size() - roles.states.size()); }
+  std::span<const Port> caller_outputs() const {
+    return std::span{outputs_}.first(outputs_.size() - roles.states.size());
+  }
+  ValueId state(size_t k) const { return inputs_.at(caller_inputs().size() + k).value; }
+  ValueId next_state(size_t k) const { return outputs_.at(caller_outputs().size() + k).value; }
+  /// The node that makes a value, or null.
+  const Node* producer(ValueId id) const;
+  /// The first value of which this one is a Reshape, or itself.
+  ValueId unshaped(ValueId id) const;
 
   /// References last until the next addition.
   const Value& value(ValueId id) const { return values_.at(id); }
   const TensorType& type(ValueId id) const { return value(id).type; }
+
+  PortRoles roles;
 
  private:
   std::vector<Value> values_;
@@ -61,5 +91,11 @@ class Graph {
 
 /// For each value, how many times it occurs as a node's input or as an output of the graph.
 std::vector<int> count_uses(const Graph& graph);
+
+/// A tensor that holds real zeros.
+Array zeros_of(const TensorType& type);
+
+/// The type of each of a loop's results.
+std::vector<TensorType> result_types(const Loop& loop);
 
 }  // namespace convmill::graph

@@ -10,7 +10,7 @@ bool is_real(const Element& element) { return is_float(element.dtype) && element
 bool is_quantized(const Element& element) { return element.quantization && size_of(element.dtype) <= 2; }
 bool is_countable(DType dtype) { return !is_float(dtype) && dtype != DType::boolean && size_of(dtype) <= 4; }
 /// An integer without a scale, of a type that has arithmetic.
-bool is_whole(const Element& element) { return is_countable(element.dtype) && !element.quantization; }
+bool is_whole(const Element& element) { return element.is_unscaled_integer() && element.dtype != DType::boolean; }
 
 /// Requires a type on which there is arithmetic.
 void check_number(const Candidate& node, std::string_view what, const TensorType& type) {
@@ -67,7 +67,11 @@ void check_sum(const Candidate& node, int64_t count) {
 void check_quantized_conv(const Candidate& node, const Conv2d& conv, const TensorType& result) {
   const TensorType &data = node.type(0), &filter = node.type(1);
   const Quantization weights = filter.quantization.value_or(Quantization{});
-  node.require(filter.quantization && size_of(filter.dtype) == 1,
+  const bool biased = node.inputs.size() == 3;
+  const bool wide = data.dtype == DType::int16 && (!biased || node.type(2).dtype == DType::int64);
+  const bool has_halves = data.dtype == DType::int16 && filter.dtype == DType::int16 && !wide &&
+                          std::ranges::all_of(weights.zero_points, [](int32_t zero) { return zero == 0; });
+  node.require(filter.quantization && (size_of(filter.dtype) == 1 || has_halves),
                "the kernel is {}, but must be quantised int8 or uint8 when the data is quantised", to_string(filter));
   node.require(!weights.per_channel() || weights.axis == conv.filter_layout.o,
                "the kernel's scales lie along axis {}, but its output channels along axis {}", weights.axis,
@@ -75,12 +79,8 @@ void check_quantized_conv(const Candidate& node, const Conv2d& conv, const Tenso
   const bool gives_sums = result.dtype == DType::int32 && result.quantization && result.zero_point() == 0;
   node.require((is_quantized(result) || gives_sums) && !result.per_channel(),
                "the result is {}, but must be quantised as the data is", to_string(result));
-  if (data.dtype == DType::int16) {
-    check_dtype(node, "kernel", filter, DType::int8);
-    check_like_data(node, "result", result);
-  }
-  const bool biased = node.inputs.size() == 3;
-  const bool wide = data.dtype == DType::int16 && (!biased || node.type(2).dtype == DType::int64);
+  if (data.dtype == DType::int16 && !has_halves) check_dtype(node, "kernel", filter, DType::int8);
+  if (wide) check_like_data(node, "result", result);
   if (biased && !wide) check_dtype(node, "bias", node.type(2), DType::int32);
   const float largest = std::ranges::max(weights.scales);
   const double product = conv.rounds_scale_product ? data.scale() * largest : double{data.scale()} * largest;
@@ -101,7 +101,7 @@ void check(const Candidate& node, const Conv2d& conv, const TensorType& result) 
 
 void check(const Candidate& node, const Pool2d& pool, const TensorType& result) {
   check_unchanged(node, result);
-  if (is_whole(result)) return;
+  if (is_whole(result) && is_countable(result.dtype)) return;
   check_ordered(node);
   if (pool.kind == Pool2d::Kind::max) return;
   check_number(node, "data", node.type(0));
@@ -118,8 +118,7 @@ void check(const Candidate& node, const Binary& binary, const TensorType& result
                  "integers without a scale are not supported");
     return;
   }
-  node.require(binary.kind != Binary::Kind::shift_right, "the data is {}, but must be an integer of up to 32 bits",
-               to_string(a));
+  node.require(binary.kind != Binary::Kind::shift_right, "the data is {}, but must be an integer", to_string(a));
   check_like_data(node, "first input", a);
   check_like_data(node, "second input", b);
   check_like_data(node, "result", result);
@@ -225,7 +224,7 @@ void check(const Candidate& node, const FloatRescale& rescale, const TensorType&
 
 void check(const Candidate& node, const Rescale& /*rescale*/, const TensorType& result) {
   check_countable(node, result);
-  check_dtype(node, "multiplier", node.type(1), DType::int32);
+  if (node.type(1).dtype != DType::int16) check_dtype(node, "multiplier", node.type(1), DType::int32);
   check_dtype(node, "shift", node.type(2), DType::int32);
 }
 
@@ -300,7 +299,7 @@ void check(const Candidate& node, const Reduction& reduction, const TensorType& 
     check(node, Mean{}, result);
     return;
   }
-  check_ordered(node);
+  if (!is_whole(node.type(0))) check_ordered(node);
   if (reduction.kind == Reduction::Kind::max)
     check_unchanged(node, result);
   else
@@ -323,12 +322,39 @@ void check(const Candidate& node, const Concat& /*concat*/, const TensorType& re
   check_uniform(node, result);
 }
 
-/// Clamp, Bilinear, Reshape, Transpose and Gather.
+void check(const Candidate& node, const Sigmoid& sigmoid, const TensorType& result) {
+  node.require(node.type(0).dtype == DType::int16, "the data is {}, but must be int16", to_string(node.type(0)));
+  check_dtype(node, "result", result, DType::int16);
+  node.require(0 <= sigmoid.integer_bits && sigmoid.integer_bits <= 6,
+               "the data has {} integer bits, but must have from 0 to 6", sigmoid.integer_bits);
+}
+
+void check(const Candidate& node, const TopK& /*top*/, const TensorType& result) {
+  check_storable(node, node.type(0));
+  check_dtype(node, "result", result, DType::int32);
+}
+
+void check(const Candidate& node, const Suppress& /*suppress*/, const TensorType& result) {
+  node.require(is_real(node.type(0)) && is_real(node.type(1)), "the boxes and the scores must be floating-point");
+  check_dtype(node, "result", result, DType::int32);
+}
+
+void check(const Candidate& node, const Scatter& scatter, const TensorType& result) {
+  check(node, Take{}, result);
+  check_uniform({node.name, node.op, node.inputs.subspan(2)}, result);
+  node.require(!scatter.kind || is_real(result) || is_whole(result), "updates of {} can only replace values",
+               to_string(result));
+}
+
+void check(const Candidate& /*node*/, const LoopResult& /*op*/, const TensorType& /*result*/) {}
+
+/// The operators that leave no choice of element.
 template <class Movement>
 void check(const Candidate& node, const Movement& /*op*/, const TensorType& result) {
   const bool is_sum = node.type(0).dtype == DType::int32 && node.type(0).quantization;
   if (std::is_same_v<Movement, Clamp> && !is_sum) check_ordered(node);
   if (std::is_same_v<Movement, Bilinear>) check_number(node, "data", node.type(0));
+  if (std::is_same_v<Movement, Unfold>) check_storable(node, node.type(0));
   check_unchanged(node, result);
 }
 
@@ -364,7 +390,8 @@ Quantization reshaped_scales(const Candidate& node, const Shape& shape) {
 
 Element default_element(const Candidate& node, const Shape& shape) {
   if (is_any<Compare>(node.op)) return {DType::boolean};
-  if (is_any<Check>(node.op)) return {DType::int32};
+  if (is_any<Check, TopK, Suppress>(node.op)) return {DType::int32};
+  if (is_any<Loop>(node.op)) return {DType::uint8};
   Element element = node.type(is_any<Select>(node.op) ? 1 : 0);
   if (!element.quantization || !element.per_channel()) return element;
   int& axis = element.quantization->axis;

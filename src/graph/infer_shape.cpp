@@ -49,17 +49,19 @@ struct Axis {
   int64_t reach() const { return std::max({padded(), slide.stride, slide.dilation}); }
 };
 
+void check_window(const Candidate& node, const Axis& axis) {
+  check_range(node, "window's size", axis.taps, 1);
+  check_range(node, "stride", axis.slide.stride, 1);
+  check_range(node, "dilation", axis.slide.dilation, 1);
+  for (const int64_t padding : {axis.slide.pad_before, axis.slide.pad_after, axis.overhang})
+    check_range(node, "padding", padding, 0);
+  const int64_t span = axis.slide.span(axis.taps);
+  node.require(span <= axis.padded(), "the window spans {} {}, but the padded data has {}", span, axis.name,
+               axis.padded());
+}
+
 Shape windowed_shape(const Candidate& node, const Axis& rows, const Axis& columns, int64_t channels) {
-  for (const Axis& axis : {rows, columns}) {
-    check_range(node, "window's size", axis.taps, 1);
-    check_range(node, "stride", axis.slide.stride, 1);
-    check_range(node, "dilation", axis.slide.dilation, 1);
-    for (const int64_t padding : {axis.slide.pad_before, axis.slide.pad_after, axis.overhang})
-      check_range(node, "padding", padding, 0);
-    const int64_t span = axis.slide.span(axis.taps);
-    node.require(span <= axis.padded(), "the window spans {} {}, but the padded data has {}", span, axis.name,
-                 axis.padded());
-  }
+  for (const Axis& axis : {rows, columns}) check_window(node, axis);
   const TensorType& data = node.type(0);
   const Shape reach{data.shape[0], rows.reach(), columns.reach(), data.shape[3]};
   node.require(at_most(reach, max_tensor_bytes / size_of(data.dtype)),
@@ -225,7 +227,7 @@ Shape result_shape(const Candidate& node, const Take& /*take*/) {
 
 Shape result_shape(const Candidate& node, const Check& check) {
   const int64_t count = std::ssize(check.least);
-  node.require(std::ssize(check.most) == count && (count == 1 || count == element_count(node.type(0).shape)),
+  node.require(std::ssize(check.most) == count && count > 0 && element_count(node.type(0).shape) % count == 0,
                "there are {} values, but there must be {}", element_count(node.type(0).shape), count);
   return {1};
 }
@@ -253,6 +255,68 @@ Shape result_shape(const Candidate& node, const Concat& concat) {
   shape[concat.axis] = extent;
   return shape;
 }
+
+Shape result_shape(const Candidate& node, const Unfold& unfold) {
+  const Shape& data = shape_of_rank(node, 0, "data", 5);
+  const Axis depth{"slices", data[1], unfold.taps, unfold.slide};
+  check_window(node, depth);
+  check_range(node, "number of groups", unfold.groups, 1, max_tensor_bytes);
+  node.require(data[4] % unfold.groups == 0, "{} channels do not divide into {} groups", data[4], unfold.groups);
+  const int64_t images = data[0] * depth.windows();
+  node.require(unfold.parts > 0 && images % unfold.parts == 0 && (unfold.parts == 1 || node.inputs.size() == 2),
+               "{} images cannot be had in {} parts", images, unfold.parts);
+  return {images / unfold.parts, data[2], data[3], unfold.taps * data[4]};
+}
+
+Shape result_shape(const Candidate& node, const TopK& top) {
+  const Shape& data = shape_of_rank(node, 0, "data", 2);
+  check_range(node, "number of values to keep", top.count, 1, data[1]);
+  return {data[0], top.count};
+}
+
+Shape result_shape(const Candidate& node, const Suppress& suppress) {
+  const Shape &boxes = shape_of_rank(node, 0, "list of boxes", 3),
+              &scores = shape_of_rank(node, 1, "list of scores", 3);
+  node.require(boxes == Shape{scores[0], scores[2], 4}, "the boxes {} do not fit the scores {}",
+               convmill::to_string(boxes), convmill::to_string(scores));
+  check_range(node, "number of boxes to keep", suppress.count, 1, max_tensor_bytes);
+  return {scores[0], scores[1], suppress.count};
+}
+
+Shape result_shape(const Candidate& node, const Scatter& scatter) {
+  const Shape &data = shape_of_rank(node, 0, "data", 2), &indices = shape_of_rank(node, 1, "list of indices", 1);
+  node.require((data[0] == 1 || data[0] == scatter.extent) && node.type(2).shape == Shape{indices[0], data[1]},
+               "the updates {} do not fit {} indices into {}", convmill::to_string(node.type(2).shape), indices[0],
+               convmill::to_string(data));
+  return {scatter.extent, data[1]};
+}
+
+Shape result_shape(const Candidate& node, const Loop& loop) {
+  check_range(node, "number of steps", loop.steps, 2);
+  const Graph& body = *loop.body;
+  const std::vector<TensorType> results = result_types(loop);
+  node.require(
+      body.inputs().size() == node.inputs.size() && loop.carried < node.inputs.size() && loop.carried <= results.size(),
+      "its body does not fit its inputs");
+  for (size_t k = 0; k < node.inputs.size(); ++k) {
+    const TensorType& wanted = k > 0 && k <= loop.carried ? results[k - 1] : body.type(body.inputs()[k].value);
+    node.require(node.type(k) == wanted, "input {} is {}, but {} in its body", k, to_string(node.type(k)),
+                 to_string(wanted));
+  }
+  int64_t bytes = 0;
+  for (const TensorType& result : results) bytes += result.bytes();
+  return {bytes};
+}
+
+Shape result_shape(const Candidate& /*node*/, const LoopResult& result) { return result.shape; }
+
+Shape result_shape(const Candidate& node, const Stack& stack) {
+  Shape shape = node.type(0).shape;
+  shape.insert(shape.begin(), stack.steps);
+  return shape;
+}
+
+Shape result_shape(const Candidate& node, const Append& /*append*/) { return node.type(1).shape; }
 
 }  // namespace
 

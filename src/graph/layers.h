@@ -7,17 +7,36 @@
 
 namespace convmill::graph {
 
+/// A bool of one element, with the value that it must have.
+struct Guard {
+  ValueId condition;
+  bool value;
+
+  bool operator==(const Guard&) const = default;
+};
+
 /// Nodes that run as one kernel: a head, then elementwise nodes that each take the result before them, which nothing
 /// else uses, and keep its shape. Only a Conv2d or an elementwise head is followed by others.
 struct Layer {
   std::vector<Node> nodes;
   /// For a value that is the first corner of a larger tensor in memory: the shape of that.
   std::map<ValueId, Shape> lies_within;
+  /// Nothing looks at the result unless these all hold, as in a branch of an If. Earlier layers make each condition,
+  /// provided that the guards before it hold.
+  std::vector<Guard> guards;
+  /// Whether it cannot take turns with its neighbours, since it has guards, lies in a loop or writes a state.
+  bool stands_alone = false;
 
   const Node& head() const { return nodes.front(); }
   ValueId output() const { return nodes.back().output; }
   /// The values that come from outside the layer, constants included, each once, in order of first use.
   std::vector<ValueId> inputs() const;
+};
+
+/// The layers from `first` to `last`, both included, run so many times over.
+struct LayerLoop {
+  size_t first, last;
+  int64_t steps;
 };
 
 /// A graph, as kernels that run in order.
@@ -27,6 +46,13 @@ struct Layering {
   /// scale, is free and is in no layer, unless the caller is owed a copy. No two ports share a home, and no output's
   /// home is a constant.
   std::vector<ValueId> homes;
+  /// For a home that takes the memory of an earlier one, as a next state or a loop's next value does: that one.
+  std::map<ValueId, ValueId> places;
+  /// An inner loop comes before its outer one.
+  std::vector<LayerLoop> loops;
+
+  /// The first home to lie where this value does.
+  ValueId place_of(ValueId id) const;
 };
 
 /// Fuses bias, residual, activation and other elementwise work into the node before it. The graph comes from

@@ -3,6 +3,8 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -10,6 +12,8 @@
 
 /// The operators. Images are NHWC. On quantised tensors each does the arithmetic of TFLite's reference kernel.
 namespace convmill::graph {
+
+class Graph;
 
 /// How a window slides along one axis of an image.
 struct Slide {
@@ -30,7 +34,8 @@ constexpr FilterLayout ohwi{0, 1, 2, 3}, oihw{0, 2, 3, 1}, hwio{3, 0, 1, 2}, hwo
 
 /// (data, filter[, bias]): grouped, depthwise, 1-D and dense layers alike. Padding holds real zero. Output channel k
 /// reads group k / (output channels / groups). The bias has rank 1: the data's float type, int32 for 8-bit data,
-/// int32 or int64 for int16 data. Quantised sums are scaled to the output's type and saturated.
+/// int32 or int64 for int16 data, whose filter may be int16 too if that is int32. Quantised sums are scaled to the
+/// output's type and saturated.
 struct Conv2d {
   Slide rows, columns;
   int64_t groups = 1;
@@ -54,9 +59,9 @@ struct Pool2d {
 
 /// (a, b), of equal rank, where an axis of extent 1 is repeated. `prelu` is a where that is positive, and otherwise
 /// a * b. Quantised tensors have no `power`. An integer result without a scale comes from the stored integers, and
-/// wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31]. Its `divide` takes a
-/// b below 1 for 1, and rounds towards zero, as do averages and means of such integers. Only quantised tensors
-/// have `squared_difference`.
+/// wraps; it has no `power` or `prelu`, and it alone has `shift_right`, with b limited to [0, 31] or [0, 63]. Its
+/// `divide` takes a b below 1 for 1, and rounds towards zero, as do averages and means of such integers. Only quantised
+/// tensors have `squared_difference`.
 struct Binary {
   enum class Kind : uint8_t {
     add,
@@ -198,7 +203,7 @@ struct Check {
   /// What the integers are.
   enum class Kind : uint8_t { index, shape };
   Kind kind = Kind::index;
-  /// One of each, or one for each element.
+  /// As many of each, which repeat along the elements.
   std::vector<int64_t> least, most;
 };
 
@@ -207,9 +212,88 @@ struct Concat {
   int axis = 0;
 };
 
-using Op = std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
-                        Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize, Compare, Select, Take,
-                        Check, FloatRescale>;
+/// (data): the logistic function or tanh of stored int16 with `integer_bits` before the point, in steps of 1/32768.
+/// It follows the fixed-point arithmetic of TFLite's int8 LSTM.
+struct Sigmoid {
+  bool is_tanh = false;
+  int integer_bits = 3;
+};
+
+/// (volumes[, part]): for each place of a window along the depth of NDHWC data, an image with the channels of all the
+/// slices under it, by group and then by tap. Padding holds real zero. A Conv2d of these images is a 3-D convolution.
+struct Unfold {
+  int64_t taps = 1;
+  Slide slide;
+  int64_t groups = 1;
+  /// The images are cut into so many equal parts, of which the int32 `part` picks one.
+  int64_t parts = 1;
+};
+
+/// (rows): for each row of a matrix, the int32 positions of its `count` largest or smallest stored values, in order.
+/// Of equal values the earlier comes first, and NaN is the largest.
+struct TopK {
+  int64_t count = 1;
+  bool smallest = false;
+};
+
+/// (boxes, scores), as (batches, boxes, 4) and (batches, classes, boxes): non-maximum suppression. For each class, the
+/// int32 positions of up to `count` boxes, by falling score, and then -1. A box is its two least and its two greatest
+/// coordinates. It is left out if its intersection over union with one that was chosen is over `overlap`.
+struct Suppress {
+  int64_t count = 1;
+  float overlap = 0, least_score = -std::numeric_limits<float>::infinity();
+};
+
+/// (data, indices, updates), as (extent or 1, run), (count) and (count, run): `extent` rows of the data, into which
+/// each row of updates goes in turn. An index out of range stands for the nearer end.
+struct Scatter {
+  int64_t extent = 1;
+  /// How an update is combined with what is there, unless it replaces that.
+  std::optional<Binary::Kind> kind;
+};
+
+/// (zero, carried..., others...): runs a graph with these inputs `steps` times. Its first input, an int32 scalar,
+/// counts the steps. Its first `carried` outputs are the next step's carried inputs, and each of the others is stacked
+/// along a new first axis. The result has the bytes of all outputs, for LoopResult to take apart.
+struct Loop {
+  std::shared_ptr<const Graph> body;
+  int64_t steps = 1;
+  size_t carried = 0;
+};
+
+/// (loop): the result that comes of one output of a Loop's body.
+struct LoopResult {
+  size_t output = 0;
+  /// In bytes.
+  int64_t offset = 0;
+  Shape shape;
+};
+
+// The next four say where values lie in memory. They come from the last passes, which no other may follow.
+
+/// (data): the same, in memory of its own.
+struct Copy {};
+
+/// (data, place): the same data, which takes the memory of `place`.
+struct Assign {
+  /// If this is over 1, the nodes after `place`, up to this one, are a loop that runs so many times.
+  int64_t steps = 1;
+};
+
+/// (row, step): the data of a loop's step as that row of the result. The other rows stay as they are.
+struct Stack {
+  int64_t steps = 1;
+};
+
+/// (rows, window): the window with as many of its first rows along `axis` dropped as it gains at its end, in place.
+struct Append {
+  int axis = 0;
+};
+
+using Op =
+    std::variant<Conv2d, Pool2d, Binary, Unary, Lookup, Clamp, Convert, Cast, Softmax, Mean, Reduction, Bilinear,
+                 Reshape, Transpose, Pad, Gather, Concat, Curve, Rescale, Normalize, Compare, Select, Take, Check,
+                 FloatRescale, Sigmoid, Unfold, TopK, Suppress, Scatter, Loop, LoopResult, Copy, Assign, Stack, Append>;
 
 /// Whether the operator is one of these.
 template <class... Kinds>

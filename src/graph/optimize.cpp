@@ -11,7 +11,14 @@ Graph optimize(const Graph& graph) {
        {fold_padding, crop_filters, skip_repeats, sink_transposes, sink_reshapes, sink_transposes, sink_reshapes,
         fold_flattening, fold_channel_arithmetic, merge_clamps, merge_lookups, remove_constant_channels})
     result = fold_constants(prune(pass(result)));
-  return separate_outputs(result);
+  return separate_outputs(prune(optimize_loops(result)));
+}
+
+Graph place_in_memory(const Graph& graph, bool is_for_gpu) {
+  constexpr int64_t gpu_cache_bytes = 16 << 20;
+  Graph result = roll_volumes(graph, is_for_gpu ? gpu_cache_bytes : 0);
+  if (!is_for_gpu) result = keep_windows(result);
+  return flatten_loops(protect_states(result));
 }
 
 }  // namespace convmill::graph

@@ -7,4 +7,8 @@ namespace convmill::graph {
 /// Runs every pass. The ports keep their order, names and types; integer results are unchanged.
 Graph optimize(const Graph& graph);
 
+/// Decides what an optimised graph keeps in place: its states, its loops' values and the windows of its 3-D layers. No
+/// other pass may follow. A GPU takes large windows, and moves no rows in place.
+Graph place_in_memory(const Graph& graph, bool is_for_gpu);
+
 }  // namespace convmill::graph

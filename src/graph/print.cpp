@@ -54,7 +54,8 @@ std::string attributes(const Gather& gather) {
 std::string attributes_of(const Op& op) {
   return std::visit(
       Overloaded{
-          [](const Conv2d& conv) { return attributes(conv); }, [](const Pool2d& pool) { return attributes(pool); },
+          [](const Conv2d& conv) { return attributes(conv); },
+          [](const Pool2d& pool) { return attributes(pool); },
           [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
           [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
           [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
@@ -74,6 +75,19 @@ std::string attributes_of(const Op& op) {
           [](const Bilinear& bilinear) {
             return ", rows=" + abridged(bilinear.rows) + ", columns=" + abridged(bilinear.columns);
           },
+          [](const Sigmoid& sigmoid) { return fmt::format(", integer_bits={}", sigmoid.integer_bits); },
+          [](const Unfold& unfold) {
+            return fmt::format(", taps={}{}, groups={}", unfold.taps, to_string(unfold.slide, {}), unfold.groups);
+          },
+          [](const TopK& top) { return std::string{top.smallest ? ", smallest" : ""}; },
+          [](const Suppress& op) { return fmt::format(", overlap={}, least_score={}", op.overlap, op.least_score); },
+          [](const Scatter& scatter) {
+            return scatter.kind ? fmt::format(", by={}", name_of(Binary{*scatter.kind})) : "";
+          },
+          [](const Loop& loop) { return fmt::format(", steps={}, carried={}", loop.steps, loop.carried); },
+          [](const LoopResult& result) { return fmt::format(", output={}", result.output); },
+          [](const Assign& assign) { return assign.steps > 1 ? fmt::format(", loop_steps={}", assign.steps) : ""; },
+          [](const Append& append) { return fmt::format(", axis={}", append.axis); },
           [](const Gather& gather) { return attributes(gather); },
           [](const Concat& concat) { return fmt::format(", axis={}", concat.axis); },
           [](const Transpose& transpose) { return fmt::format(", axes=({})", fmt::join(transpose.axes, ", ")); },
@@ -106,6 +120,17 @@ std::string_view name_of(const Op& op) {
                  [](const Unary& unary) { return unaries.at(static_cast<size_t>(unary.kind)); },
                  [](const Reduction& reduction) { return reductions.at(static_cast<size_t>(reduction.kind)); },
                  [](const Compare& compare) { return relations.at(static_cast<size_t>(compare.kind)); },
+                 [](const Sigmoid& sigmoid) { return sigmoid.is_tanh ? "fixed_tanh" : "fixed_logistic"; },
+                 [](const Unfold&) { return "unfold"; },
+                 [](const TopK&) { return "top_k"; },
+                 [](const Suppress&) { return "suppress"; },
+                 [](const Scatter&) { return "scatter"; },
+                 [](const Loop&) { return "loop"; },
+                 [](const LoopResult&) { return "loop_result"; },
+                 [](const Copy&) { return "copy"; },
+                 [](const Assign&) { return "assign"; },
+                 [](const Stack&) { return "stack"; },
+                 [](const Append&) { return "append"; },
                  [](const Select&) { return "select"; },
                  [](const Take&) { return "take"; },
                  [](const Check&) { return "check"; },
@@ -130,7 +155,9 @@ std::string_view name_of(const Op& op) {
 
 std::string to_string(const Graph& graph) {
   std::string text;
-  for (const Port& input : graph.inputs()) text += definition(graph, input.value, "input");
+  for (const Port& input : graph.caller_inputs()) text += definition(graph, input.value, "input");
+  for (size_t k = 0; k < graph.roles.states.size(); ++k)
+    text += definition(graph, graph.state(k), fmt::format("state, next %{}", graph.next_state(k)));
   std::vector<bool> shown(graph.values().size());
   const auto show_constant = [&](ValueId id) {
     if (graph.value(id).constant && !shown[id]) text += definition(graph, id, "constant");
@@ -142,7 +169,7 @@ std::string to_string(const Graph& graph) {
         definition(graph, node.output,
                    fmt::format("{}(%{}{})", name_of(node.op), fmt::join(node.inputs, ", %"), attributes_of(node.op)));
   }
-  for (const Port& output : graph.outputs()) {
+  for (const Port& output : graph.caller_outputs()) {
     show_constant(output.value);
     text += fmt::format("output %{}  # {}\n", output.value, printable(output.name));
   }

@@ -93,6 +93,7 @@ bool has_known_sums(const Graph& graph, const Node& node) {
   const auto* conv = std::get_if<Conv2d>(&node.op);
   const auto is_constant = [&](ValueId id) { return graph.value(id).constant.has_value(); };
   if (conv == nullptr || !is_quantized_image(graph.type(node.inputs[0])) ||
+      size_of(graph.type(node.inputs[1]).dtype) != 1 ||
       !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
     return false;
   const DType data = graph.type(node.inputs[0]).dtype;

@@ -1,5 +1,6 @@
 #include "graph/reference.h"
 
+#include <algorithm>
 #include <map>
 
 #include "graph/reference/operators.h"
@@ -30,7 +31,9 @@ std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs
   for (ValueId id = 0; id < std::ssize(graph.values()); ++id) {
     if (const std::optional<Array>& constant = graph.value(id).constant) live.emplace(id, *constant);
   }
-  for (size_t k = 0; k < graph.inputs().size(); ++k) live.emplace(graph.inputs()[k].value, inputs.at(k));
+  for (size_t k = 0; k < std::min(inputs.size(), graph.inputs().size()); ++k)
+    live.emplace(graph.inputs()[k].value, inputs[k]);
+  for (size_t k = 0; k < graph.roles.states.size(); ++k) live.emplace(graph.state(k), graph.roles.states[k]);
 
   std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes()) {

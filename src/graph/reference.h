@@ -11,7 +11,8 @@ namespace convmill::graph {
 /// The result of one of the graph's nodes, given its inputs' elements.
 Array evaluate(const Graph& graph, const Node& node, const std::vector<Array>& inputs);
 
-/// The graph's outputs. `observe`, if given, is shown each node's result.
+/// The graph's outputs. States that `inputs` leaves out are as after a reset. `observe`, if given, is shown each node's
+/// result.
 std::vector<Array> evaluate(const Graph& graph, const std::vector<Array>& inputs,
                             const std::function<void(const Node&, const Array&)>& observe = {});
 

@@ -90,4 +90,9 @@ Block with_sum(const Ref& sum, const Expr& start, Block steps, Stmt last) {
 
 Ref scalar(const std::string& name, DType dtype) { return {make_buffer(name, dtype, {}, stack_memory)}; }
 
+Block with_scalars(const std::vector<Ref>& scalars, Block body) {
+  for (const Ref& each : scalars) body = Block{Alloc{each.buffer, std::move(body)}};
+  return body;
+}
+
 }  // namespace convmill

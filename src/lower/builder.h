@@ -17,6 +17,11 @@ class KernelBuilder {
   ir::Buffer parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape = {});
   /// The head's first input.
   ir::Buffer data(const std::optional<Shape>& shape = {}) { return parameter(layer.head().inputs[0], "data", shape); }
+  /// Another of them, and the result of a layer that is only its head.
+  ir::Buffer input(size_t k, const std::string& name, const std::optional<Shape>& shape = {}) {
+    return parameter(layer.head().inputs[k], name, shape);
+  }
+  ir::Buffer out(const std::optional<Shape>& shape = {}) { return parameter(layer.output(), "out", shape); }
   /// The constant parameter of this name, which the first call makes.
   ir::Buffer constant(const std::string& name, const Array& elements);
   /// `values[index]`: read from a constant or, if all are equal, that number itself.
@@ -50,5 +55,13 @@ inline ir::Expr position(const graph::Slide& slide, const ir::Expr& output, cons
 }
 /// A scalar on the stack.
 ir::Ref scalar(const std::string& name, DType dtype);
+
+/// The type in which stored values are compared.
+inline DType working_type(DType dtype) {
+  return is_float(dtype) ? DType::float32 : dtype == DType::int64 ? dtype : DType::int32;
+}
+
+/// `body` with these scalars around it.
+ir::Block with_scalars(const std::vector<ir::Ref>& scalars, ir::Block body);
 
 }  // namespace convmill

@@ -46,10 +46,10 @@ Expr binary(Op op, const Expr& a, const Element& a_type, const Expr& b, const El
 Expr integer_binary(Binary::Kind kind, const Expr& first, const Expr& second) {
   const bool stays_in_range =
       kind == Binary::Kind::minimum || kind == Binary::Kind::maximum || kind == Binary::Kind::shift_right;
-  const DType working = stays_in_range ? DType::int32 : DType::int64;
+  const DType working = stays_in_range && first.dtype() != DType::int64 ? DType::int32 : DType::int64;
   const Expr a = cast(working, first), b = cast(working, second);
   if (kind == Binary::Kind::divide) return truncated_quotient(a, max(b, 1));
-  if (kind == Binary::Kind::shift_right) return apply(Op::shift_right, {a, min(max(b, 0), 31)});
+  if (kind == Binary::Kind::shift_right) return apply(Op::shift_right, {a, min(max(b, 0), 8 * size_of(working) - 1)});
   return apply(op_of(kind), {a, b});
 }
 

@@ -8,7 +8,10 @@
 #include "lower/float_rescale.h"
 #include "lower/movement.h"
 #include "lower/reduce.h"
+#include "lower/selection.h"
+#include "lower/sigmoid.h"
 #include "lower/softmax.h"
+#include "support/error.h"
 #include "support/overloaded.h"
 
 namespace convmill {
@@ -50,6 +53,8 @@ Block lower_binary(KernelBuilder& builder, const graph::Binary& op) {
   return is_quotient ? lower_quotient(builder) : lower_chain(builder);
 }
 
+Block not_flattened() { throw InternalError{"a loop was not flattened before lowering"}; }
+
 }  // namespace
 
 Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerOptions& options) {
@@ -63,6 +68,17 @@ Lowered lower(const graph::Graph& graph, const graph::Layer& layer, const LowerO
                               [&](const graph::Transpose& op) { return lower_transpose(builder, op); },
                               [&](const graph::Pad& op) { return lower_pad(builder, op); },
                               [&](const graph::Gather& op) { return lower_gather(builder, op); },
+                              [&](const graph::Sigmoid& op) { return lower_sigmoid(builder, op); },
+                              [&](const graph::Unfold& op) { return lower_unfold(builder, op); },
+                              [&](const graph::TopK& op) { return lower_top_k(builder, op); },
+                              [&](const graph::Suppress& op) { return lower_suppress(builder, op); },
+                              [&](const graph::Scatter& op) { return lower_scatter(builder, op); },
+                              [&](const graph::Copy&) { return lower_copy(builder); },
+                              [&](const graph::Assign&) { return lower_copy(builder); },
+                              [&](const graph::Stack& op) { return lower_stack(builder, op); },
+                              [&](const graph::Append& op) { return lower_append(builder, op); },
+                              [&](const graph::Loop&) { return not_flattened(); },
+                              [&](const graph::LoopResult&) { return not_flattened(); },
                               [&](const graph::Take&) { return lower_take(builder); },
                               [&](const graph::Check& op) { return lower_check(builder, op); },
                               [&](const graph::FloatRescale& op) { return lower_float_rescale(builder, op); },

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/strided.h"
+#include "lower/elementwise.h"
 #include "lower/quantized.h"
 
 namespace convmill {
@@ -84,8 +85,7 @@ Block lower_take(KernelBuilder& builder) {
   const int64_t extent = builder.input_type(0).shape[2];
   return builder.each_element([&](const std::vector<Expr>& at) {
     const Buffer data = builder.data(), indices = builder.parameter(builder.layer.head().inputs[1], "indices");
-    const Expr given =
-        cast(indices->dtype == DType::int64 ? DType::int64 : DType::int32, load({indices, {at[0], at[2]}}));
+    const Expr given = cast(working_type(indices->dtype), load({indices, {at[0], at[2]}}));
     const Expr index = cast(DType::int32, min(max(given, -extent), extent - 1));
     return builder.store(at, load({data, {at[0], at[1], index % extent, at[3]}}));
   });
@@ -129,6 +129,65 @@ Block lower_bilinear(KernelBuilder& builder, const graph::Bilinear& op) {
     if (dtype == DType::int16) sum = apply(Op::shift_right, {*sum + (1 << 19) - cast(working, less(*sum, 0)), 20});
     return builder.store(at, cast(dtype, *sum));
   });
+}
+
+Block lower_unfold(KernelBuilder& builder, const graph::Unfold& op) {
+  const graph::TensorType& type = builder.input_type(0);
+  const int64_t images = builder.result_type().shape[0], windows = images * op.parts / type.shape[0];
+  const int64_t runs = type.shape[2] * type.shape[3] * op.groups, run = type.shape[4] / op.groups;
+  const Var image{"i0"}, place{"i1"}, tap{"i2"}, at{"i3"};
+  const Buffer data = builder.data(Shape{type.shape[0], type.shape[1], runs, run});
+  const Expr number = op.parts > 1 ? load({builder.input(1, "which", Shape{1}), {0}}) * images + image : Expr{image};
+  const bool is_alone = type.shape[0] == 1;
+  const Ref source{
+      data,
+      {is_alone ? 0 : number / windows, position(op.slide, is_alone ? number : number % windows, tap), place, at}};
+  const Ref target{builder.out(Shape{images, runs, op.taps, run}), {image, place, tap, at}};
+  Block copy{For{at, run, {Store{target, load(source)}}}};
+  if (op.slide.pads())
+    copy =
+        Block{If{is_inside(source, 1), copy, {For{at, run, {Store{target, constant(type.dtype, type.zero_point())}}}}}};
+  return nest({{image, place, tap}}, {images, runs, op.taps}, copy);
+}
+
+/// Two updates may meet, so they come in turn.
+Block lower_scatter(KernelBuilder& builder, const graph::Scatter& op) {
+  const Buffer data = builder.data(), indices = builder.input(1, "indices"), updates = builder.input(2, "updates"),
+               out = builder.out();
+  const Var row{"i0"}, at{"i1"}, update{"r0"};
+  const Ref place = scalar("place", DType::int32), target{out, {load(place), at}};
+  const Expr index = cast(working_type(indices->dtype), load({indices, {update}}));
+  Expr value = load({updates, {update, at}});
+  if (op.kind) {
+    const graph::Node& head = builder.layer.head();
+    value =
+        lower_elementwise(builder.graph, {head.name, graph::Binary{*op.kind}, {head.output, head.output}, head.output},
+                          {load(target), value});
+  }
+  const Block step{Store{place, cast(DType::int32, min(max(index, 0), op.extent - 1))},
+                   For{at, out->shape[1], {Store{target, value}}}};
+  Block body = nest({{row, at}}, out->shape, {Store{{out, {row, at}}, load({data, {row % data->shape[0], at}})}});
+  append(body, with_scalars({place}, {For{update, indices->shape[0], step}}));
+  return body;
+}
+
+Block lower_stack(KernelBuilder& builder, const graph::Stack& op) {
+  const int64_t run = element_count(builder.input_type(0).shape);
+  const Var at{"i0"};
+  const Expr value = load({builder.data(Shape{run}), {at}}), step = load({builder.input(1, "step", Shape{1}), {0}});
+  return {For{at, run, {Store{{builder.out(Shape{op.steps, run}), {step, at}}, value}}}};
+}
+
+Block lower_append(KernelBuilder& builder, const graph::Append& op) {
+  const Shape& shape = builder.result_type().shape;
+  const int64_t rows = element_count({shape.begin(), shape.begin() + op.axis});
+  const int64_t added = element_count(builder.input_type(0).shape) / rows, kept = element_count(shape) / rows - added;
+  const Buffer data = builder.data(Shape{rows, added}), out = builder.out(Shape{rows, kept + added});
+  const Var row{"i0"}, at{"i1"};
+  return {For{row,
+              rows,
+              {For{at, kept, {Store{{out, {row, at}}, load({out, {row, at + added}})}}},
+               For{at, added, {Store{{out, {row, at + kept}}, load({data, {row, at}})}}}}}};
 }
 
 }  // namespace convmill

@@ -12,5 +12,9 @@ ir::Block lower_gather(KernelBuilder& builder, const graph::Gather& op);
 ir::Block lower_take(KernelBuilder& builder);
 ir::Block lower_concat(KernelBuilder& builder, const graph::Concat& op);
 ir::Block lower_bilinear(KernelBuilder& builder, const graph::Bilinear& op);
+ir::Block lower_unfold(KernelBuilder& builder, const graph::Unfold& op);
+ir::Block lower_scatter(KernelBuilder& builder, const graph::Scatter& op);
+ir::Block lower_stack(KernelBuilder& builder, const graph::Stack& op);
+ir::Block lower_append(KernelBuilder& builder, const graph::Append& op);
 
 }  // namespace convmill

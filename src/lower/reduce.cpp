@@ -109,7 +109,7 @@ Block lower_reduction(KernelBuilder& builder, const graph::Reduction& op) {
   const Sweep sweep{builder, op.axes};
   if (op.kind == graph::Reduction::Kind::sum) return divided_sum(builder, sweep, 1);
   const DType dtype = builder.input_type(0).dtype;
-  const Ref largest = scalar("sum", is_float(dtype) ? DType::float32 : DType::int32);
+  const Ref largest = scalar("sum", working_type(dtype));
   const Expr value = cast(largest.buffer->dtype, load(sweep.element));
   if (op.kind == graph::Reduction::Kind::max)
     return sweep.around(builder, largest, least_of(dtype), Reduce{Op::max, largest, value}, cast(dtype, load(largest)));

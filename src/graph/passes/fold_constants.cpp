@@ -22,7 +22,7 @@ Graph fold_constants(const Graph& graph) {
 
   std::vector<int> uses = count_uses(graph);
   for (const Node& node : graph.nodes()) {
-    if (!std::ranges::all_of(node.inputs, is_known) || is_any<Check>(node.op)) {
+    if (!std::ranges::all_of(node.inputs, is_known) || is_any<Check, Loop>(node.op)) {
       std::ranges::for_each(node.inputs, keep);
       rewriter.copy(node);
       continue;

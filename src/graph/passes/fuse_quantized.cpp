@@ -16,7 +16,7 @@ bool only_selects(const Op& op) {
   if (const auto* pool = std::get_if<Pool2d>(&op)) return pool->kind == Pool2d::Kind::max;
   if (const auto* pad = std::get_if<Pad>(&op)) return pad->value == 0;
   if (const auto* reduction = std::get_if<Reduction>(&op)) return reduction->kind == Reduction::Kind::max;
-  return is_any<Reshape, Transpose, Gather>(op);
+  return is_any<Reshape, Transpose, Gather, Unfold>(op);
 }
 
 /// Whether it makes no difference if the inputs are quantised or the result.

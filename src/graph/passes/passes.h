@@ -9,7 +9,7 @@ namespace convmill::graph {
 /// Drops the nodes and constants that no output or Check depends on, and the nodes that change nothing.
 Graph prune(const Graph& graph);
 
-/// Replaces each node whose inputs are all constant, but for a Check, by its result.
+/// Replaces each node whose inputs are all constant, but for a Check or a Loop, by its result.
 Graph fold_constants(const Graph& graph);
 
 /// conv2d(pad(x)) becomes conv2d(x) with more padding, where the Pad adds zeros to rows and columns alone.
@@ -57,5 +57,23 @@ Graph widen_statistics(Graph graph);
 
 /// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
 Graph separate_outputs(const Graph& graph);
+
+/// Moves each constant that a Loop reads into its body, and optimises that.
+Graph optimize_loops(const Graph& graph);
+
+// These come last, in this order. See Copy and the operators after it.
+
+/// Makes a Loop of each layer that convolves an Unfold, so that no more than one image of that, or about so many
+/// bytes, exists at once.
+Graph roll_volumes(const Graph& graph, int64_t bytes);
+
+/// Where a state is the end of itself joined with new rows, makes the whole of that window the state, with an Append.
+Graph keep_windows(const Graph& graph);
+
+/// Copies each state that would still be read once its next value is being written in its place.
+Graph protect_states(const Graph& graph);
+
+/// Puts the body of each Loop in its place, between Copy and Assign nodes.
+Graph flatten_loops(const Graph& graph);
 
 }  // namespace convmill::graph

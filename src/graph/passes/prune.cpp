@@ -20,6 +20,7 @@ bool is_identity(const Graph& graph, const Node& node) {
                    return std::ranges::all_of(gather.positions,
                                               [](const auto& along) { return common_step(along) == 1; });
                  },
+                 [](const Transpose& transpose) { return std::ranges::is_sorted(transpose.axes); },
                  [](const Cast&) { return true; }, [](const Concat&) { return true; },
                  [](const Convert&) { return true; }, [](const Mean&) { return true; }, [](const Pad&) { return true; },
                  [](const Reshape&) { return true; }, [](const auto&) { return false; }},

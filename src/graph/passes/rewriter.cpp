@@ -6,7 +6,13 @@
 
 namespace convmill::graph {
 
-Rewriter::Rewriter(const Graph& old) : old_{old}, images_(old.values().size()) {
+Rewriter::Rewriter(const Graph& old, Graph& into, const std::vector<ValueId>& inputs)
+    : old_{old}, new_{into}, images_(old.values().size()) {
+  for (size_t k = 0; k < inputs.size(); ++k) set(old.inputs()[k].value, inputs[k]);
+}
+
+Rewriter::Rewriter(const Graph& old) : old_{old}, new_{own_}, images_(old.values().size()) {
+  new_.roles = old.roles;
   for (const Port& input : old.inputs()) set(input.value, new_.add_input(input.name, old.type(input.value)));
 }
 
@@ -30,6 +36,14 @@ ValueId Rewriter::replace(const Node& node, Op op, std::vector<ValueId> inputs) 
 Graph Rewriter::finish() {
   for (const Port& output : old_.outputs()) new_.add_output(output.name, get(output.value));
   return std::move(new_);
+}
+
+std::vector<ValueId> inlined(Graph& into, const Graph& part, const std::vector<ValueId>& inputs) {
+  Rewriter rewriter{part, into, inputs};
+  for (const Node& node : part.nodes()) rewriter.copy(node);
+  std::vector<ValueId> outputs;
+  for (const Port& output : part.outputs()) outputs.push_back(rewriter.get(output.value));
+  return outputs;
 }
 
 std::vector<const Node*> sole_users(const Graph& graph) {

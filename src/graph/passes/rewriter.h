@@ -12,6 +12,10 @@ class Rewriter {
  public:
   /// Starts with the old graph's inputs.
   explicit Rewriter(const Graph& old);
+  /// Adds to another graph, in which these values stand for the old one's inputs.
+  Rewriter(const Graph& old, Graph& into, const std::vector<ValueId>& inputs);
+  Rewriter(const Rewriter&) = delete;
+  Rewriter& operator=(const Rewriter&) = delete;
 
   Graph& graph() { return new_; }
   bool has(ValueId old) const { return images_[old].has_value(); }
@@ -28,9 +32,13 @@ class Rewriter {
 
  private:
   const Graph& old_;
-  Graph new_;
+  Graph own_;
+  Graph& new_;
   std::vector<std::optional<ValueId>> images_;
 };
+
+/// Adds the nodes of `part` to a graph in which these values stand for its inputs, and gives its outputs.
+std::vector<ValueId> inlined(Graph& into, const Graph& part, const std::vector<ValueId>& inputs);
 
 /// For each value, the node that uses it if that is its only use, and otherwise null.
 std::vector<const Node*> sole_users(const Graph& graph);

@@ -62,6 +62,7 @@ Graph with_float_type(const Graph& graph, std::optional<DType> dtype) {
   const std::vector<bool> is_wide = needs_float32(graph);
   for (const Node& node : graph.nodes()) {
     const auto type_for = [&](ValueId old) {
+      if (is_any<Loop, LoopResult>(node.op)) return graph.type(old).dtype;  // as its body's ports keep theirs
       return is_wide[node.output] ? DType::float32 : dtype.value_or(graph.type(old).dtype);
     };
     std::vector<ValueId> inputs = rewriter.inputs_of(node);
@@ -71,7 +72,10 @@ Graph with_float_type(const Graph& graph, std::optional<DType> dtype) {
       for (size_t k = 0; k < inputs.size(); ++k) inputs[k] = as(inputs[k], type_for(node.inputs[k]));
     const bool stays = !is_float(element.dtype) || (element.dtype == DType::float64 && !is_any<Convert>(node.op));
     if (!stays) element.dtype = type_for(node.output);
-    rewriter.set(node.output, result.add(node.name, node.op, std::move(inputs), element));
+    Op op = node.op;
+    if (auto* loop = std::get_if<Loop>(&op))
+      loop->body = std::make_shared<Graph>(dtype ? set_float_type(*loop->body, *dtype) : widen_statistics(*loop->body));
+    rewriter.set(node.output, result.add(node.name, std::move(op), std::move(inputs), element));
   }
   for (const Port& output : graph.outputs())
     result.add_output(output.name, as(rewriter.get(output.value), graph.type(output.value).dtype));

@@ -22,14 +22,15 @@ double combine(Binary::Kind kind, double a, double b) {
 }
 
 int64_t combine_integers(Binary::Kind kind, int64_t a, int64_t b) {
+  const auto wrapping = static_cast<uint64_t>(a);
   switch (kind) {
-    case Binary::Kind::add: return a + b;
-    case Binary::Kind::subtract: return a - b;
-    case Binary::Kind::multiply: return a * b;
+    case Binary::Kind::add: return static_cast<int64_t>(wrapping + b);
+    case Binary::Kind::subtract: return static_cast<int64_t>(wrapping - b);
+    case Binary::Kind::multiply: return static_cast<int64_t>(wrapping * b);
     case Binary::Kind::divide: return a / std::max<int64_t>(b, 1);
     case Binary::Kind::minimum: return std::min(a, b);
     case Binary::Kind::maximum: return std::max(a, b);
-    default: return a >> std::clamp<int64_t>(b, 0, 31);
+    default: return a >> std::clamp<int64_t>(b, 0, 63);
   }
 }
 
@@ -67,9 +68,10 @@ Array quantized_squared_difference(const Tensor& a, const Tensor& b, const Tenso
 Array compute(const Binary& binary, const Inputs& inputs, const TensorType& result) {
   const Array first = broadcast(inputs[0].array, result.shape), second = broadcast(inputs[1].array, result.shape);
   if (result.is_unscaled_integer()) {
-    return tabulate(result, [&](int64_t at) {
-      return wrap_to(result.dtype, combine_integers(binary.kind, first.integer(at), second.integer(at)));
-    });
+    Array output{result.dtype, result.shape};
+    for (int64_t at = 0, count = output.size(); at < count; ++at)
+      output.set_integer(at, combine_integers(binary.kind, first.integer(at), second.integer(at)));
+    return output;
   }
   if (!result.quantization || binary.kind == Binary::Kind::minimum || binary.kind == Binary::Kind::maximum)
     return tabulate(result, [&](int64_t at) { return combine(binary.kind, first.real(at), second.real(at)); });
@@ -145,6 +147,11 @@ Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result
     const Curve::Piece& piece = pieces[std::min(std::abs(u) >> curve.bits, std::ssize(pieces) - 1)];
     return (piece.start + piece.slope * (std::abs(u) % (1 << curve.bits))) >> curve.result_shift;
   });
+}
+
+Array compute(const Sigmoid& sigmoid, const Inputs& inputs, const TensorType& result) {
+  const auto function = sigmoid.is_tanh ? fixed_point_tanh : fixed_point_logistic;
+  return tabulate(result, [&](int64_t at) { return function(inputs[0].array.integer(at), sigmoid.integer_bits); });
 }
 
 Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& result) {

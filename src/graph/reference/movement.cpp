@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "graph/graph.h"
 #include "graph/reference/operators.h"
 #include "graph/strided.h"
 
@@ -53,6 +54,40 @@ Array compute(const Pad& pad, const Inputs& inputs, const TensorType& result) {
   const int64_t first = std::inner_product(strides.begin(), strides.end(), pad.before.begin(), int64_t{0});
   for_each_offset(data.shape(), strides,
                   [&](int64_t at, int64_t offset) { output.set_real(first + offset, data.real(at)); });
+  return output;
+}
+
+Array compute(const Unfold& unfold, const Inputs& inputs, const TensorType& result) {
+  const Shape& data = inputs[0].type.shape;
+  const int64_t pixels = data[2] * data[3], run = data[4] / unfold.groups;
+  const int64_t windows = result.shape[0] * unfold.parts / data[0];
+  const int64_t first = inputs.size() > 1 ? inputs[1].array.integer(0) * result.shape[0] : 0;
+  Array output = zeros_of(result);
+  for (int64_t at = 0, size = output.size(); at < size; ++at) {
+    const int64_t pixel = at / result.shape[3], image = first + pixel / pixels;
+    const int64_t tap = at / run % unfold.taps, channel = at / run / unfold.taps % unfold.groups * run + at % run;
+    const int64_t slice = image % windows * unfold.slide.stride + tap * unfold.slide.dilation - unfold.slide.pad_before;
+    if (slice < 0 || slice >= data[1]) continue;
+    copy_element(inputs[0].array, ((image / windows * data[1] + slice) * pixels + pixel % pixels) * data[4] + channel,
+                 output, at);
+  }
+  return output;
+}
+
+Array compute(const Scatter& scatter, const Inputs& inputs, const TensorType& result) {
+  Array output{result.dtype, result.shape, broadcast(inputs[0].array, result.shape).bytes()};
+  const int64_t run = result.shape[1];
+  const TensorType row_type{result, {run}};
+  const auto row_of = [&](const Array& rows, int64_t k) {
+    return Array{result.dtype, {run}, rows.bytes().substr(k * row_type.bytes(), row_type.bytes())};
+  };
+  for (int64_t k = 0; k < inputs[1].array.size(); ++k) {
+    const int64_t place = std::clamp<int64_t>(inputs[1].array.integer(k), 0, scatter.extent - 1);
+    Array row = row_of(inputs[2].array, k);
+    if (scatter.kind)
+      row = compute(Binary{*scatter.kind}, {{row_of(output, place), row_type}, {row, row_type}}, row_type);
+    for (int64_t at = 0; at < run; ++at) copy_element(row, at, output, place * run + at);
+  }
   return output;
 }
 

@@ -18,6 +18,7 @@ Array compute(const Select& select, const Inputs& inputs, const TensorType& resu
 Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result);
 Array compute(const Lookup& lookup, const Inputs& inputs, const TensorType& result);
 Array compute(const Curve& curve, const Inputs& inputs, const TensorType& result);
+Array compute(const Sigmoid& sigmoid, const Inputs& inputs, const TensorType& result);
 Array compute(const Rescale& rescale, const Inputs& inputs, const TensorType& result);
 Array compute(const FloatRescale& rescale, const Inputs& inputs, const TensorType& result);
 Array compute(const Cast& cast, const Inputs& inputs, const TensorType& result);
@@ -38,5 +39,19 @@ Array compute(const Concat& concat, const Inputs& inputs, const TensorType& resu
 Array compute(const Reshape& reshape, const Inputs& inputs, const TensorType& result);
 Array compute(const Transpose& transpose, const Inputs& inputs, const TensorType& result);
 Array compute(const Pad& pad, const Inputs& inputs, const TensorType& result);
+Array compute(const Unfold& unfold, const Inputs& inputs, const TensorType& result);
+Array compute(const Scatter& scatter, const Inputs& inputs, const TensorType& result);
+
+// selection.cpp
+Array compute(const TopK& top, const Inputs& inputs, const TensorType& result);
+Array compute(const Suppress& suppress, const Inputs& inputs, const TensorType& result);
+
+// loops.cpp
+Array compute(const Loop& loop, const Inputs& inputs, const TensorType& result);
+Array compute(const LoopResult& part, const Inputs& inputs, const TensorType& result);
+Array compute(const Copy& copy, const Inputs& inputs, const TensorType& result);
+Array compute(const Assign& assign, const Inputs& inputs, const TensorType& result);
+Array compute(const Stack& stack, const Inputs& inputs, const TensorType& result);
+Array compute(const Append& append, const Inputs& inputs, const TensorType& result);
 
 }  // namespace convmill::graph::reference

@@ -17,9 +17,6 @@ std::vector<double> float_softmax(std::vector<double> row, double beta) {
   return row;
 }
 
-/// A NaN counts as larger than any number.
-bool is_larger(double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; }
-
 /// The sums over the axes that the result lacks, divided by `count`.
 Array divided_sums(const Tensor& data, int64_t count, const TensorType& result) {
   std::vector<double> sums(element_count(result.shape));

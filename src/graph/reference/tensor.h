@@ -42,6 +42,9 @@ Array tabulate(const TensorType& type, Function element) {
   return result;
 }
 
+/// A NaN counts as larger than any number.
+inline bool is_larger(double a, double b) { return std::isnan(a) ? !std::isnan(b) : a > b; }
+
 /// Copies one element, of any type, without rounding an int64.
 inline void copy_element(const Array& from, int64_t source, Array& to, int64_t at) {
   const int64_t size = size_of(from.dtype());

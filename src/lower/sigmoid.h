@@ -1,0 +1,9 @@
+#pragma once
+
+#include "lower/builder.h"
+
+namespace convmill {
+
+ir::Block lower_sigmoid(KernelBuilder& builder, const graph::Sigmoid& op);
+
+}  // namespace convmill
