@@ -34,7 +34,7 @@ static FILE *in, *out;
 static void *arena;
 
 static void *junk(size_t bytes) {
-  void *memory;
+  static void *memory; /* were it local, gcc 12 for Arm64 would take the result for its address */
   if (posix_memalign(&memory, 64, bytes ? bytes : 1)) { puts("out of memory"); exit(1); }
   return memset(memory, 0xff, bytes);
 }

@@ -107,9 +107,9 @@ FlashBound::Parts FlashBound::parts_of(const ir::Kernel& kernel) const {
   InlineSizes inlined;
   for (const std::string& text : prelude.helpers) {
     const int64_t operations = operations_in(text, inlined, sizes_), assembly = assembly_bytes(text, sizes_);
-    const size_t name = text.find('@');
-    if (name != std::string::npos && text.find("static inline") < name)
-      inlined[text.substr(name, text.find('(', name) + 1 - name)] = operations;
+    const size_t open = text.find('(', text.find('@')), name = text.rfind('@', open);
+    if (name != std::string::npos && std::min(text.find("static inline"), text.find("@INLINE")) < name)
+      inlined[text.substr(name, open + 1 - name)] = operations;
     parts[text] = assembly > 0 ? assembly : per_function + operations * sizes_.operation;
     const auto occurs = [&](std::string_view word) { return !word.empty() && text.find(word) != std::string::npos; };
     for (const Routines& routines : library_routines)

@@ -57,7 +57,8 @@ struct Instruction {
   /// has the whole extent of each checked axis, and a scalar operand in the index says where the window starts.
   Block meaning;
   /// C statements. `$a` stands for the operand a: a register, a pointer to its first element, or a scalar's value.
-  /// `$a.0` is its stride along axis 0, and `@` the prefix of the model's symbols. Several lines get braces.
+  /// `$a.0` is its stride along axis 0, `$a:1` the register of its row 1, and `@` the prefix of the model's symbols.
+  /// Several lines get braces.
   std::string text;
   /// The C definitions of the functions that the text calls. Each is emitted once.
   std::vector<std::string> helpers;

@@ -43,7 +43,7 @@ struct Staging {
 /// For each axis of a new buffer, the loops that make it up, the slowest first.
 using Axes = std::vector<std::vector<Var>>;
 
-/// The digit `index / stride % extent` of the index on one axis.
+/// The digit `index / stride % extent` of the index on one axis. An extent of 0 stands for the axis's own.
 struct AxisPart {
   size_t axis;
   int64_t stride, extent;

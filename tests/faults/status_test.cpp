@@ -50,7 +50,7 @@ INSTANTIATE_TEST_SUITE_P(Targets, FailingRun, testing::Values("c", "x86-avx2", "
 /// Builds the model into the program "caller", whose exit status is what a run on `input` returns, negated. The caller
 /// itself is built without the model's flags.
 void build_caller(const Compilation& compilation, const std::filesystem::path& folder, const std::string& input,
-                  const std::vector<std::string>& compiler) {
+                  const std::vector<std::string>& compiler, const std::string& plain_compiler = "cc") {
   const Package package = make_package(compilation.program);
   write_files(folder, package.files);
   write_file(folder / "caller.c", R"(#include "model.h"
@@ -62,7 +62,7 @@ int main(void) {
   return -model_run(x, y, arena);
 })");
   for (const std::vector<std::string>& words :
-       {std::vector<std::string>{"cc", "-c", "caller.c"},
+       {std::vector<std::string>{plain_compiler, "-c", "caller.c"},
         concatenated({compiler, {"-Wall", "-Wextra", "-Werror", "caller.o", "-o", "caller"}, package.arguments()})}) {
     const ProcessResult result = run_process(words, folder).value();
     ASSERT_EQ(result.status, 0) << result.output;
@@ -75,6 +75,21 @@ TEST(RunFunction, ReturnsTheHeadersErrors) {
   for (const auto& [input, status] : {std::pair{"1, 2, 2, 5", 2}, {"1, 2, 2, 4", 3}}) {
     build_caller(compilation, folder.path(), input, {"cc"});
     EXPECT_EQ(run_process({folder.path() / "caller"}, folder.path()).value().status, status);
+  }
+}
+
+TEST(RunFunction, FailsOnAnArmCoreThatLacksItsInstructions) {
+  const TemporaryFolder folder;
+  const std::string gcc = "aarch64-linux-gnu-gcc";
+  write_file(folder.path() / "other.h", "#include <stdint.h>\n#define __UCLIBC__\n");
+  for (const auto& [target, older, newer] :
+       {std::tuple{"arm64-dotprod", "cortex-a72", "cortex-a76"}, {"arm64-i8mm", "cortex-a76", "max"}}) {
+    for (const std::string flag : {"-fstack-protector-all", "-includeother.h"}) {
+      build_caller(compile(checked_model(), {.target = target}), folder.path(), "1, 2, 2, 1", {gcc, "-static", flag},
+                   gcc);
+      EXPECT_EQ(run_process({"qemu-aarch64", "-cpu", older, "./caller"}, folder.path()).value().status, 1);
+      EXPECT_EQ(run_process({"qemu-aarch64", "-cpu", newer, "./caller"}, folder.path()).value().status, 0);
+    }
   }
 }
 

@@ -77,9 +77,9 @@ TEST(Lower, SumsOfEveryPairOfBytes) {
   EXPECT_LT(planes, cases);
 }
 
-TEST(Lower, ScalesEverySumByAnUpperHalf) {
-  // The two channels of the pixels make every sum from -8256 to 8192. Powers of two make ties in both roundings.
-  const std::vector<float> scales{3.7F, 1, 0.75F, 0.5F, 0.25F, 0.015625F, 0.0123F, 0.00071F, 1e-8F};
+/// The kernel for these scales must hold `step`, and give the reference's results. The two channels of the pixels make
+/// every sum from -8256 to 8192.
+void expect_short_scaling(ShortScaling form, const std::vector<float>& scales, const std::string& step) {
   const auto channels = std::ssize(scales);
   std::vector<double> pixels, weights, biases;
   for (int coarse = -128; coarse < 128; ++coarse)
@@ -97,12 +97,23 @@ TEST(Lower, ScalesEverySumByAnUpperHalf) {
         graph.add_constant("w", Array::of(int8, {channels, 1, 1, 2}, weights), Quantization{scales, {0}, 0});
     const ValueId bias = graph.add_constant("b", Array::of(int32, {channels}, biases));
     graph.add_output("y", graph.add("conv", Conv2d{}, {x, filter, bias}, result));
-    const ir::Kernel kernel = lower(graph, {graph.nodes()}, {.short_scaling = ShortScaling::upper_half}).kernel;
+    const ir::Kernel kernel = lower(graph, {graph.nodes()}, {.short_scaling = form}).kernel;
     const Array got{result.dtype, {1, 256, 64, channels}};
     ir::interpret(kernel.body, {{"data", input}, {"out", got}});
-    EXPECT_THAT(to_string(kernel), testing::HasSubstr("multiply_upper"));
+    EXPECT_THAT(to_string(kernel), testing::ContainsRegex(step));
     EXPECT_TRUE(got == evaluate(graph, {input})[0]) << to_string(kernel);
   }
+}
+
+TEST(Lower, ScalesEverySumInFewerSteps) {
+  // Powers of two make ties in both roundings.
+  expect_short_scaling(ShortScaling::upper_half, {3.7F, 1, 0.75F, 0.5F, 0.25F, 0.015625F, 0.0123F, 0.00071F, 1e-8F},
+                       "multiply_upper");
+  expect_short_scaling(ShortScaling::upper_half_one_shift, {0.75F, 0.25F, 0.015625F, 0.00071F},
+                       "multiply_upper.*, 11.,");
+  expect_short_scaling(ShortScaling::rounding_shift, {0.25F, 0.015625F, 0.0123F, 1e-8F}, "0 - shift");
+  // A channel that does not shift at all must not lose 1 below zero.
+  expect_short_scaling(ShortScaling::rounding_shift, {0.5F, 0.25F}, "multiply_high");
 }
 
 TEST(Lower, WhatAnyNumberAllows) {

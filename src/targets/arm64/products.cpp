@@ -40,10 +40,10 @@ Text widening_products(const VectorOp& op) {
     for (int64_t first = 0; first < op.count; first += 4) {
       const bool is_upper = first % 8 != 0;
       const std::string mnemonic = text.mnemonic + (is_upper ? "2" : ""), name = fmt::format("{}_{}", mnemonic, step);
-      text.code += fmt::format("$sum[{0}] = @{1}($sum[{0}], {2}, @word($pixel));\n", first / 4, name,
+      text.code += fmt::format("$sum[{0}] = @{1}($sum[{0}], {2}, @bytes($pixel, 4));\n", first / 4, name,
                                weights_from(op, first / 8 * 8, step));
       text.helpers.push_back(assembly_helper(
-          name, is_real ? "@floats" : "@ints", "float",
+          name, is_real ? "@floats" : "@ints", "int8x16_t",
           fmt::format("{} %0.4s, %1.{}h, %2.h[{}]", mnemonic, is_upper && !is_real ? 8 : 4, step), 'x'));
     }
   }

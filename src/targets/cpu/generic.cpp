@@ -152,13 +152,14 @@ Text generic_repeated(const VectorOp& op) {
 }
 
 /// Truncation rounds, once the float just under a half is added. A NaN fails every comparison, and becomes zero.
+/// The sign comes from a shift: with a comparison, clang 14 never finishes compiling this for WebAssembly.
 Text generic_steps(const VectorOp& op) {
   return {for_each_register(op.count, "$to# = @count_steps($a#, $scale);"),
           {fmt::format(R"(@INLINE @ints @count_steps(@floats a, float scale) {{
   const @floats steps = a / scale, size = (@floats)((@ints)steps & INT32_MAX), most = @splat({}.0f);
   const @floats limited = (@floats)@pick(size < most, (@ints)size, (@ints)most & (size >= most));
-  const @ints whole = __builtin_convertvector(limited + 0.49999997f, @ints);
-  return @pick(steps < 0, -whole, whole);
+  const @ints whole = __builtin_convertvector(limited + 0.49999997f, @ints), sign = (@ints)steps >> 31;
+  return (whole ^ sign) - sign;
 }})",
                        beyond_any_type)}};
 }

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "emit/c_kernel.h"
 #include "targets/wasm/wasm.h"
 
 namespace convmill::wasm {
@@ -21,7 +22,9 @@ std::string_view typed_array(DType dtype) {
   }
 }
 
-constexpr std::string_view module_format = R"(// {name}, compiled by convmill for the target {target}.
+constexpr std::string_view module_format =
+    R"(// {name}, compiled by convmill for the target {target}. Build the code that it loads with
+//   clang {flags} {name}.c{weights} -o {name}.wasm
 
 // Each tensor's `offset` counts from the start of the arena.
 export const inputs = [
@@ -74,9 +77,12 @@ std::string module_text(const Program& program) {
         fmt::join(type.shape, ", "), element_count(type.shape), offset,
         type.quantization ? fmt::format(", scale: {}, zeroPoint: {}", double{type.scale()}, type.zero_point()) : "");
   }
-  return fmt::format(module_format, fmt::arg("name", program.name), fmt::arg("target", program.target),
-                     fmt::arg("inputs", inputs), fmt::arg("outputs", outputs), fmt::arg("align", program.arena_align),
-                     fmt::arg("bytes", end));
+  const std::string flags =
+      fmt::format("{} {}", fmt::join(program.dialect.cflags, " "), fmt::join(program.dialect.ldflags, " "));
+  return fmt::format(module_format, fmt::arg("flags", with_prefix(flags, program.name)),
+                     fmt::arg("weights", program.weight_bytes() > 0 ? " " + program.name + "_weights.c" : ""),
+                     fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("inputs", inputs),
+                     fmt::arg("outputs", outputs), fmt::arg("align", program.arena_align), fmt::arg("bytes", end));
 }
 
 }  // namespace convmill::wasm

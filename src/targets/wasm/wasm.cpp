@@ -100,7 +100,7 @@ const cpu::Isa& simd128() {
        .scaling = ShortScaling::upper_half_one_shift,
        .core = {.l1_bytes = 20 << 10, .l2_bytes = 160 << 10, .fetch_cycles = 0.8, .most_pixels = 6}},
       [](const cpu::Isa& table, const VectorOp& op) {
-        if (op.kind == VectorOp::Kind::prefetch) return std::optional{Text{";"}};
+        if (op.kind == VectorOp::Kind::prefetch) return std::optional{Text{"(void)$start, (void)($bytes);"}};
         std::optional<Text> text = own_text(op);
         return text ? text : generic_text(table, op);
       });
@@ -121,7 +121,7 @@ Target simd_target(const TargetOptions& options) {
   target.summary = "WebAssembly with SIMD128";
   target.dialect = cpu::generic_dialect(simd128(), "#include <wasm_simd128.h>\n",
                                         {"-O2", "--target=wasm32-wasi", "-msimd128", "-mbulk-memory"});
-  target.dialect.ldflags = {"-nostartfiles", "-Wl,--no-entry,--export=@run,--export=__heap_base,--strip-debug"};
+  target.dialect.ldflags = {"-nostartfiles", "-Wl,--no-entry,--export=@run,--export=__heap_base,-S"};
   target.dialect.companion = {".mjs", module_text};
   target.runner = OnHost{false, CrossTools{.compiler = {"clang"},
                                            .launcher = {"node", "--no-warnings", "--no-liftoff",

@@ -28,9 +28,10 @@ std::string step_helper(std::string_view type, const std::string& name, const st
 bool is_half(const Spelling& s) { return s.is_avx512 && s.count <= s.isa.lanes / 2; }
 std::string step_name(const Spelling& s, const std::string& name) { return is_half(s) ? name + "_half" : name; }
 
+/// The operands stand in both orders, for AT&T's syntax and for -masm=intel.
 std::string assembly_of(const Spelling& s, std::string_view mnemonic) {
-  return fmt::format(R"(__asm__("{0} %{1}2, %{1}1, %{1}0" : "+v"(sum) : "v"(a), "v"(b));)", mnemonic,
-                     is_half(s) ? "t" : "");
+  return fmt::format(R"(__asm__("{0} {{%{1}2, %{1}1, %{1}0|%{1}0, %{1}1, %{1}2}}" : "+v"(sum) : "v"(a), "v"(b));)",
+                     mnemonic, is_half(s) ? "t" : "");
 }
 
 std::string quads_helper(const Spelling& s) {
@@ -44,7 +45,7 @@ std::string pairs_helper(const Spelling& s) {
                        assembly_of(s, "vpdpwssd"));
   return step_helper("__mVi", "dot_pairs", "_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))",
                      R"(__m256i products;
-  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));)");
+  __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));)");
 }
 
 std::string pairs_mnemonic(const Spelling& s) { return s.is_avx512 ? "vpdpwssd" : "vpmaddwd"; }

@@ -5,14 +5,18 @@
 #include <algorithm>
 #include <numeric>
 
+#include "driver/arm64_meter.h"
+#include "driver/cross.h"
 #include "driver/host.h"
 #include "driver/verify.h"
 #include "emit/c_kernel.h"
+#include "emit/package.h"
 #include "graph/networks.h"
 #include "graph/reference.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "lower/conv.h"
+#include "support/process.h"
 #include "targets/interpreted.h"
 
 namespace convmill {
@@ -20,7 +24,7 @@ namespace {
 
 using namespace graph;
 
-constexpr std::array targets{"c", "x86-avx2", "x86-avx512"};
+constexpr std::array targets{"c", "x86-avx2", "x86-avx512", "arm64-neon", "arm64-dotprod", "arm64-i8mm", "wasm-simd"};
 
 /// Sizes of a convolution: rows, columns, and channels in and out for each group.
 struct Sizes {
@@ -83,7 +87,7 @@ bool needs_instructions(const Compilation& compilation, size_t layer) {
          hits(shape.op.columns, shape.columns, shape.taps_across, shape.in_columns);
 }
 
-RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)) {
+RC_GTEST_PROP(Cpu, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)) {
   Network net{seed};
   add_random_conv(net);
   const std::vector<Array> inputs = random_inputs(net.graph, seed);
@@ -99,16 +103,22 @@ RC_GTEST_PROP(X86, AnyConvolutionIsTensorizedAndKeepsItsMeaning, (unsigned seed)
   }
 }
 
-/// Builds with every warning and the sanitizers, runs, and compares each layer with the reference.
+/// Builds with every warning, and on the host with the sanitizers; runs; and compares each layer with the reference.
 void expect_generated_code_agrees(const Graph& graph, const CompileOptions& options) {
   const Compilation compilation = compile(graph, options);
   for (size_t k = 0; k < compilation.program.steps.size(); ++k)
     EXPECT_EQ(needs_instructions(compilation, k) ? compilation.program.steps[k].fallback : std::nullopt, std::nullopt);
   setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all", 1);
-  const HostBuild build{compilation};
+  std::optional<CrossTools> tools;
+  if (const CrossTools* own = cross_tools_of(*compilation.target)) {
+    tools = *own;
+    tools->compiler.insert(tools->compiler.end(), {"-std=c99", "-Wall", "-Wextra", "-Werror"});
+  }
+  const std::unique_ptr<Build> built =
+      tools ? std::make_unique<CrossBuild>(compilation.program, *tools) : build(compilation);
   unsetenv("CC");
   const std::vector<Array> inputs = random_inputs(graph, 1);
-  EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)).value_or(""), "");
+  EXPECT_EQ(first_difference(compilation, inputs, built->trace(inputs)).value_or(""), "");
 }
 
 class GeneratedCode : public testing::TestWithParam<const char*> {};
@@ -158,7 +168,7 @@ TEST_P(GeneratedCode, FunctionsOfAnyFloat) {
   const Graph& graph = net.finish({net.add(Unary{exp}, {x}), net.add(Unary{tanh}, {x}), net.add(Unary{erf}, {x}),
                                    net.add(Unary{sqrt}, {x}), net.add(Unary{logistic}, {x})});
   const Array input = Array::of(DType::float32, net.shape(x), values);
-  const std::vector<Array> got = HostBuild{compile(graph, {.target = GetParam()})}.run({input}),
+  const std::vector<Array> got = build(compile(graph, {.target = GetParam()}))->run({input}),
                            expected = evaluate(graph, {input});
   for (size_t k = 0; k < got.size(); ++k) {
     for (int64_t at = 0; at < input.size(); ++at) {
@@ -208,9 +218,18 @@ TEST_P(GeneratedCode, Tables) {
   }
   for (const Layer& layer : group_layers(net.graph).layers) {
     const bool is_vectorized = schedule_layer(target_named(GetParam()), net.graph, layer).declined.empty();
-    EXPECT_EQ(is_vectorized, std::string_view{GetParam()} != "x86-avx2");
+    EXPECT_EQ(is_vectorized, GetParam() == std::string_view{"c"} || GetParam() == std::string_view{"x86-avx512"});
   }
   expect_generated_code_agrees(net.graph, {.target = GetParam()});
+}
+
+TEST_P(GeneratedCode, PadsOnAnyAxes) {
+  Network net;
+  const ValueId x = net.input({1, 4, 5, 6}), bytes = net.port({quantized(DType::int8, 1, 3), {2, 3, 9}});
+  expect_generated_code_agrees(
+      net.finish({net.add(Pad{{0, 0, 0, 0}, {0, 0, 0, 3}}, {x}), net.add(Pad{{0, 2, 1, 0}, {1, 0, 3, 0}, 1.5}, {x}),
+                  net.add(Pad{{0, 1, 2}, {0, 1, 2}}, {bytes})}),
+      {.target = GetParam()});
 }
 
 TEST_P(GeneratedCode, TransposesOfAnySize) {
@@ -242,8 +261,11 @@ TEST_P(GeneratedCode, SumsOfBytesDoNotSaturate) {
   const ValueId weights =
       graph.add_constant("w", Array::of(DType::int8, {1, 1, 1, 4}, {127, 127, 127, 127}), Quantization{{1}, {0}});
   graph.add_output("y", graph.add("conv", Conv2d{}, {data, weights}, quantized(DType::int16, 4, 0)));
-  const HostBuild build{compile(graph, {.target = GetParam()})};
-  EXPECT_EQ(build.run({Array::of(DType::uint8, {1, 1, 1, 4}, {255, 255, 255, 255})}).at(0).integer(0), 129540 / 4);
+  EXPECT_EQ(build(compile(graph, {.target = GetParam()}))
+                ->run({Array::of(DType::uint8, {1, 1, 1, 4}, {255, 255, 255, 255})})
+                .at(0)
+                .integer(0),
+            129540 / 4);
 }
 
 TEST_P(GeneratedCode, SumsTooLargeForTheShortScaling) {
@@ -256,7 +278,9 @@ TEST_P(GeneratedCode, SumsTooLargeForTheShortScaling) {
   expect_generated_code_agrees(graph, {.target = GetParam()});
 }
 
-INSTANTIATE_TEST_SUITE_P(Hosts, GeneratedCode, testing::ValuesIn(targets));
+// The strategies of arm64-dotprod are all among those of arm64-i8mm.
+INSTANTIATE_TEST_SUITE_P(Cpus, GeneratedCode,
+                         testing::Values("c", "x86-avx2", "x86-avx512", "arm64-neon", "arm64-i8mm", "wasm-simd"));
 
 std::string kernel_name(const Graph& graph, const CompileOptions& options) {
   return compile(graph, options).program.steps.at(0).kernel.name;
@@ -291,12 +315,13 @@ TEST(Winograd, InterleavesTheTilesOfADilatedLayer) {
   EXPECT_EQ(first_difference(compilation, inputs, HostBuild{compilation}.trace(inputs)), std::nullopt);
 }
 
-RC_GTEST_PROP(X86, EveryOtherChoiceKeepsTheMeaning, (unsigned seed)) {
+RC_GTEST_PROP(Cpu, EveryOtherChoiceKeepsTheMeaning, (unsigned seed)) {
   Network net{seed};
   add_random_conv(net);
   const std::vector<Array> inputs = random_inputs(net.graph, seed);
   const auto choice = static_cast<int>(net.between(1, target_named("x86-avx2").choices - 1));
-  const Compilation compilation = compile(net.graph, {.target = "x86-avx2", .for_target = {.tile = choice}});
+  const Compilation compilation =
+      compile(net.graph, {.target = targets.at(net.between(1, targets.size() - 1)), .for_target = {.tile = choice}});
   RC_ASSERT(!needs_instructions(compilation, 0) || !compilation.program.steps[0].fallback);
   RC_ASSERT(difference(interpreted(compilation.program.steps.at(0), inputs), evaluate(net.graph, inputs).at(0))
                 .value_or("") == "");
@@ -329,6 +354,108 @@ TEST(X86, TakesDepthwiseBytesFourRowsAtATime) {
   expect_generated_code_agrees(net.graph, options);
 }
 
+std::vector<std::string> multiplying_instructions(const Graph& graph, const CompileOptions& options) {
+  std::vector<std::string> all;
+  const Program program = compile(graph, options).program;
+  for (const Step& step : program.steps)
+    if (step.macs > 0) all.push_back(mnemonics(step.kernel).at(0));
+  return all;
+}
+
+/// Its weights lie from -127 to 127, as those of TFLite's converter do.
+void add_symmetric_conv(Network& net, Conv2d op, const Sizes& sizes) {
+  Array filter = net.noise(DType::int8, {sizes.out * op.groups, sizes.taps_down, sizes.taps_across, sizes.in});
+  for (int64_t at = 0; at < filter.size(); ++at) filter.set_integer(at, std::max<int64_t>(filter.integer(at), -127));
+  const ValueId data =
+      net.port({net.any_element(DType::int8, 0.05F), {1, sizes.rows, sizes.columns, sizes.in * op.groups}});
+  net.residual_layer(op, data, net.graph.add_constant("w", filter, Quantization{{0.002F}, {0}}), DType::int32);
+}
+
+TEST(Arm64, TakesTheQuickestProductsOfBytes) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1}, halving{.stride = 2, .pad_before = 1};
+  add_symmetric_conv(net, {}, {5, 3, 40, 21});                         // an odd number of pixels
+  add_symmetric_conv(net, {halving, halving}, {4, 4, 256, 80, 3, 3});  // in chunks
+  add_symmetric_conv(net, {halving, halving}, {6, 10, 3, 8, 3, 3});
+  add_symmetric_conv(net, {same, halving, 20}, {7, 22, 1, 1, 3, 3});
+  for (const auto& [target, instructions] :
+       std::map<std::string, std::vector<std::string>>{{"arm64-neon", {"smull", "smull", "smull", "smull"}},
+                                                       {"arm64-dotprod", {"sdot", "sdot", "sdot", "sdot"}},
+                                                       {"arm64-i8mm", {"smmla", "smmla", "sdot", "sdot"}}}) {
+    EXPECT_EQ(multiplying_instructions(net.graph, {.target = target}), instructions);
+    expect_generated_code_agrees(net.graph, {.target = target});
+  }
+}
+
+TEST(Arm64, SumsOfTwoProductsDoNotOverflow) {
+  Graph graph;
+  const Array least = Array::of(DType::int8, {1, 1, 1, 4}, {-128, -128, -128, -128});
+  const ValueId data = graph.add_input("x", {quantized(DType::int8, 1, 0), least.shape()});
+  const ValueId weights = graph.add_constant("w", least, Quantization{{1}, {0}});
+  graph.add_output("y", graph.add("conv", Conv2d{}, {data, weights}, quantized(DType::int16, 4, 0)));
+  EXPECT_EQ(build(compile(graph, {.target = "arm64-neon"}))->run({least}).at(0).integer(0), 65536 / 4);
+}
+
+TEST(Arm64, ComputesInFloat16OnRequest) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1};
+  add_conv(net, {same, same}, {6, 5, 10, 19, 3, 3}, DType::float32);
+  add_conv(net, {}, {4, 4, 3, 8}, DType::float32);
+  add_conv(net, {same, same, 20}, {5, 5, 1, 1, 3, 3}, DType::float32);
+  const CompileOptions options{.target = "arm64-i8mm", .for_target = {.precision = Precision::float16}};
+  EXPECT_THAT(multiplying_instructions(net.graph, options), testing::ElementsAre("fmlal", "fmla", "fmla"));
+  expect_generated_code_agrees(net.graph, options);
+}
+
+TEST(Arm64, RunsExactWinogradOnThreads) {
+  Network net;
+  const Slide same{.pad_before = 1, .pad_after = 1};
+  add_conv(net, {same, same}, {16, 15, 61, 43, 3, 3}, DType::int8);
+  const CompileOptions options{.target = "arm64-neon", .for_target = {.threads = 2}};
+  const ir::Kernel kernel = compile(net.graph, options).program.steps.at(0).kernel;
+  EXPECT_THAT(kernel.name, testing::StartsWith("winograd"));
+  EXPECT_TRUE(is_threaded(kernel));
+  expect_generated_code_agrees(net.graph, options);
+}
+
+TEST(Arm64, CodeBuildsForAndroidAndApple) {
+  Network net;
+  add_symmetric_conv(net, {}, {2, 2, 16, 16});
+  const Compilation compilation = compile(net.graph, {.target = "arm64-i8mm"});
+  const Package package = make_package(compilation.program);
+  const TemporaryFolder folder;
+  write_files(folder.path(), package.files);
+  // These stand in for the systems' own headers.
+  write_file(folder.path() / "string.h", "#include <stddef.h>\nvoid *memcpy(void *, const void *, size_t);\n");
+  write_files(folder.path() / "sys",
+              {{"auxv.h", "enum { AT_HWCAP = 16, AT_HWCAP2 = 26 };\nunsigned long getauxval(unsigned long);\n"},
+               {"sysctl.h", "int sysctlbyname(const char *, void *, size_t *, void *, size_t);\n"}});
+  for (const std::string system : {"--target=aarch64-linux-android24", "--target=arm64-apple-macos12"}) {
+    const ProcessResult result = run_process(concatenated({{"clang", system, "-ffreestanding", "-nostdlibinc", "-I.",
+                                                            "-Wall", "-Wextra", "-Werror", "-c"},
+                                                           package.arguments()}),
+                                             folder.path())
+                                     .value();
+    EXPECT_EQ(result.status, 0) << result.output;
+  }
+}
+
+TEST(Arm64, MeterCountsEachLayer) {
+  Network net;
+  add_symmetric_conv(net, {}, {12, 12, 256, 64});
+  add_symmetric_conv(net, {}, {6, 6, 256, 64});
+  const Compilation compilation = compile(net.graph, {.target = "arm64-dotprod"});
+  const CrossTools tools = compilation.target->runs<OnHost>()->cross.value();
+  const std::vector<meter::Cost> costs = meter_arm64(compilation.program, tools, random_inputs(net.graph, 0));
+  ASSERT_EQ(costs.size(), 2);
+  for (size_t k = 0; k < costs.size(); ++k) {
+    // An SDOT does 16 products, and a Neoverse N1 issues two a cycle.
+    const int64_t sdots = compilation.program.steps[k].macs / 16;
+    EXPECT_THAT(costs[k].instructions, testing::AllOf(testing::Gt(sdots), testing::Lt(3 * sdots)));
+    EXPECT_THAT(costs[k].cycles, testing::AllOf(testing::Gt(sdots / 2), testing::Lt(sdots)));
+  }
+}
+
 TEST(X86, ComputesInBfloat16OnRequest) {
   Network net;
   const Slide same{.pad_before = 1, .pad_after = 1};
@@ -336,11 +463,8 @@ TEST(X86, ComputesInBfloat16OnRequest) {
   add_conv(net, {}, {4, 4, 3, 8}, DType::float32);
   add_conv(net, {same, same, 20}, {5, 5, 1, 1, 3, 3}, DType::float32);
   const CompileOptions options{.target = "x86-avx512", .for_target = {.precision = Precision::bfloat16}};
-  std::vector<std::string> multiplying;
-  const Program program = compile(net.graph, options).program;
-  for (const Step& step : program.steps)
-    if (step.macs > 0) multiplying.push_back(mnemonics(step.kernel).at(0));
-  EXPECT_THAT(multiplying, testing::ElementsAre("vdpbf16ps", "vfmadd231ps", "vfmadd231ps"));
+  EXPECT_THAT(multiplying_instructions(net.graph, options),
+              testing::ElementsAre("vdpbf16ps", "vfmadd231ps", "vfmadd231ps"));
   expect_generated_code_agrees(net.graph, options);
 }
 
