@@ -65,7 +65,9 @@ void add_model_options(CLI::App& command, Request& request) {
       .add_option("--tile", request.options.for_target.tile,
                   "On x86 or a GPU, give every layer its N-th other schedule")
       ->check(CLI::Range(0, 1000));
-  command.add_option("--threads", request.options.for_target.threads, "How many threads share each layer, on x86")
+  command
+      .add_option("--threads", request.options.for_target.threads,
+                  "How many threads share each layer, on x86 and Arm64")
       ->check(CLI::Range(1, 256));
   command.add_option("--accelerator", request.options.for_target.description,
                      "A JSON file with the sizes of an accelerator's array and memories");
