@@ -124,10 +124,14 @@ std::string loop_listings(const Compilation& compilation) {
   std::string text = "<h2>Loops, before and after scheduling</h2>\n";
   for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
     const Step& step = compilation.program.steps[k];
+    std::string declined;
+    for (const auto& [strategy, reason] : step.declined)
+      declined += fmt::format("<p>The strategy \"{}\" declined: {}", strategy, as_html(reason));
     text += fmt::format(
-        "<details id=\"layer{0}\"><summary>{0}: {1}</summary><div "
+        "<details id=\"layer{0}\"><summary>{0}: {1}, by \"{4}\"</summary>{5}<div "
         "class=\"sides\"><pre>{2}</pre><pre>{3}</pre></div></details>\n",
-        k, name_as_html(step), as_html(to_string(plain_loops(compilation, k))), as_html(to_string(step.kernel)));
+        k, name_as_html(step), as_html(to_string(plain_loops(compilation, k))), as_html(to_string(step.kernel)),
+        step.strategy, declined);
   }
   return text;
 }

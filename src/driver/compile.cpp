@@ -18,6 +18,8 @@ namespace {
 Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Scheduled& scheduled) {
   Step step{.name = layer.head().name,
             .result = graph.type(layer.output()),
+            .strategy = scheduled.strategy,
+            .declined = scheduled.declined,
             .fallback = scheduled.fallback,
             .remarks = scheduled.remarks,
             .kernel = scheduled.kernel,

@@ -36,7 +36,11 @@ Json describe(const Step& step) {
              {"shape", step.result.shape},
              {"macs", step.macs},
              {"instructions", mnemonics(step.kernel)},
+             {"strategy", step.strategy},
+             {"declined", Json::array()},
              {"fallback", step.fallback ? Json(*step.fallback) : Json(nullptr)}};
+  for (const auto& [strategy, reason] : step.declined)
+    entry["declined"].push_back({{"strategy", strategy}, {"reason", reason}});
   if (step.runs > 1) entry["runs"] = step.runs;
   if (step.pace) entry["bands"] = step.pace->count;
   if (step.remarks.on_host) entry["host"] = *step.remarks.on_host;

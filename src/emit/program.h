@@ -69,6 +69,9 @@ struct Step {
   std::string name, operators;
   graph::TensorType result;
   int64_t macs = 0;
+  /// The strategy that scheduled it, and each that declined it before that, with its reason.
+  std::string strategy;
+  std::vector<std::pair<std::string, std::string>> declined;
   /// Why a convolution has plain loops, if it has.
   std::optional<std::string> fallback;
   Remarks remarks;

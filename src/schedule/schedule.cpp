@@ -13,7 +13,9 @@ Buffer find_buffer(const Kernel& kernel, const std::string& name) {
   for (const Buffer& parameter : kernel.parameters)
     if (parameter->name == name) found = parameter;
   visit_stmts(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* alloc = stmt.as<Alloc>(); alloc != nullptr && alloc->buffer->name == name) found = alloc->buffer;
+    const auto* alloc = stmt.as<Alloc>();
+    if (alloc != nullptr && alloc->buffer->name == name && (!found || alloc->buffer->bytes() >= found->bytes()))
+      found = alloc->buffer;
   });
   return found;
 }

@@ -71,7 +71,7 @@ class Schedule {
  public:
   explicit Schedule(Kernel kernel);
   const Kernel& kernel() const { return kernel_; }
-  /// The parameter or allocation of this name.
+  /// The parameter or allocation of this name. Where `partition` has made several, it is the largest.
   Buffer buffer(const std::string& name) const;
 
   /// `for i < n` becomes `for outer < n / factor: for inner < factor`. Either may keep the old name.

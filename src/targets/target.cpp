@@ -20,6 +20,7 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
     if (!strategy.suits(graph, layer)) continue;
     try {
       Scheduled scheduled = strategy.build(graph, layer);
+      scheduled.strategy = strategy.name;
       scheduled.declined = std::move(declined);
       return scheduled;
     } catch (const ir::ScheduleError& refusal) {
@@ -31,6 +32,7 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
   std::string reasons;
   for (const auto& [name, reason] : declined)
     reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", name, reason);
+  portable.strategy = "plain loops";
   portable.declined = std::move(declined);
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.runs<Simulator>() != nullptr)

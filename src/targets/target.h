@@ -20,7 +20,9 @@ struct Scheduled : Lowered {
 
   /// For a convolution that none of the target's own strategies took: why not.
   std::optional<std::string> fallback;
-  /// Each strategy that was meant for the layer and declined it, with its reason.
+  /// The strategy that took the layer, and each before it that was meant for the layer and declined it, with its
+  /// reason.
+  std::string strategy;
   std::vector<std::pair<std::string, std::string>> declined;
   Remarks remarks;
   std::vector<Launch> launches;

@@ -107,6 +107,8 @@ TEST_F(Cli, CompileWritesATableAndAManifest) {
   EXPECT_EQ(manifest["format"], 1);
   EXPECT_EQ(manifest["inputs"][0]["shape"].dump(), "[1,1,24,24]");
   EXPECT_EQ(manifest["layers"][0]["instructions"].dump(), R"(["vfmadd231ps"])");
+  EXPECT_EQ(manifest["layers"][0]["strategy"], "tiles");
+  EXPECT_EQ(manifest["layers"][0]["declined"][0]["strategy"], "winograd");
   EXPECT_TRUE(manifest["layers"][0]["fallback"].is_null());
   EXPECT_THAT(read("out/model_1_shapes.h"),
               HasSubstr("#define MODEL_1_SHAPES_ARENA_SIZE " + manifest["arena_bytes"].dump() + "\n"));

@@ -208,6 +208,14 @@ TEST_P(GeneratedCode, NarrowGroups) {
   expect_generated_code_agrees(net.graph, {.target = GetParam()});
 }
 
+TEST_P(GeneratedCode, DepthwiseBandsNeedNotDivideTheRows) {
+  Network net;
+  const Slide padded{1, 1, 1, 1};
+  for (const int64_t rows : {107, 112}) add_conv(net, {padded, padded, 28}, {rows, 112, 28, 28, 3, 3}, DType::int8);
+  for (const Layer& layer : group_layers(net.graph).layers)
+    EXPECT_THAT(schedule_layer(target_named(GetParam()), net.graph, layer).declined, testing::IsEmpty());
+}
+
 TEST_P(GeneratedCode, Tables) {
   Network net;
   for (const DType dtype : {DType::int8, DType::uint8}) {
