@@ -1,5 +1,5 @@
 # find_package(convmill) gives the command, convmill::convmill, and convmill_add_model. The component `gpu` adds the
-# library convmill::gpu, for the host.
+# libraries convmill::gpu and convmill::emulator, for the host.
 cmake_policy(VERSION 3.21...3.25)
 include(${CMAKE_CURRENT_LIST_DIR}/convmill-command.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/convmill-flags.cmake)

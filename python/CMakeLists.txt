@@ -13,7 +13,7 @@ file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # it is not ours to lint
 convmill_group_by_folder(_core)
-target_link_libraries(_core PRIVATE convmill_cli convmill_api)
+target_link_libraries(_core PRIVATE convmill_cli convmill_api_emulator)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY convmill INSTALL_RPATH "$ORIGIN")
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} convmill/*.py* convmill/py.typed)
 foreach(file IN LISTS files)

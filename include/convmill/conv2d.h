@@ -52,7 +52,8 @@ struct Conv2d {
   ///     __device__ void epilogue(int pixel, int channel, const Value (&values)[count], void* argument);
   ///
   /// where Value is `int` for int32 output and otherwise `float`. It is called once for each run of neighbouring
-  /// channels, after all the output has been stored, and may overwrite the elements that it is given.
+  /// channels, inside the convolution, by the thread that has just stored them. It may overwrite those elements; others
+  /// may not have been stored yet.
   std::string epilogue;
 };
 

@@ -10,7 +10,8 @@
 struct CUstream_st;
 
 /// Convolutions on NVIDIA GPUs, compiled when they are first called. Nothing here needs CUDA to build or link: the
-/// driver and NVRTC are loaded on first use. Calls act on the thread's current context, or else on the first GPU.
+/// driver and NVRTC are loaded on first use. Calls act on the thread's current context, or else on the first GPU; a
+/// plan and a `Memory` keep to the context in which they were made.
 namespace convmill::gpu {
 
 using Stream = CUstream_st*;
@@ -36,16 +37,18 @@ class Memory {
  public:
   explicit Memory(size_t bytes);
   void* data() const { return data_.get(); }
-  /// Both copy all the bytes, after the work in the default stream.
+  /// Both copy all the bytes, after the work in the default stream, and return when they have arrived.
   void write(const void* from);
   void read(void* to) const;
 
  private:
   size_t bytes_;
+  void* context_;
   std::shared_ptr<void> data_;
 };
 
 /// While one exists, every call goes to the CUDA emulator instead of the driver. It must outlive what is made on it.
+/// It is in a library of its own, convmill::emulator.
 class Emulator {
  public:
   /// The compute capability to emulate: 75, 80, 90 or 100.

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "api/cuda_driver.h"
+#include "api/pieces.h"
 #include "cpu_conv2d.h"
 #include "tensor.h"
 
@@ -45,7 +46,8 @@ class Convolution {
     const gpu::Type type = type_named(name_of(filter_.dtype));
     problem_ = {{type, input}, {type}, {type_named(output_type), output}, std::move(conv)};
     for (size_t axis = 0; axis < 4; ++axis) problem_.filter.shape.at(axis) = filter_.shape.at(axis);
-    const gpu::Statement checked{problem_};
+    // Only the GPU's kernels take a large problem in pieces.
+    const gpu::Statement checked{filter_.gpu ? gpu::pieces_of(problem_).front().problem : problem_};
   }
 
   /// From now on the filter is not read again.

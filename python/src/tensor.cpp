@@ -27,12 +27,20 @@ DType dtype_of(const std::string& what, nb::dlpack::dtype code) {
   throw UsageError{what, "convmill has no type for its elements"};
 }
 
+/// A convolution on a GPU takes images of any size, as long as each row is within the limits.
+void check_tensor(const std::string& what, const Shape& shape, DType dtype, bool is_on_gpu) {
+  const bool is_image = is_on_gpu && shape.size() == 4;
+  if (is_image) check_shape(what, {shape[0], shape[1]}, DType::int8);
+  check_shape(what, is_image ? Shape{shape[2], shape[3]} : shape, dtype);
+}
+
 /// A copy on the other side: the CPU's on the first GPU, and a GPU's on the CPU.
 Tensor moved(const Tensor& from) {
   const gpu::DeviceScope scope{from.gpu.value_or(0)};
   Tensor to = Tensor::empty(from.dtype, from.shape, from.gpu ? std::nullopt : std::optional{0});
   gpu::call_driver("cuCtxSynchronize");
   gpu::call_driver(from.gpu ? "cuMemcpyDtoH" : "cuMemcpyHtoD", to.data(), from.data(), from.bytes());
+  gpu::call_driver("cuCtxSynchronize");  // a copy to the GPU may return once it is staged
   return to;
 }
 
@@ -42,7 +50,7 @@ Tensor::Tensor(const std::string& what, const nb::ndarray<nb::ro>& shared)
     : array{shared},
       dtype{dtype_of(what, shared.dtype())},
       shape{shared.shape_ptr(), shared.shape_ptr() + shared.ndim()} {
-  check_shape(what, shape, dtype);
+  check_tensor(what, shape, dtype, array.device_type() == nb::device::cuda::value);
   if (array.device_type() == nb::device::cuda::value)
     gpu = array.device_id();
   else if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value)
@@ -55,7 +63,7 @@ Tensor::Tensor(const std::string& what, const nb::ndarray<nb::ro>& shared)
 }
 
 Tensor Tensor::empty(DType dtype, const Shape& shape, std::optional<int> gpu) {
-  check_shape("the output", shape, dtype);
+  check_tensor("the output", shape, dtype, gpu.has_value());
   const size_t bytes = element_count(shape) * size_of(dtype);
   std::optional<gpu::DeviceScope> scope;
   if (gpu) scope.emplace(*gpu);

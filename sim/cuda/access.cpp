@@ -33,16 +33,20 @@ void count_banks(Tally& tally, const WarpAccess::Addresses& addresses, Mask mask
   }
 }
 
-void count_sectors(Tally& tally, const WarpAccess::Addresses& addresses, Mask mask) {
+void count_lanes(Warp& warp, Allocation* allocation, const WarpAccess::Addresses& addresses, Mask mask, Use use) {
   std::array<uint64_t, lanes> sectors;
   uint64_t* end = sectors.data();
   uint64_t highest = 0;
   for (const int lane : EachLane{mask}) {
-    const uint64_t sector = addresses[lane] / 32;
-    if (sector > highest || (sector < highest && std::find(sectors.data(), end, sector) == end)) *end++ = sector;
+    const uint64_t sector = addresses[lane] / Sector::bytes;
+    if (sector > highest || (sector < highest && std::find(sectors.data(), end, sector) == end)) {
+      *end++ = sector;
+      if (addresses[lane] - allocation->address >= allocation->bytes.size())
+        allocation = &warp.cluster().gpu.memory.holding(addresses[lane], 1);
+      count_sectors(warp, *allocation, addresses[lane], 1, use);
+    }
     highest = std::max(highest, sector);
   }
-  tally.global_transactions += end - sectors.data();
 }
 
 void record(Stamp& last, Stamp stamp, uint16_t bytes) {
@@ -51,6 +55,19 @@ void record(Stamp& last, Stamp stamp, uint16_t bytes) {
 }
 
 }  // namespace
+
+void count_sectors(Warp& warp, Allocation& allocation, uint64_t address, uint64_t size, Use use) {
+  const Cluster& cluster = warp.cluster();
+  Tally& tally = warp.tally();
+  const uint64_t offset = address - allocation.address;
+  for (uint64_t k = offset / Sector::bytes; k * Sector::bytes < offset + size; ++k) {
+    Time& last = use == Use::write ? allocation.sectors[k].written : allocation.sectors[k].read;
+    ++tally.global_transactions;
+    if (last < cluster.launched) tally.memory_bytes += Sector::bytes;
+    if (use != Use::write && (use != Use::read || last != cluster.started)) tally.l2_bytes += Sector::bytes;
+    last = use == Use::read ? cluster.started : cluster.launched;
+  }
+}
 
 Region shared_region(Block& block) {
   const auto begin = static_cast<uint64_t>(block.cluster->launch.kernel->layout.shared_start);
@@ -171,7 +188,7 @@ WarpAccess::WarpAccess(Warp& warp, Space space, const Addresses& addresses, Mask
     }
   }
   if (region_.space == Space::shared) count_banks(warp.tally(), addresses, mask, size);
-  if (region_.space == Space::global) count_sectors(warp.tally(), addresses, mask);
+  if (region_.space == Space::global) count_lanes(warp, region_.allocation, addresses, mask, use);
 }
 
 }  // namespace cudasim

@@ -15,7 +15,7 @@ struct Region {
   Cell* cells = nullptr;
   /// The owner of shared memory, or of global.
   Block* block = nullptr;
-  const Allocation* allocation = nullptr;
+  Allocation* allocation = nullptr;
 
   bool holds(uint64_t address, uint64_t size) const {
     return address >= begin && address <= end && size <= end - address;
@@ -52,8 +52,11 @@ class Accessor {
   bool writes_;
 };
 
-/// An atomic or volatile access takes no part in races.
-enum class Use : uint8_t { read, write, atomic };
+/// An atomic or volatile access takes no part in races. A `stream` is a read that passes by the first-level cache.
+enum class Use : uint8_t { read, stream, write, atomic };
+
+/// Counts an access to the sectors that hold some bytes of global memory.
+void count_sectors(Warp& warp, Allocation& allocation, uint64_t address, uint64_t size, Use use);
 
 /// One access of 1 to 32 bytes by each of some lanes of a warp.
 class WarpAccess {

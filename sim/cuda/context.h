@@ -52,6 +52,9 @@ struct Context {
   Graph* capture = nullptr;
   std::string report;
   bool is_broken = false;
+  uintptr_t streams = 0;
+  /// Whether a copy from the host has returned, and nothing has waited for it to land.
+  bool has_staged_copy = false;
 
   int64_t shared_bytes_limit() const;
   bool can_run(const Ptx& ptx) const;

@@ -5,18 +5,27 @@
 #include "cuda/context.h"
 #include "cuda/tensor_map.h"
 
-/// The stand-in for the driver API. Each function has the binary interface of its namesake in cuda.h. All streams are
-/// one, and a kernel has ended when its launch returns.
+/// The stand-in for the driver API. Each function has the binary interface of its namesake in cuda.h. A kernel has
+/// ended when its launch returns, so streams differ only in whether they wait for the default stream's copies.
 namespace cudasim {
 namespace {
 
 std::mutex driver_mutex;
-Context* current = nullptr;
+std::map<uintptr_t, Context*> contexts;
+uintptr_t latest_handle = 0;
+thread_local uintptr_t chosen_handle = 0;
+
+Context* current_context() {
+  for (const uintptr_t handle : {chosen_handle, latest_handle})
+    if (contexts.contains(handle)) return contexts.at(handle);
+  return nullptr;
+}
 
 /// Runs the body of a call. A Fault makes it give `refusal`.
 template <class Body>
 int guarded(Status refusal, Body body) {
   const std::scoped_lock lock{driver_mutex};
+  Context* current = current_context();
   if (current == nullptr) return no_device;
   if (current->is_broken) return launch_failed;
   try {
@@ -44,6 +53,25 @@ int give(int* result) {
 
 int give_handle(uintptr_t* handle) {
   return guarded(invalid_value, [&](Context& context) { *handle = context.handle; });
+}
+
+int set_current(uintptr_t handle) {
+  chosen_handle = handle;
+  return success;
+}
+
+/// A stream's handle has this bit if it does not wait for the default stream.
+constexpr uintptr_t non_blocking = 1 << 4;
+
+int create_stream(uintptr_t* stream, unsigned flags) {
+  return guarded(invalid_value,
+                 [&](Context& context) { *stream = (2 * ++context.streams + flags % 2) * non_blocking; });
+}
+int give_stream_id(uintptr_t stream, uint64_t* id) {
+  return guarded(invalid_value, [&](Context&) { *id = stream; });
+}
+int is_capturing(uintptr_t, int* status) {
+  return guarded(invalid_value, [&](Context& context) { *status = context.capture != nullptr ? 1 : 0; });
 }
 
 int get_attribute(int* value, int attribute, int) {
@@ -86,6 +114,7 @@ int get_error_name(int status, const char** name) {
 int get_error_string(int status, const char** message) {
   thread_local std::string report;
   const std::scoped_lock lock{driver_mutex};
+  const Context* current = current_context();
   if (status == success || current == nullptr || current->report.empty()) return get_error_name(status, message);
   report = current->report;
   *message = report.c_str();
@@ -97,35 +126,43 @@ template <class Body>
 int synchronously(Body body) {
   return guarded(invalid_value, [&](Context& context) {
     if (context.capture != nullptr) return capture_unsupported;
-    body(context.gpu.memory);
+    body(context);
     context.gpu.drained = context.gpu.tick();
     return success;
   });
 }
 
-int synchronize() {
-  return synchronously([](Memory&) {});
+int synchronize(uintptr_t stream) {
+  return synchronously([&](Context& context) { context.has_staged_copy &= (stream & non_blocking) != 0; });
 }
 int allocate_memory(uint64_t* address, size_t bytes) {
-  return synchronously([&](Memory& memory) {
+  return synchronously([&](Context& context) {
     if (bytes == 0) fail("cannot allocate 0 bytes");
-    *address = memory.allocate(bytes, "an allocation").address;
+    *address = context.gpu.memory.allocate(bytes, "an allocation").address;
+    ++context.gpu.counters.allocations;
   });
 }
 int free_memory(uint64_t address) {
-  return synchronously([&](Memory& memory) { memory.free(address); });
+  return synchronously([&](Context& context) { context.gpu.memory.free(address); });
 }
+/// Without a stream, a copy from pageable memory returns once it is staged.
+template <bool is_staged>
 int copy_in(uint64_t to, const uint8_t* from, size_t bytes) {
-  return synchronously([&](Memory& memory) { std::copy_n(from, bytes, memory.at(to, bytes)); });
+  return synchronously([&](Context& context) {
+    std::copy_n(from, bytes, context.gpu.memory.at(to, bytes));
+    context.has_staged_copy |= is_staged;
+  });
 }
 int copy_out(uint8_t* to, uint64_t from, size_t bytes) {
-  return synchronously([&](Memory& memory) { std::copy_n(memory.at(from, bytes), bytes, to); });
+  return synchronously([&](Context& context) { std::copy_n(context.gpu.memory.at(from, bytes), bytes, to); });
 }
 int copy_within(uint64_t to, uint64_t from, size_t bytes) {
-  return synchronously([&](Memory& memory) { std::memmove(memory.at(to, bytes), memory.at(from, bytes), bytes); });
+  return synchronously([&](Context& context) {
+    std::memmove(context.gpu.memory.at(to, bytes), context.gpu.memory.at(from, bytes), bytes);
+  });
 }
 int fill_memory(uint64_t to, uint8_t value, size_t bytes) {
-  return synchronously([&](Memory& memory) { std::fill_n(memory.at(to, bytes), bytes, value); });
+  return synchronously([&](Context& context) { std::fill_n(context.gpu.memory.at(to, bytes), bytes, value); });
 }
 
 int load_module(Module** handle, const char* image) {
@@ -171,11 +208,13 @@ int set_function_attribute(Entry* entry, int attribute, int value) {
   });
 }
 
-void submit(Context& context, const Launch& launch) {
+void submit(Context& context, const Launch& launch, uintptr_t stream) {
   if (context.capture != nullptr) {
     context.capture->push_back(launch);
     return;
   }
+  if (context.has_staged_copy && (stream & non_blocking) != 0)
+    fail("race: a copy from the host may not have landed, and the stream does not wait for the default one");
   context.is_broken = true;  // and stays so if the kernel faults
   context.gpu.run(launch);
   context.is_broken = false;
@@ -190,7 +229,7 @@ struct LaunchAttribute {
 struct LaunchConfiguration {
   Dimensions grid, block;
   uint32_t shared_bytes;
-  void* stream;
+  uintptr_t stream;
   const LaunchAttribute* attributes;
   uint32_t attribute_count;
 };
@@ -211,12 +250,20 @@ int launch_with(const LaunchConfiguration* configuration, Entry* entry, void** a
     launch.parameters.resize(launch.kernel->layout.parameter_bytes);
     for (const auto& [offset, bytes] : launch.kernel->layout.parameters)
       std::memcpy(&launch.parameters[offset], *arguments++, bytes);
-    submit(context, launch);
+    submit(context, launch, configuration->stream);
+  });
+}
+
+int count_active_clusters(int* count, Entry*, const LaunchConfiguration* configuration) {
+  return guarded(invalid_value, [&](Context& context) {
+    for (const auto& [id, value] : std::span{configuration->attributes, configuration->attribute_count})
+      if (id == LaunchAttribute::cluster_dimension)
+        *count = std::max<int>(1, context.gpu.options.multiprocessors / volume({value[0], value[1], value[2]}));
   });
 }
 
 int launch_plainly(Entry* entry, uint32_t grid_x, uint32_t grid_y, uint32_t grid_z, uint32_t x, uint32_t y, uint32_t z,
-                   uint32_t shared_bytes, void* stream, void** arguments, void** extra) {
+                   uint32_t shared_bytes, uintptr_t stream, void** arguments, void** extra) {
   const LaunchConfiguration configuration{{grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, stream};
   return launch_with(&configuration, entry, arguments, extra);
 }
@@ -239,15 +286,20 @@ int add_child_graph(void** node, Graph* graph, const void*, size_t, Graph* child
 int instantiate_graph(Graph** executable, Graph* graph) {
   return guarded(invalid_value, [&](Context&) { *executable = graph; });
 }
-int launch_graph(const Graph* graph) {
+int launch_graph(const Graph* graph, uintptr_t stream) {
   return guarded(invalid_value, [&](Context& context) {
-    for (const Launch& launch : *graph) submit(context, launch);
+    for (const Launch& launch : *graph) submit(context, launch, stream);
   });
 }
 
 template <auto encode, class... Arguments>
 auto guarded_encoder(void (*)(Arguments...)) {
-  return +[](Arguments... arguments) { return guarded(invalid_value, [&](Context&) { encode(arguments...); }); };
+  return +[](Arguments... arguments) {
+    return guarded(invalid_value, [&](Context& context) {
+      ++context.gpu.counters.encodings;
+      encode(arguments...);
+    });
+  };
 }
 
 template <class Function>
@@ -270,11 +322,13 @@ const std::map<std::string_view, void*>& driver_functions() {
       {"cuDevicePrimaryCtxRetain", address_of(give_handle)},
       {"cuDevicePrimaryCtxRelease", address_of(do_nothing_at_all)},
       {"cuCtxGetCurrent", address_of(give_handle)},
-      {"cuCtxSetCurrent", address_of(do_nothing_at_all)},
+      {"cuCtxSetCurrent", address_of(set_current)},
       {"cuCtxGetDevice", address_of(give<0>)},
       {"cuCtxGetId", address_of(+[](void*, uintptr_t* id) { return give_handle(id); })},
-      {"cuCtxSynchronize", address_of(synchronize)},
-      {"cuStreamCreate", address_of(give_handle)},
+      {"cuCtxSynchronize", address_of(+[] { return synchronize(0); })},
+      {"cuStreamCreate", address_of(create_stream)},
+      {"cuStreamGetId", address_of(give_stream_id)},
+      {"cuStreamIsCapturing", address_of(is_capturing)},
       {"cuStreamDestroy", address_of(do_nothing_at_all)},
       {"cuStreamSynchronize", address_of(synchronize)},
       {"cuStreamBeginCapture", address_of(begin_capture)},
@@ -287,8 +341,8 @@ const std::map<std::string_view, void*>& driver_functions() {
       {"cuMemAllocAsync", address_of(allocate_memory)},
       {"cuMemFree", address_of(free_memory)},
       {"cuMemFreeAsync", address_of(free_memory)},
-      {"cuMemcpyHtoD", address_of(copy_in)},
-      {"cuMemcpyHtoDAsync", address_of(copy_in)},
+      {"cuMemcpyHtoD", address_of(copy_in<true>)},
+      {"cuMemcpyHtoDAsync", address_of(copy_in<false>)},
       {"cuMemcpyDtoH", address_of(copy_out)},
       {"cuMemcpyDtoHAsync", address_of(copy_out)},
       {"cuMemcpyDtoD", address_of(copy_within)},
@@ -301,6 +355,7 @@ const std::map<std::string_view, void*>& driver_functions() {
       {"cuModuleGetFunction", address_of(get_function)},
       {"cuModuleGetGlobal", address_of(get_global)},
       {"cuFuncSetAttribute", address_of(set_function_attribute)},
+      {"cuOccupancyMaxActiveClusters", address_of(count_active_clusters)},
       {"cuLaunchKernel", address_of(launch_plainly)},
       {"cuLaunchKernelEx", address_of(launch_with)},
       {"cuTensorMapEncodeTiled", address_of(guarded_encoder<encode_tiled>(encode_tiled))},
@@ -313,18 +368,19 @@ const std::map<std::string_view, void*>& driver_functions() {
 Device::Device(const Options& options) : context_{std::make_unique<Context>(Context{Gpu{options}})} {
   static uintptr_t count = 0;
   const std::scoped_lock lock{driver_mutex};
-  context_->handle = 16 * ++count;
-  current = context_.get();
+  context_->gpu.memory = Memory{count};
+  latest_handle = chosen_handle = context_->handle = 16 * ++count;
+  contexts[context_->handle] = context_.get();
 }
 
 Device::~Device() {
   const std::scoped_lock lock{driver_mutex};
-  if (current == context_.get()) current = nullptr;
+  contexts.erase(context_->handle);
 }
 
 void Device::make_current() {
   const std::scoped_lock lock{driver_mutex};
-  current = context_.get();
+  latest_handle = chosen_handle = context_->handle;
 }
 
 std::string Device::report() const {

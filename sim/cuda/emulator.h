@@ -31,6 +31,11 @@ struct Tally {
   int64_t shared_transactions = 0, bank_conflicts = 0;
   /// Sectors of 32 bytes, read or written.
   int64_t global_transactions = 0;
+  /// Read from the second-level cache. An ordinary load of a sector that its block has loaded before is left to the
+  /// first level, and a multicast counts once.
+  int64_t l2_bytes = 0;
+  /// Each sector that a kernel reads, and each that it writes, once.
+  int64_t memory_bytes = 0;
 
   Tally& operator+=(const Tally& more);
 };
@@ -40,13 +45,16 @@ struct Counters {
   Tally all;
   /// The part of `all` that lies in the innermost loop round a matrix instruction.
   Tally main_loops;
+  /// The host's calls that allocate memory, and that encode a tensor map.
+  int64_t allocations = 0, encodings = 0;
 
   Counters& operator+=(const Counters& more);
 };
 
 struct Context;
 
-/// The driver's calls act on the device that was last made, or made current. They may come from several threads.
+/// A GPU with one context. The driver's calls act on the one that their thread has chosen with `cuCtxSetCurrent`, or
+/// else on the one that was last made, or made current. They may come from several threads.
 class Device {
  public:
   explicit Device(const Options& options);

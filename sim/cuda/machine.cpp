@@ -83,7 +83,7 @@ int64_t follow(Warp& warp, size_t which, int limit, const Instruction* code) {
 
 Tally& Tally::operator+=(const Tally& more) {
   for (const auto count : {&Tally::instructions, &Tally::mmas, &Tally::macs, &Tally::shared_transactions,
-                           &Tally::bank_conflicts, &Tally::global_transactions})
+                           &Tally::bank_conflicts, &Tally::global_transactions, &Tally::l2_bytes, &Tally::memory_bytes})
     this->*count += more.*count;
   return *this;
 }
@@ -92,6 +92,8 @@ Counters& Counters::operator+=(const Counters& more) {
   launches += more.launches;
   all += more.all;
   main_loops += more.main_loops;
+  allocations += more.allocations;
+  encodings += more.encodings;
   return *this;
 }
 

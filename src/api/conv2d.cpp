@@ -1,6 +1,9 @@
 #include "convmill/conv2d.h"
 
-#include "api/kernels.h"
+#include <mutex>
+
+#include "api/convolution.h"
+#include "api/workspace.h"
 
 namespace convmill::gpu {
 namespace {
@@ -11,7 +14,7 @@ void check_pointer(std::string_view what, const void* pointer) {
     throw error(Error::Kind::mismatch, "the {} does not lie at a multiple of 16 bytes", what);
 }
 
-Addresses addresses_of(const Conv2d& conv, const void* input, const void* output, const Extras& extras) {
+void check_pointers(const Conv2d& conv, const void* input, const void* output, const Extras& extras) {
   check_pointer("input", input);
   check_pointer("output", output);
   if (input == output) throw error(Error::Kind::mismatch, "the output may not be the input");
@@ -19,49 +22,54 @@ Addresses addresses_of(const Conv2d& conv, const void* input, const void* output
   if (conv.bias_type) check_pointer("bias", extras.bias);
   if (!conv.bias_type && extras.bias != nullptr)
     throw error(Error::Kind::mismatch, "there is a bias, but no bias_type");
-  return {{"input", input},       {"output", output},
-          {"bias", extras.bias},  {"residual", extras.residual},
-          {"beta", &extras.beta}, {"argument", static_cast<const void*>(&extras.epilogue_argument)}};
 }
 
 }  // namespace
 
 /// The kernels with a residual and without have the same tiles, and so read the same packed filter.
 struct Conv2dPlan::State {
+  explicit State(const Problem& given) : problem{given}, plain{given}, packed{allocate(plain.packed_bytes())} {}
+
+  const Convolution& with_residual() const {
+    const std::scoped_lock lock{making};
+    if (!adding) adding.emplace(Problem{problem.input, problem.filter, problem.output, problem.conv, true});
+    return *adding;
+  }
+
   Problem problem;
-  const Kernels& plain;
+  Convolution plain;
   std::shared_ptr<void> packed;
+  mutable std::mutex making;
+  mutable std::optional<Convolution> adding;
 };
 
 Conv2dPlan::Conv2dPlan(const Layout& input, const Input& filter, const Layout& output, const Conv2d& conv,
                        Stream stream) {
   check_pointer("filter", filter.data);
-  const Problem problem{input, filter.layout, output, conv};
-  const Kernels& kernels = Kernels::of(problem);
-  state_ = std::make_shared<const State>(State{problem, kernels, allocate(kernels.packed_bytes())});
-  kernels.pack(filter.data, state_->packed.get(), stream);
+  state_ = std::make_shared<const State>(Problem{input, filter.layout, output, conv});
+  state_->plain.pack(filter.data, static_cast<std::byte*>(state_->packed.get()), stream);
+  const Workspace for_later{state_->plain.device(), stream, state_->plain.scratch_bytes()};
 }
 
 void Conv2dPlan::run(const void* input, void* output, const Extras& extras, Stream stream) const {
-  Problem problem = state_->problem;
-  problem.has_residual = extras.beta != 0;
-  Addresses addresses = addresses_of(problem.conv, input, output, extras);
-  addresses["weights"] = state_->packed.get();
-  Kernels::of(problem).run(std::move(addresses), stream);
+  check_pointers(state_->problem.conv, input, output, extras);
+  const DeviceScope scope{state_->plain.device().context};
+  const Convolution& convolution = extras.beta != 0 ? state_->with_residual() : state_->plain;
+  const Workspace scratch{convolution.device(), stream, convolution.scratch_bytes()};
+  convolution.run(input, output, extras, static_cast<std::byte*>(state_->packed.get()), scratch.data(), stream);
 }
 
-const Choice& Conv2dPlan::choice() const { return state_->plain.choice; }
+const Choice& Conv2dPlan::choice() const { return state_->plain.choice(); }
 
 Choice conv2d(const Input& input, const Input& filter, const Output& output, const Conv2d& conv, const Extras& extras,
               Stream stream) {
   check_pointer("filter", filter.data);
-  Addresses addresses = addresses_of(conv, input.data, output.data, extras);
-  const Kernels& kernels = Kernels::of({input.layout, filter.layout, output.layout, conv, extras.beta != 0});
-  const std::shared_ptr<void> packed = allocate_in(stream, kernels.packed_bytes());
-  kernels.pack(filter.data, packed.get(), stream);
-  addresses["weights"] = packed.get();
-  kernels.run(std::move(addresses), stream);
-  return kernels.choice;
+  check_pointers(conv, input.data, output.data, extras);
+  const Convolution convolution{{input.layout, filter.layout, output.layout, conv, extras.beta != 0}};
+  const Workspace memory{convolution.device(), stream, convolution.packed_bytes() + convolution.scratch_bytes()};
+  convolution.pack(filter.data, memory.data(), stream);
+  convolution.run(input.data, output.data, extras, memory.data(), memory.data() + convolution.packed_bytes(), stream);
+  return convolution.choice();
 }
 
 }  // namespace convmill::gpu

@@ -1,36 +1,37 @@
 #include "api/cuda_driver.h"
 
-#include <dlfcn.h>
-
-#include <algorithm>
-#include <array>
 #include <atomic>
-
-#include "cuda/emulator.h"
 
 namespace convmill::gpu {
 namespace {
 
-using LookUp = decltype(&cudasim::get_proc_address);
+std::atomic<int> stand_ins = 0;
+std::atomic<CudaLookUp> stand_in = nullptr;
 
-std::atomic<int> emulators = 0;
-
-LookUp real_look_up() {
-  static const LookUp look_up = [] {
-    void* library = dlopen("libcuda.so.1", RTLD_NOW);
-    return reinterpret_cast<LookUp>(library != nullptr ? dlsym(library, "cuGetProcAddress_v2") : nullptr);
-  }();
-  if (look_up == nullptr)
-    throw error(Error::Kind::missing, "there is no NVIDIA driver for CUDA 12 or later (libcuda.so.1)");
-  return look_up;
+/// The context is never released, since kernels stay loaded in it.
+void* primary_context(int ordinal) {
+  void* context = nullptr;
+  int handle = 0;
+  call_driver("cuInit", 0U);
+  call_driver("cuDeviceGet", &handle, ordinal);
+  call_driver("cuDevicePrimaryCtxRetain", &context, handle);
+  return context;
 }
 
 }  // namespace
 
+StandIn::StandIn(CudaLookUp look_up) {
+  stand_in = look_up;
+  ++stand_ins;
+}
+
+StandIn::~StandIn() { --stand_ins; }
+
 void* driver_function(const char* name) {
-  constexpr int interface_version = 12000;
-  void* function = nullptr;
-  (emulators > 0 ? cudasim::get_proc_address : real_look_up())(name, &function, interface_version, 0, nullptr);
+  const CudaLookUp driver = stand_ins > 0 ? stand_in.load() : nvidia_driver();
+  if (driver == nullptr)
+    throw error(Error::Kind::missing, "there is no NVIDIA driver for CUDA 12 or later (libcuda.so.1)");
+  void* function = cuda_function(driver, name);
   if (function == nullptr) throw error(Error::Kind::missing, "the NVIDIA driver lacks {}", name);
   return function;
 }
@@ -44,36 +45,22 @@ void check_result(const char* name, int result) {
               text != nullptr ? text : "an unknown error");
 }
 
-namespace {
-
-/// The context is never released, since kernels stay loaded in it.
-void use_primary_context(int ordinal) {
-  void* context = nullptr;
-  int handle = 0;
-  call_driver("cuDeviceGet", &handle, ordinal);
-  call_driver("cuDevicePrimaryCtxRetain", &context, handle);
+DeviceScope::DeviceScope(void* context)
+    : set_current_{reinterpret_cast<int (*)(void*)>(driver_function("cuCtxSetCurrent"))} {
+  call_driver("cuCtxGetCurrent", &previous_);
   call_driver("cuCtxSetCurrent", context);
 }
 
-}  // namespace
-
-DeviceScope::DeviceScope(int ordinal)
-    : set_current_{reinterpret_cast<int (*)(void*)>(driver_function("cuCtxSetCurrent"))} {
-  call_driver("cuInit", 0U);
-  call_driver("cuCtxGetCurrent", &previous_);
-  use_primary_context(ordinal);
-}
+DeviceScope::DeviceScope(int ordinal) : DeviceScope{primary_context(ordinal)} {}
 
 Device current_device() {
   constexpr int multiprocessor_count = 16, major_capability = 75, minor_capability = 76;
-  void* context = nullptr;
+  Device device{.is_emulated = stand_ins > 0};
   int handle = 0, major = 0, minor = 0;
   call_driver("cuInit", 0U);
-  call_driver("cuCtxGetCurrent", &context);
-  if (context == nullptr) use_primary_context(0);
-  call_driver("cuCtxGetCurrent", &context);
-  Device device{.is_emulated = emulators > 0};
-  call_driver("cuCtxGetId", context, &device.id);
+  call_driver("cuCtxGetCurrent", &device.context);
+  if (device.context == nullptr) call_driver("cuCtxSetCurrent", device.context = primary_context(0));
+  call_driver("cuCtxGetId", device.context, &device.id);
   call_driver("cuCtxGetDevice", &handle);
   call_driver("cuDeviceGetAttribute", &device.multiprocessors, multiprocessor_count, handle);
   call_driver("cuDeviceGetAttribute", &major, major_capability, handle);
@@ -83,40 +70,35 @@ Device current_device() {
   return device;
 }
 
-// A failure to free has nobody to tell, and follows only from one that has been reported.
-std::shared_ptr<void> allocate_in(Stream stream, size_t bytes) {
-  void* memory = nullptr;
-  const auto release = reinterpret_cast<int (*)(void*, Stream)>(driver_function("cuMemFreeAsync"));
-  call_driver("cuMemAllocAsync", &memory, bytes, stream);
-  return {memory, [=](void* address) { release(address, stream); }};
-}
-
 std::shared_ptr<void> allocate(size_t bytes) {
-  void* memory = nullptr;
-  const auto release = reinterpret_cast<int (*)(void*)>(driver_function("cuMemFree"));
+  void *memory = nullptr, *context = nullptr;
+  call_driver("cuCtxGetCurrent", &context);
   call_driver("cuMemAlloc", &memory, bytes);
-  return {memory, release};
+  // The last owner may be any thread, even one that is ending. A failure to free has nobody to tell.
+  const auto get_current = reinterpret_cast<int (*)(void**)>(driver_function("cuCtxGetCurrent"));
+  const auto set_current = reinterpret_cast<int (*)(void*)>(driver_function("cuCtxSetCurrent"));
+  const auto release = reinterpret_cast<int (*)(void*)>(driver_function("cuMemFree"));
+  return {memory, [=](void* address) {
+            void* previous = nullptr;
+            get_current(&previous);
+            set_current(context);
+            release(address);
+            set_current(previous);
+          }};
 }
 
-Memory::Memory(size_t bytes) : bytes_{bytes} {
-  current_device();
-  data_ = allocate(bytes);
-}
+Memory::Memory(size_t bytes) : bytes_{bytes}, context_{current_device().context}, data_{allocate(bytes)} {}
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes what the object stands for
-void Memory::write(const void* from) { call_driver("cuMemcpyHtoD", data(), from, bytes_); }
+void Memory::write(const void* from) {
+  const DeviceScope scope{context_};
+  call_driver("cuMemcpyHtoD", data(), from, bytes_);
+  call_driver("cuStreamSynchronize", Stream{});  // the copy may return once it is staged
+}
 
-void Memory::read(void* to) const { call_driver("cuMemcpyDtoH", to, data(), bytes_); }
-
-Emulator::Emulator(int architecture) {
-  if (std::ranges::count(std::array{75, 80, 90, 100}, architecture) == 0)
-    throw error(Error::Kind::unsupported, "the emulator has no architecture {}; it has 75, 80, 90 and 100",
-                architecture);
-  device_ = {new cudasim::Device{{.architecture = architecture}}, [](cudasim::Device* device) {
-               --emulators;
-               delete device;
-             }};
-  ++emulators;
+void Memory::read(void* to) const {
+  const DeviceScope scope{context_};
+  call_driver("cuMemcpyDtoH", to, data(), bytes_);
 }
 
 }  // namespace convmill::gpu

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "convmill/gpu.h"
+#include "support/libcuda.h"
 
 namespace convmill::gpu {
 
@@ -11,7 +12,16 @@ Error error(Error::Kind kind, fmt::format_string<Args...> message, Args&&... arg
   return {kind, "conv2d: " + fmt::format(message, std::forward<Args>(args)...)};
 }
 
-/// A function of the CUDA driver, or of the emulator while there is one.
+/// While one exists, its functions take the place of NVIDIA's driver.
+class StandIn {
+ public:
+  explicit StandIn(CudaLookUp look_up);
+  StandIn(const StandIn&) = delete;
+  StandIn& operator=(const StandIn&) = delete;
+  ~StandIn();
+};
+
+/// A function of the CUDA driver, by a literal name.
 void* driver_function(const char* name);
 /// Throws an Error of the kind `device` for any result but success.
 void check_result(const char* name, int result);
@@ -23,6 +33,7 @@ void call_driver(const char* name, Args... args) {
 }
 
 struct Device {
+  void* context = nullptr;
   /// Of the context; unlike its address, it is never used again.
   uint64_t id = 0;
   /// Such as 86.
@@ -33,9 +44,11 @@ struct Device {
 /// Makes the first GPU's context current if the thread has none.
 Device current_device();
 
-/// Makes the primary context of the GPU with this number the thread's current one, to the end of the scope.
+/// Makes a context the thread's current one, to the end of the scope.
 class DeviceScope {
  public:
+  explicit DeviceScope(void* context);
+  /// The primary context of the GPU with this number.
   explicit DeviceScope(int ordinal);
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
@@ -46,9 +59,7 @@ class DeviceScope {
   void* previous_ = nullptr;
 };
 
-/// Memory that work in the stream may use, from now until the last owner lets go.
-std::shared_ptr<void> allocate_in(Stream stream, size_t bytes);
-/// Memory for any stream.
+/// Memory for any stream of the current context.
 std::shared_ptr<void> allocate(size_t bytes);
 
 }  // namespace convmill::gpu

@@ -1,6 +1,7 @@
 #include "api/kernels.h"
 
 #include <algorithm>
+#include <climits>
 #include <mutex>
 
 #include "api/nvrtc.h"
@@ -46,7 +47,7 @@ struct alignas(128) EncodedMap {
   std::array<uint8_t, 128> bytes;
 };
 
-/// Generated code needs no library, so emit/cuda_source.cpp has these same steps as text.
+/// Generated code needs no library, so emit/cuda_host.cpp has these same steps as text.
 EncodedMap encode(const TensorMap& map, const void* tensor, int driver_version) {
   constexpr int not_interleaved = 0, promote_128_bytes = 2, fill_with_zeros = 0;
   const auto narrow = [](const Shape& numbers) { return std::vector<int32_t>{numbers.begin(), numbers.end()}; };
@@ -80,6 +81,23 @@ struct LaunchConfiguration {
   uint32_t attribute_count;
 };
 
+/// Calls `use` with a kernel's configuration.
+template <class Use>
+void configure(const Launch& launch, int64_t blocks, int64_t shared_bytes, bool starts_early, Stream stream, Use use) {
+  constexpr int cluster_dimension = 4, programmatic_stream_serialization = 6;
+  std::array<LaunchAttribute, 2> attributes{};
+  uint32_t count = 0;
+  if (launch.cluster > 1) attributes.at(count++) = {cluster_dimension, {static_cast<uint32_t>(launch.cluster), 1, 1}};
+  if (starts_early) attributes.at(count++) = {programmatic_stream_serialization, {1}};
+  const LaunchConfiguration configuration{.grid = {static_cast<uint32_t>(blocks), 1, 1},
+                                          .block = {static_cast<uint32_t>(launch.threads), 1, 1},
+                                          .shared_bytes = static_cast<uint32_t>(shared_bytes),
+                                          .stream = stream,
+                                          .attributes = attributes.data(),
+                                          .attribute_count = count};
+  use(&configuration);
+}
+
 }  // namespace
 
 const Kernels& Kernels::of(const Problem& problem) {
@@ -97,7 +115,7 @@ const Kernels& Kernels::of(const Problem& problem) {
   return entry.kernels ? *entry.kernels : entry.kernels.emplace(problem, device);
 }
 
-Kernels::Kernels(const Problem& problem, const Device& device) : device_{device} {
+Kernels::Kernels(const Problem& problem, const Device& device) : device{device} {
   const Statement statement{problem};
   const Target& target = target_for(device.capability);
   if (device.capability < 80 && problem.input.type != Type::float16 && problem.input.type != Type::int8)
@@ -110,97 +128,116 @@ Kernels::Kernels(const Problem& problem, const Device& device) : device_{device}
   if (instructions.empty() && scheduled.declined.empty())
     choice.reason += "; a depthwise convolution would leave tensor cores idle";
 
-  for (const auto& [parameter, value] : scheduled.values)
-    tensors_[parameter] = parameter == "out" ? "output" : statement.graph.value(value).name;
-  for (const Launch& launch : scheduled.launches) {
-    Loaded& kernel = kernels_.emplace_back(Loaded{.launch = launch, .packs = touches(launch.kernel.body, "kernel")});
-    for (const auto& [parameter, tensor] : tensors_)
-      if (tensor == "beta") pass_by_value(kernel.launch.kernel, parameter);
-  }
+  const std::map<std::string, const void* Arguments::*> inputs{{"input", &Arguments::input},
+                                                               {"filter", &Arguments::filter},
+                                                               {"bias", &Arguments::bias},
+                                                               {"residual", &Arguments::residual}};
+  tensors_ = {{"out", &Arguments::output}, {"weights", &Arguments::packed}, {"partial", &Arguments::scratch}};
+  for (const Launch& launch : scheduled.launches)
+    kernels_.push_back({.launch = launch, .packs = touches(launch.kernel.body, "kernel")});
   if (!problem.conv.epilogue.empty())
-    kernels_.push_back(
-        {.launch = target.epilogue(statement.graph.type(statement.layer.output())), .is_epilogue = true});
-
-  // The user's text comes last and as it is, so that none of it is taken for ours and its lines keep their numbers.
-  Prelude prelude{.is_cuda = true};
-  std::string functions, visitor;
-  for (size_t k = 0; k < kernels_.size(); ++k) {
-    const CudaKernel text{kernels_[k].launch, prelude, kernels_[k].is_epilogue ? "@visitor epilogue" : ""};
-    (kernels_[k].is_epilogue ? visitor : functions) +=
-        fmt::format("extern \"C\" {}@kernel{}{}", text.head, k, text.rest);
+    kernels_.back() = {.launch = scheduled.epilogue(statement.graph, statement.layer).fused, .has_epilogue = true};
+  for (const auto& [parameter, value] : scheduled.values) {
+    if (parameter == "out") continue;
+    const std::string& name = statement.graph.value(value).name;
+    if (name != "beta") tensors_[parameter] = inputs.at(name);
+    for (Loaded& kernel : kernels_)
+      if (name == "beta") pass_by_value(kernel.launch.kernel, parameter);
   }
-  if (!visitor.empty())
-    visitor =
-        "\n#line 1 \"conv2d.cu\"\nstruct @visitor {\n  void *argument;\n  template <class Values> __device__ void "
-        "operator()(int pixel, int channel, "
-        "const Values &values) { epilogue(pixel, channel, values, argument); }\n};\n" +
-        visitor;
-  const std::string source =
-      with_prefix(run_time_prologue + target.dialect.prologue + prelude.text() + functions, "convmill") +
-      "#line 1 \"epilogue\"\n" + problem.conv.epilogue + with_prefix(visitor, "convmill");
+
   const std::string& own = std::get<OnGpu>(target.runner).architecture;
   const std::string architecture = own.ends_with('a') ? own : std::to_string(device.capability);
-  const std::string code = compile_at_run_time(source, (device.is_emulated ? "compute_" : "sm_") + architecture);
-
-  constexpr int most_dynamic_shared_bytes = 8;
+  const std::string code = compile_at_run_time(source_of(target.dialect.prologue, problem.conv.epilogue),
+                                               (device.is_emulated ? "compute_" : "sm_") + architecture);
   void* module = nullptr;
   call_driver("cuModuleLoadData", &module, code.c_str());
+  for (size_t k = 0; k < kernels_.size(); ++k) load(kernels_[k], module, fmt::format("convmill_kernel{}", k));
+}
+
+/// The user's text follows the kernels, as it is: none of it is taken for ours, its macros cannot reach them, and its
+/// lines keep their numbers.
+std::string Kernels::source_of(const std::string& prologue, const std::string& epilogue) const {
+  constexpr const char* visitor = R"(
+struct @visitor {
+  void *argument;
+  int first_pixel;
+  template <class Values>
+  __device__ __forceinline__ void operator()(int pixel, int channel, const Values &values);
+};
+)";
+  constexpr const char* visit = R"(
+#line 1 "conv2d.cu"
+template <class Values>
+__device__ __forceinline__ void @visitor::operator()(int @pixel, int @channel, const Values &@values) {
+  epilogue(first_pixel + @pixel, @channel, @values, argument);
+}
+)";
+  Prelude prelude{.is_cuda = true};
+  std::string functions = epilogue.empty() ? "" : visitor;
   for (size_t k = 0; k < kernels_.size(); ++k) {
-    call_driver("cuModuleGetFunction", &kernels_[k].function, module, fmt::format("convmill_kernel{}", k).c_str());
-    call_driver("cuFuncSetAttribute", kernels_[k].function, most_dynamic_shared_bytes,
-                static_cast<int>(shared_bytes(kernels_[k].launch)));
+    const CudaKernel text{kernels_[k].launch, prelude, kernels_[k].has_epilogue ? "@visitor epilogue" : ""};
+    functions += fmt::format("extern \"C\" {}@kernel{}{}", text.head, k, text.rest);
   }
+  const std::string ours = with_prefix(run_time_prologue + prologue + prelude.text() + functions, "convmill");
+  return epilogue.empty() ? ours : ours + "#line 1 \"epilogue\"\n" + epilogue + with_prefix(visit, "convmill");
 }
 
-size_t Kernels::packed_bytes() const {
-  for (const ir::Buffer& parameter : kernels_.front().launch.kernel.parameters)
-    if (parameter->name == "weights") return parameter->bytes();
-  return 1;  // every tap falls on padding
-}
-
-void Kernels::pack(const void* filter, void* packed, Stream stream) const {
-  for (const Loaded& kernel : kernels_)
-    if (kernel.packs) start(kernel, {{"filter", filter}, {"weights", packed}}, stream);
-}
-
-void Kernels::run(Addresses addresses, Stream stream) const {
-  std::vector<std::shared_ptr<void>> scratch;
-  for (const Loaded& kernel : kernels_) {
-    if (kernel.packs) continue;
-    for (const ir::Buffer& parameter : kernel.launch.kernel.parameters)
-      if (parameter->memory == ir::arena_memory && !addresses.contains(parameter->name))
-        addresses[parameter->name] = scratch.emplace_back(allocate_in(stream, parameter->bytes())).get();
-    start(kernel, addresses, stream);
-  }
-}
-
-void Kernels::start(const Loaded& kernel, const Addresses& addresses, Stream stream) const {
-  constexpr int cluster_dimension = 4, programmatic_stream_serialization = 6;
+/// A persistent kernel gets no more blocks than fit the GPU at once.
+void Kernels::load(Loaded& kernel, void* module, const std::string& name) const {
+  constexpr int most_dynamic_shared_bytes = 8;
   const Launch& launch = kernel.launch;
-  const auto address_of = [&](const std::string& name) -> const void* const& {
-    return addresses.at(tensors_.contains(name) ? tensors_.at(name) : name);
-  };
-  std::vector<const void*> arguments;
-  for (const ir::Buffer& parameter : launch.kernel.parameters)
-    arguments.push_back(parameter->memory == ir::stack_memory ? address_of(parameter->name)
-                                                              : static_cast<const void*>(&address_of(parameter->name)));
-  std::vector<EncodedMap> maps;
-  for (const TensorMap& map : launch.maps) maps.push_back(encode(map, address_of(map.buffer), device_.driver_version));
-  for (const EncodedMap& map : maps) arguments.push_back(&map);
-  if (kernel.is_epilogue) arguments.push_back(addresses.at("argument"));
+  kernel.shared_bytes = shared_bytes(launch);
+  kernel.blocks = launch.blocks;
+  call_driver("cuModuleGetFunction", &kernel.function, module, name.c_str());
+  call_driver("cuFuncSetAttribute", kernel.function, most_dynamic_shared_bytes, static_cast<int>(kernel.shared_bytes));
+  if (!launch.is_persistent) return;
+  int clusters = INT_MAX;
+  if (launch.cluster > 1)
+    configure(launch, launch.blocks, kernel.shared_bytes, false, nullptr,
+              [&](const LaunchConfiguration* configuration) {
+                call_driver("cuOccupancyMaxActiveClusters", &clusters, kernel.function, configuration);
+              });
+  const int64_t fit = std::min<int64_t>(clusters, device.multiprocessors * launch.resident / launch.cluster);
+  kernel.blocks = std::min(launch.blocks, std::max<int64_t>(fit, 1) * launch.cluster);
+}
 
-  std::vector<LaunchAttribute> attributes;
-  if (launch.cluster > 1) attributes.push_back({cluster_dimension, {static_cast<uint32_t>(launch.cluster), 1, 1}});
-  if (launch.starts_early) attributes.push_back({programmatic_stream_serialization, {1}});
-  const int64_t fit = device_.multiprocessors / launch.cluster * launch.cluster * launch.resident;
-  const LaunchConfiguration configuration{
-      {static_cast<uint32_t>(launch.is_persistent ? std::min(launch.blocks, fit) : launch.blocks), 1, 1},
-      {static_cast<uint32_t>(launch.threads), 1, 1},
-      static_cast<uint32_t>(shared_bytes(launch)),
-      stream,
-      attributes.data(),
-      static_cast<uint32_t>(attributes.size())};
-  call_driver("cuLaunchKernelEx", &configuration, kernel.function, arguments.data(), nullptr);
+int64_t Kernels::bytes_of(const std::string& scratch) const {
+  for (const Loaded& kernel : kernels_)
+    for (const ir::Buffer& parameter : kernel.launch.kernel.parameters)
+      if (parameter->name == scratch) return parameter->bytes();
+  return 0;
+}
+
+void Kernels::pack(const Arguments& arguments, Stream stream) const {
+  for (const Loaded& kernel : kernels_)
+    if (kernel.packs) start(kernel, arguments, stream);
+}
+
+void Kernels::run(const Arguments& arguments, Stream stream) const {
+  for (const Loaded& kernel : kernels_)
+    if (!kernel.packs) start(kernel, arguments, stream);
+}
+
+void Kernels::start(const Loaded& kernel, const Arguments& arguments, Stream stream) const {
+  constexpr size_t most_maps = 4096;
+  thread_local std::map<std::pair<const TensorMap*, const void*>, EncodedMap> encoded;
+  if (encoded.size() > most_maps) encoded.clear();
+  const Launch& launch = kernel.launch;
+  std::vector<const void*> values;
+  for (const ir::Buffer& parameter : launch.kernel.parameters)
+    values.push_back(parameter->memory == ir::stack_memory
+                         ? static_cast<const void*>(&arguments.beta)
+                         : static_cast<const void*>(&(arguments.*tensors_.at(parameter->name))));
+  for (const TensorMap& map : launch.maps) {
+    const std::pair key{&map, arguments.*tensors_.at(map.buffer)};
+    if (!encoded.contains(key)) encoded.emplace(key, encode(map, key.second, device.driver_version));
+    values.push_back(&encoded.at(key));
+  }
+  if (kernel.has_epilogue) values.push_back(&arguments.epilogue);
+  configure(launch, kernel.blocks, kernel.shared_bytes, launch.starts_early, stream,
+            [&](const LaunchConfiguration* configuration) {
+              call_driver("cuLaunchKernelEx", configuration, kernel.function, values.data(), nullptr);
+            });
 }
 
 }  // namespace convmill::gpu

@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <optional>
+#include <vector>
 
 #include "api/cuda_driver.h"
 #include "support/error.h"
@@ -36,7 +37,9 @@ class Nvrtc {
     call("nvrtcCreateProgram", &handle, source.c_str(), "conv2d.cu", 0, nullptr, nullptr);
     const std::shared_ptr<void> program{handle, [this](void* owned) { call("nvrtcDestroyProgram", &owned); }};
     const std::string target = "-arch=" + architecture, headers = "-I" + headers_.string(), more = headers + "/cccl";
-    const std::array options{target.c_str(), headers.c_str(), more.c_str(), "-std=c++17"};
+    std::vector options{target.c_str(), "-std=c++17"};
+    // Only an epilogue may want NVIDIA's headers. pip's NVRTC comes without them.
+    if (source.find("include") != std::string::npos) options.insert(options.end(), {headers.c_str(), more.c_str()});
     const auto fetch = [&](const std::string& what) {
       size_t size = 0;
       call("nvrtcGet" + what + "Size", handle, &size);

@@ -31,6 +31,21 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Sched
   return step;
 }
 
+/// If the last output is a convolution's, on a GPU. An epilogue may overwrite that, so it is fused only where no layer
+/// follows.
+void add_epilogue(Program& program, const graph::Graph& graph, const graph::Layering& layering, const Plan& plan) {
+  for (size_t k = 0; k < layering.layers.size(); ++k) {
+    const graph::Layer& layer = layering.layers[k];
+    if (!plan.layers[k].epilogue ||
+        layering.homes[layer.output()] != layering.homes[graph.caller_outputs().back().value])
+      continue;
+    const Epilogue kernels = plan.layers[k].epilogue(graph, layer);
+    program.fuses_epilogue = kernels.has_whole_runs && k + 1 == layering.layers.size() && program.steps[k].runs == 1;
+    program.epilogue = program.fuses_epilogue ? kernels.fused : kernels.apart;
+    return;
+  }
+}
+
 Program make_program(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
                      const CompileOptions& options) {
   Plan plan = make_plan(graph, layering, target, options);
@@ -97,13 +112,7 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
   }
   for (size_t k = 0; k < program.steps.size(); ++k)
     if (!program.steps[k].pace) add_places(plan.layers[k], program.steps[k].arguments);
-  const auto is_last_output = [&](const graph::Layer& layer) {
-    return is_conv(graph, layer) &&
-           layering.homes[layer.output()] == layering.homes[graph.caller_outputs().back().value];
-  };
-  if (const auto last = std::ranges::find_if(layering.layers, is_last_output);
-      target.epilogue != nullptr && last != layering.layers.end())
-    program.epilogue = target.epilogue(graph.type(last->output()));
+  add_epilogue(program, graph, layering, plan);
   return program;
 }
 

@@ -1,26 +1,24 @@
 #include "driver/cuda.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <cstdlib>
 
 #include "driver/cuda_harness.h"
 #include "support/error.h"
+#include "support/libcuda.h"
 
 namespace convmill {
 namespace {
 
 std::optional<Gpu> first_gpu() {
   constexpr int capability_major = 75, capability_minor = 76;
-  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
   const auto succeeds = [&]<class... Arguments>(const char* name, Arguments... arguments) {
-    void* function = dlsym(driver, name);
+    void* function = cuda_function(nvidia_driver(), name);
     return function != nullptr && reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
   };
   int device = 0, major = 0, minor = 0;
   std::array<char, 256> name{};
-  if (driver == nullptr || !succeeds("cuInit", 0U) || !succeeds("cuDeviceGet", &device, 0) ||
+  if (!succeeds("cuInit", 0U) || !succeeds("cuDeviceGet", &device, 0) ||
       !succeeds("cuDeviceGetAttribute", &major, capability_major, device) ||
       !succeeds("cuDeviceGetAttribute", &minor, capability_minor, device) ||
       !succeeds("cuDeviceGetName", name.data(), int{name.size()}, device))

@@ -7,6 +7,35 @@
 
 namespace convmill {
 
+namespace {
+
+constexpr const char* election_helper = R"(/* True in one lane of a warp, and always the same. */
+static __device__ inline int @elect() {
+  int is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.s32 %0, 1, 0, p; }" : "=r"(is_elected));
+  return is_elected;
+})";
+
+/// Defines the ThreadVars. A shuffle shows the assembler that a warp's lanes agree.
+std::string thread_definitions(const Launch& launch, Prelude& prelude) {
+  const auto is_used = [&](const ir::Var& var) {
+    bool found = false;
+    map_exprs(launch.kernel.body, [&](const ir::Expr& expr) { return found = found || uses(expr, var), expr; });
+    return found;
+  };
+  const std::string per_cluster = launch.cluster > 1 ? fmt::format(" / {}", launch.cluster) : "";
+  std::string text =
+      fmt::format("  [[maybe_unused]] const int thread = threadIdx.x, block = blockIdx.x{};\n", per_cluster);
+  if (launch.is_persistent) text += fmt::format("  const int block_count = gridDim.x{};\n", per_cluster);
+  if (is_used(ThreadVars{}.rank)) text += fmt::format("  const int rank = blockIdx.x % {};\n", launch.cluster);
+  if (is_used(ThreadVars{}.warp)) text += "  const int warp = __shfl_sync(0xffffffff, thread / 32, 0);\n";
+  if (!is_used(ThreadVars{}.is_elected)) return text;
+  prelude.add(election_helper);
+  return text + "  const int is_elected = @elect();\n";
+}
+
+}  // namespace
+
 CudaKernel::CudaKernel(const Launch& launch, Prelude& prelude, const std::string& more_parameters) {
   // Reads that the cache need not keep coherent may pass earlier stores, but also the wait for the kernel before.
   if (prelude.helpers.empty())
@@ -30,6 +59,7 @@ CudaKernel::CudaKernel(const Launch& launch, Prelude& prelude, const std::string
   }
   if (!more_parameters.empty()) parameters.push_back(more_parameters);
   std::string body = cuda_body(launch, prelude);
+  body.insert(2, thread_definitions(launch, prelude));
   if (shared_bytes(launch) > 0)
     body.insert(2,
                 fmt::format("  extern __shared__ __align__({}) unsigned char scratch[];\n", Launch::shared_alignment));

@@ -7,6 +7,7 @@
 
 #include "emit/c_kernel.h"
 #include "emit/control.h"
+#include "emit/cuda_host.h"
 #include "emit/cuda_kernel.h"
 #include "emit/header.h"
 #include "emit/source.h"
@@ -16,67 +17,6 @@
 
 namespace convmill {
 namespace {
-
-constexpr const char* launch_function = R"(
-template <class... Parameters, class... Arguments>
-static cudaError_t @launch(void (*kernel)(Parameters...), int blocks, int threads, int shared_bytes, int cluster,
-                           bool starts_early, cudaStream_t stream, Arguments... arguments) {
-  cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), (size_t)shared_bytes, stream, attributes, 0};
-  if (cluster > 1) {
-    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
-    attributes[config.numAttrs++].val.clusterDim = {(unsigned)cluster, 1, 1};
-  }
-  if (starts_early) {
-    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
-  }
-  return cudaLaunchKernelEx(&config, kernel, (Parameters)arguments...);
-}
-)";
-
-constexpr const char* map_function = R"(
-/* A matrix in boxes or, if it has a rank of 4, an image whose pixels are gathered. Axes go from the innermost outwards. */
-struct @layout {
-  int rank, type, swizzle;
-  cuuint64_t extents[4], strides[3];
-  cuuint32_t box[2], steps[4];
-  int lower_corner[2], upper_corner[2];
-};
-
-/* The encoders are looked up, so that nothing need be linked with the driver. */
-static cudaError_t @describe(@tensor_map *map, const void *tensor, const @layout &l) {
-  static const struct Driver {
-    void *boxes = nullptr, *pixels = nullptr;
-    int version = 0;
-    Driver() {
-      cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &boxes, 12000, cudaEnableDefault, nullptr);
-      cudaGetDriverEntryPointByVersion("cuTensorMapEncodeIm2col", &pixels, 12000, cudaEnableDefault, nullptr);
-      cudaDriverGetVersion(&version);
-    }
-  } driver;
-  if (!driver.boxes || !driver.pixels) return cudaErrorInsufficientDriver;
-  const auto type = (CUtensorMapDataType)l.type;
-  const auto swizzle = (CUtensorMapSwizzle)l.swizzle;
-  const CUresult result = l.rank == 4
-      ? ((decltype(&cuTensorMapEncodeIm2col))driver.pixels)((CUtensorMap *)map, type, l.rank, (void *)tensor, l.extents,
-            l.strides, l.lower_corner, l.upper_corner, l.box[0], l.box[1], l.steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
-      : ((decltype(&cuTensorMapEncodeTiled))driver.boxes)((CUtensorMap *)map, type, l.rank, (void *)tensor, l.extents,
-            l.strides, l.box, l.steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  /* These drivers set bit 85 wrongly for a small tensor. */
-  if (driver.version <= 13010 && l.strides[l.rank - 2] * l.extents[l.rank - 1] < 131072) map->bytes[10] &= ~32;
-  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
-}
-)";
-
-std::string layout_of(const TensorMap& map) {
-  const auto list = [](const Shape& numbers) { return fmt::format("{{{}}}", fmt::join(numbers, ", ")); };
-  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", map.extents.size(), driver_type(map),
-                     driver_swizzle(map), list(map.extents), list(byte_strides(map)), list(map.box), list(map.steps),
-                     list(map.lower_corner), list(map.upper_corner));
-}
 
 /// `NAME_status`, for a program with checks. Its last layer has joined their results.
 std::string status_function(const Program& program) {
@@ -96,6 +36,26 @@ int @status(const void *arena, cudaStream_t stream) {{
                      count, c_address(program, program.steps.back().result_place()), tests);
 }
 
+/// `NAME_run`'s signature, under a longer name and with more parameters.
+std::string longer_signature(const Program& program, std::string_view suffix, std::string_view parameters) {
+  std::string signature = run_signature(program);
+  return signature.insert(signature.size() - 1, parameters).insert(signature.find('('), suffix);
+}
+
+/// What `NAME_run` and `NAME_run_with` both call. Only the second's source has the kernel with the epilogue, and so
+/// it passes a function that starts that.
+std::string shared_run_signature(const Program& program) {
+  return "extern \"C\" " + longer_signature(program, "_ending_in",
+                                            ",\n    cudaError_t (*start)(const cudaLaunchConfig_t *, const void *, "
+                                            "void **), void *epilogue");
+}
+
+std::string shared_run_call(const Program& program, std::string_view ending) {
+  std::string arguments;
+  for (size_t k = 0; k < program.ports.size(); ++k) arguments += program.port_name(k) + ", ";
+  return fmt::format("@run_ending_in({}{}, stream, {})", arguments, program.memories(), ending);
+}
+
 /// The parts of NAME.cu, gathered layer by layer.
 class CudaWriter {
  public:
@@ -106,6 +66,10 @@ class CudaWriter {
       calls += within_loops(program, index, std::exchange(calls_, {}));
     }
     calls_ = std::move(calls);
+    if (program.epilogue && !program.fuses_epilogue) {
+      addresses_["out"] = program.port_name(program.ports.size() - 1);
+      calls_ += "  if (start) {\n" + call_of(*program.epilogue, "start, epilogue, nullptr", "    ") + "  }\n";
+    }
     kernels_ += reset_function(program, prelude_);
   }
 
@@ -113,12 +77,14 @@ class CudaWriter {
     std::string start;
     if (device_bytes_ > 0)
       start += "  unsigned char *constants;\n  @TRY(cudaGetSymbolAddress((void **)&constants, @constants));\n";
-    if (most_maps_ > 0) {
+    if (map_count_ > 0)
       start += fmt::format(
-          "  @tensor_map maps[{}];\n  int device, multiprocessors;\n  @TRY(cudaGetDevice(&device));\n"
-          "  @TRY(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));\n",
-          most_maps_);
-    }
+          "  static thread_local @tensor_map maps[{0}];\n  static thread_local const void *described[{0}];\n"
+          "  static thread_local int fits[{1}];\n",
+          map_count_, fit_count_);
+    const std::string run = program_.epilogue ? fmt::format("\n{} {{\n  return {};\n}}\n", run_signature(program_),
+                                                            shared_run_call(program_, "nullptr, nullptr"))
+                                              : "";
     return fmt::format(
         R"(/* {name}, compiled by convmill for the target {target}. */
 #include "{name}.h"
@@ -132,70 +98,80 @@ class CudaWriter {
 #ifndef @AFTER_LAYER
 #define @AFTER_LAYER(index) ((void)0)
 #endif
-#define @TRY(call) if (const cudaError_t error = (call)) return error
+#define @TRY(...) if (const cudaError_t error = (__VA_ARGS__)) return error
 
 extern "C" {{
 {weights}}}
 {constants}{helpers}{kernels}{launch}{describe}
 int @load(void) {{
-{load}  return 0;
+{load}  return cudaStreamSynchronize(0); /* a copy may return before it has landed */
 }}
 
 {signature} {{
 {start}{calls}  return 0;
 }}
-{status}
+{run}{status}
 #undef @LD_GLOBAL
 #undef @TRY
 #undef @AFTER_LAYER
 )",
         fmt::arg("name", program_.name), fmt::arg("target", program_.target),
-        fmt::arg("driver", most_maps_ > 0 ? "#include <cuda.h>\n" : ""),
+        fmt::arg("driver", map_count_ > 0 ? "#include <cuda.h>\n" : ""),
         fmt::arg("prologue", program_.dialect.prologue), fmt::arg("weights", weights_.declarations()),
         fmt::arg("constants", device_bytes_ > 0
                                   ? fmt::format("static __device__ __align__({}) unsigned char @constants[{}];\n",
                                                 program_.arena_align, device_bytes_)
                                   : ""),
-        fmt::arg("helpers", prelude_.text()), fmt::arg("kernels", kernels_), fmt::arg("launch", launch_function),
-        fmt::arg("describe", most_maps_ > 0 ? map_function : ""), fmt::arg("load", load_),
-        fmt::arg("signature", run_signature(program_)), fmt::arg("start", start), fmt::arg("calls", calls_),
+        fmt::arg("helpers", prelude_.text()), fmt::arg("kernels", kernels_), fmt::arg("launch", cuda_launch_function),
+        fmt::arg("describe", map_count_ > 0 ? cuda_map_function : ""), fmt::arg("load", load_),
+        fmt::arg("signature", program_.epilogue ? shared_run_signature(program_) : run_signature(program_)),
+        fmt::arg("run", run), fmt::arg("start", start), fmt::arg("calls", calls_),
         fmt::arg("status", status_function(program_)));
   }
 
  private:
   void add_step(size_t index) {
     const Step& step = program_.steps[index];
-    std::map<std::string, std::string> addresses;
     for (size_t k = 0; k < step.arguments.size(); ++k) {
       const ir::BufferInfo& parameter = *step.kernel.parameters[k];
-      addresses[parameter.name] =
+      addresses_[parameter.name] =
           parameter.data ? add_constant(index, parameter) : c_address(program_, step.arguments[k]);
     }
     calls_ += fmt::format("  /* {} */\n", identifier(step.name));
     for (size_t part = 0; part < step.launches.size(); ++part) {
       const Launch& launch = step.launches[part];
       for (const auto& [name, offset] : launch.scratch_offsets)
-        addresses[name] = c_address(program_, InArena{step.scratch_offset + offset});
-      std::vector<std::string> arguments{"stream"};
-      for (const ir::Buffer& parameter : launch.kernel.parameters)
-        arguments.push_back("(void *)(" + addresses.at(parameter->name) + ")");
-      for (size_t k = 0; k < launch.maps.size(); ++k) {
-        calls_ += fmt::format("  @TRY(@describe(&maps[{}], {}, {}));\n", k, addresses.at(launch.maps[k].buffer),
-                              layout_of(launch.maps[k]));
-        arguments.push_back(fmt::format("maps[{}]", k));
+        addresses_[name] = c_address(program_, InArena{step.scratch_offset + offset});
+      const std::string kernel =
+          "(const void *)" + add_kernel(launch, step.launches.size() > 1 ? fmt::format("@{}_{}", step.kernel.name, part)
+                                                                         : "@" + step.kernel.name);
+      const std::string plainly = "cudaLaunchKernelExC, nullptr, " + kernel;
+      if (program_.fuses_epilogue && &launch == &program_.steps.back().launches.back()) {
+        calls_ += "  if (start) {\n" + call_of(program_.epilogue.value(), "start, epilogue, " + kernel, "    ");
+        calls_ += "  } else {\n" + call_of(launch, plainly, "    ") + "  }\n";
+      } else {
+        calls_ += call_of(launch, plainly, "  ");
       }
-      most_maps_ = std::max(most_maps_, launch.maps.size());
-      const std::string name =
-          step.launches.size() > 1 ? fmt::format("@{}_{}", step.kernel.name, part) : "@" + step.kernel.name;
-      const std::string blocks = !launch.is_persistent
-                                     ? std::to_string(launch.blocks)
-                                     : fmt::format("min({0}, multiprocessors / {1} * {2})", launch.blocks,
-                                                   launch.cluster, launch.cluster * launch.resident);
-      calls_ += fmt::format("  @TRY(@launch({}, {}, {}, {}, {}, {}, {}));\n", add_kernel(launch, name), blocks,
-                            launch.threads, shared_bytes(launch), launch.cluster, launch.starts_early,
-                            fmt::join(arguments, ", "));
     }
     calls_ += fmt::format("  @AFTER_LAYER({});\n", index);
+  }
+
+  /// The statements that make a launch's maps, and start it. `kernel` is the first three arguments of `@launch`.
+  std::string call_of(const Launch& launch, const std::string& kernel, std::string_view indent) {
+    std::string text;
+    std::vector<std::string> arguments{"stream"};
+    for (const ir::Buffer& parameter : launch.kernel.parameters)
+      arguments.push_back("(void *)(" + addresses_.at(parameter->name) + ")");
+    for (const TensorMap& map : launch.maps) {
+      text += fmt::format("{0}@TRY(@describe(&maps[{1}], &described[{1}], {2}, {3}));\n", indent, map_count_,
+                          addresses_.at(map.buffer), layout_of(map));
+      arguments.push_back(fmt::format("maps[{}]", map_count_++));
+    }
+    const std::string fit =
+        launch.is_persistent ? fmt::format("{}, &fits[{}]", launch.resident, fit_count_++) : "0, nullptr";
+    return text + fmt::format("{}@TRY(@launch({}, {{{}, {}, {}, {}, {}, {}}}, {}));\n", indent, kernel, launch.blocks,
+                              launch.threads, shared_bytes(launch), launch.cluster, launch.starts_early, fit,
+                              fmt::join(arguments, ", "));
   }
 
   std::string add_constant(size_t step, const ir::BufferInfo& parameter) {
@@ -221,10 +197,11 @@ int @load(void) {{
   const Program& program_;
   Weights weights_;
   Prelude prelude_{.is_cuda = true};
-  std::map<std::string, std::string> names_;
+  /// Of kernels, by their text; and of the present layer's buffers.
+  std::map<std::string, std::string> names_, addresses_;
   std::string kernels_, load_, calls_;
   int64_t device_bytes_ = 0;
-  size_t most_maps_ = 0;
+  int map_count_ = 0, fit_count_ = 0;
 };
 
 }  // namespace
@@ -235,39 +212,51 @@ std::string cuda_epilogue_header(const Program& program) {
   const Launch& launch = program.epilogue.value();
   Prelude prelude{.is_cuda = true};
   const CudaKernel kernel{launch, prelude, "Epilogue epilogue"};
-  std::string signature = run_signature(program), arguments;
-  signature.insert(signature.size() - 1, ", Epilogue epilogue").insert(signature.find('('), "_with");
-  for (size_t k = 0; k < program.ports.size(); ++k) arguments += program.port_name(k) + ", ";
   const std::string text = fmt::format(
       R"(/* {name}, compiled by convmill for the target {target}. */
 #ifndef @CUH
 #define @CUH
 
+#include <math.h>
 #include <string.h>
 
 #include "{name}.h"
 
-namespace @epilogue {{{helpers}
+{shared};
+
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 550
+namespace @epilogue {{{prologue}{helpers}
 template <class Epilogue>
-{head}visit{rest}}}
+{head}kernel{rest}
+template <class Epilogue>
+cudaError_t start(const cudaLaunchConfig_t *config, const void *, void **arguments) {{
+  const void *own = (const void *)kernel<Epilogue>;
+  const cudaError_t error = cudaFuncSetAttribute(own, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)config->dynamicSmemBytes);
+  return error ? error : cudaLaunchKernelExC(config, own, arguments);
+}}
+}}
+#pragma nv_diagnostic pop
 #undef @LD_GLOBAL
 
-/* Runs the model, and then calls epilogue(pixel, channel, values) on the GPU for each run of neighbouring channels in
-   {output}. `values` is an array, of float if the output is of any floating-point type. The output is complete by then, and
-   the epilogue may overwrite the elements that it is given. */
+/* Runs the model, and calls epilogue(pixel, channel, values) on the GPU for each run of neighbouring channels in
+   {output}, {place}.
+   `values` is an array, of float if the output is of any floating-point type. They have been stored by then, and the
+   epilogue may overwrite them; other elements may not have been. */
 template <class Epilogue>
 {signature} {{
-  if (const int error = @run({arguments}, stream)) return error;
-  @epilogue::visit<<<{blocks}, {threads}, 0, stream>>>({output}, epilogue);
-  return cudaGetLastError();
+  return {call};
 }}
 
 #endif
 )",
       fmt::arg("name", program.name), fmt::arg("target", program.target), fmt::arg("helpers", prelude.text()),
-      fmt::arg("head", kernel.head), fmt::arg("rest", kernel.rest), fmt::arg("signature", signature),
-      fmt::arg("arguments", arguments + program.memories()), fmt::arg("blocks", launch.blocks),
-      fmt::arg("threads", launch.threads), fmt::arg("output", program.port_name(program.ports.size() - 1)));
+      fmt::arg("prologue", program.dialect.prologue), fmt::arg("shared", shared_run_signature(program)),
+      fmt::arg("head", kernel.head), fmt::arg("rest", kernel.rest),
+      fmt::arg("place", program.fuses_epilogue ? "inside the last convolution" : "in a kernel of its own"),
+      fmt::arg("signature", longer_signature(program, "_with", ", Epilogue epilogue")),
+      fmt::arg("call", shared_run_call(program, "@epilogue::start<Epilogue>, &epilogue")),
+      fmt::arg("output", program.port_name(program.ports.size() - 1)));
   return with_prefix(text, program.name);
 }
 

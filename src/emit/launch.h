@@ -22,12 +22,18 @@ struct TensorMap {
   bool rounds_to_tf32 = false;
 };
 
+/// The variables that every kernel on a GPU may use.
+struct ThreadVars {
+  /// `block` numbers the clusters, and `rank` the blocks of one. `is_elected` is 1 in one lane of each warp.
+  ir::Var thread{"thread"}, warp{"warp"}, block{"block"}, rank{"rank"}, is_elected{"is_elected"};
+};
+
 /// One kernel on a GPU.
 struct Launch {
   /// What each thread runs. Its allocations in the arena stand for shared memory, and its parameters are its layer's
   /// or lie in its layer's scratch.
   ir::Kernel kernel;
-  /// The variables that the kernel's first statements define.
+  /// The ranges of the ThreadVars.
   ir::Scope scope;
   std::map<std::string, int64_t> scratch_offsets;
   std::vector<TensorMap> maps;
@@ -44,11 +50,12 @@ struct Launch {
   static constexpr int64_t shared_alignment = 1024;
 };
 
-/// A kernel that shows a convolution's result to a function of the user's, which is its last parameter.
+/// Kernels that show a convolution's result to a function of the user's, which is their last parameter.
 struct Epilogue {
-  Launch launch;
-  /// Set if it takes the place of its layer's last launch. Otherwise it only reads the result, after all the layers.
-  bool is_fused = false;
+  /// One takes the place of the layer's last launch; the other only reads the result, `out`.
+  Launch fused, apart;
+  /// Whether `fused` shows as many channels at once as `apart` does. The end of a group can cut its runs short.
+  bool has_whole_runs = true;
 };
 
 }  // namespace convmill

@@ -127,6 +127,8 @@ struct Program {
   std::optional<int64_t> stack_bytes;
   /// On a GPU, if the last output is a convolution's: the kernel that shows it to a function of the user's.
   std::optional<Launch> epilogue;
+  /// Whether that takes the place of the last launch. If not it follows, and reads the output again.
+  bool fuses_epilogue = false;
 
   /// "input0", "output1" and so on.
   std::string port_name(size_t index) const;

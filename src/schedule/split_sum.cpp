@@ -39,6 +39,7 @@ Schedule& Schedule::split_sum(const Site& site, const Var& part, const std::stri
     Block all = nest(vars, extents, {Alloc{sum.buffer, std::move(one)}});
 
     const std::vector<Var> own = numbered(name, vars.size());
+    for (size_t k = 1; k < vars.size(); ++k) derive({own[k]}, {vars[k]});
     Block last{alloc->body[0], For{own[0], parts->extent, {Reduce{Op::add, sum, load(partial)}}}, alloc->body[2]};
     last = map_refs(std::move(last), sum.buffer->name, [&](const Ref&) { return Ref{total}; });
     for (size_t k = 0; k < vars.size(); ++k) last = substitute(std::move(last), vars[k], own[k]);

@@ -26,8 +26,8 @@ struct Scheduled : Lowered {
   std::vector<std::pair<std::string, std::string>> declined;
   Remarks remarks;
   std::vector<Launch> launches;
-  /// For a convolution on a GPU. It may be called only while the graph and the layer last.
-  std::function<Epilogue()> epilogue;
+  /// For a convolution on a GPU: schedules the same layer again, with calls of a user's function.
+  std::function<Epilogue(const graph::Graph&, const graph::Layer&)> epilogue;
 };
 
 /// One way to turn a layer into scheduled loops.
@@ -76,8 +76,6 @@ struct Target {
   std::function<Target(const TargetOptions&)> configured;
   bool has_threads = false;
   std::vector<Precision> precisions{Precision::float32};
-  /// For a CUDA target: the kernel that shows a result to a function of the user's.
-  Launch (*epilogue)(const graph::TensorType&) = nullptr;
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
   int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;
   /// How many values of TargetOptions::tile are worth trying.

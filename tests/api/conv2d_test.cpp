@@ -9,7 +9,9 @@
 #include <random>
 #include <thread>
 
+#include "api/convolution.h"
 #include "api/nvrtc.h"
+#include "cuda/emulator.h"
 #include "support/array.h"
 #include "support/files.h"
 #include "support/process.h"
@@ -179,6 +181,104 @@ TEST_F(Api, APlanKeepsItsFilterAndServesAnyBeta) {
     EXPECT_EQ(result.fetched(), c.expected(beta));
   }
   EXPECT_EQ(cached().size(), 2);
+}
+
+/// An emulator whose counters a test can read.
+struct Counting {
+  explicit Counting(int architecture) : device{{.architecture = architecture}} {}
+  cudasim::Device device;
+  StandIn stand_in{cudasim::get_proc_address};
+};
+
+TEST_F(Api, ARunWithAnEpilogueIsOneLaunchAndPreparesNothingTwice) {
+  for (const int architecture : {75, 80, 90, 100}) {
+    SCOPED_TRACE(architecture);
+    Counting gpu{architecture};
+    Case c{Type::float16, Type::float16, FilterOrder::fcrs};
+    c.conv.epilogue = recorder;
+    const Tensor record{{Type::float32, c.output.layout.shape}, 5};
+    const Conv2dPlan plan{c.input.layout, c.filter.input(), c.output.layout, c.conv};
+    for (int turn = 0; turn < 2; ++turn) {
+      gpu.device.take_counters();
+      plan.run(c.input.memory.data(), c.output.memory.data(),
+               {.bias = c.bias.memory.data(), .epilogue_argument = record.memory.data()});
+    }
+    const cudasim::Counters counters = gpu.device.take_counters();
+    EXPECT_EQ(counters.launches, 1);
+    EXPECT_EQ(counters.encodings, 0);
+    EXPECT_EQ(counters.allocations, 0);
+  }
+  for (const std::filesystem::path& file : cached()) EXPECT_THAT(read_file(file), testing::Not(HasSubstr("include")));
+}
+
+/// A second kernel adds the parts on sm_80, and the cluster itself on sm_90.
+TEST_F(Api, SplitSumsReachTheEpilogueAndAllocateOnce) {
+  for (const auto& [architecture, launches] : {std::pair{80, 3}, {90, 2}}) {
+    SCOPED_TRACE(architecture);
+    Counting gpu{architecture};
+    Case c{Type::float16, Type::float32, FilterOrder::fcrs, 1024};
+    c.conv.epilogue = recorder;
+    const Tensor record{{Type::float32, c.output.layout.shape}, 5};
+    for (int turn = 0; turn < 2; ++turn) {
+      gpu.device.take_counters();
+      c.run({.epilogue_argument = record.memory.data()});
+    }
+    const cudasim::Counters counters = gpu.device.take_counters();
+    EXPECT_EQ(counters.launches, launches);
+    EXPECT_EQ(counters.allocations, 0);
+    std::vector<double> expected = c.expected(0);
+    for (size_t at = 0; at < expected.size(); ++at) expected[at] = record.host.real(at) + 2 * (expected[at] + 1000);
+    EXPECT_EQ(record.fetched(), expected);
+  }
+}
+
+TEST_F(Api, APlanKeepsToItsGpuAndAStreamNeedNotWaitForACopy) {
+  const Emulator first{90};
+  Case c{Type::float16, Type::float16, FilterOrder::fcrs};
+  Stream non_blocking = nullptr;
+  call_driver("cuStreamCreate", &non_blocking, 1U);
+  const Conv2dPlan plan{c.input.layout, c.filter.input(), c.output.layout, c.conv, non_blocking};
+  const Emulator second{80};
+  plan.run(c.input.memory.data(), c.output.memory.data(), {c.bias.memory.data(), c.output.memory.data(), 1},
+           non_blocking);
+  EXPECT_EQ(c.output.fetched(), c.expected(1));
+  EXPECT_EQ(current_device().capability, 80);
+}
+
+/// A low limit stands in for 1 GiB: first each image is a piece, and then each is cut into bands of rows.
+TEST_F(Api, LargeTensorsRunInPieces) {
+  const Emulator emulator{90};
+  for (const auto& [most_bytes, count] : {std::pair{20000, 2}, {8000, 6}}) {
+    Case c{Type::float16, Type::float16, FilterOrder::fcrs};
+    c.conv.epilogue = recorder;
+    const Problem problem{c.input.layout, c.filter.layout, c.output.layout, c.conv, true};
+    EXPECT_EQ(pieces_of(problem, most_bytes).size(), count);
+    const Convolution convolution{problem, most_bytes};
+    const Tensor record{{Type::float32, c.output.layout.shape}, 5};
+    const Memory packed{convolution.packed_bytes()};
+    convolution.pack(c.filter.memory.data(), static_cast<std::byte*>(packed.data()), nullptr);
+    convolution.run(c.input.memory.data(), c.output.memory.data(),
+                    {c.bias.memory.data(), c.output.memory.data(), 1, record.memory.data()},
+                    static_cast<std::byte*>(packed.data()), nullptr, nullptr);
+    std::vector<double> expected = c.expected(1);
+    EXPECT_EQ(c.output.fetched(), expected);
+    for (size_t at = 0; at < expected.size(); ++at) expected[at] += record.host.real(at) + 1000;
+    EXPECT_EQ(record.fetched(), expected);
+  }
+}
+
+TEST_F(Api, PlansTakeManyGibibytes) {
+  const Emulator emulator{90};
+  const Tensor filter{{Type::float16, {64, 64, 1, 1}}, 1};
+  for (const Layout& image : {Layout{Type::float16, {512, 256, 256, 64}}, {Type::float16, {1, 8192, 4096, 64}}})
+    EXPECT_EQ((Conv2dPlan{image, filter.input(), image}.choice().instruction), "wgmma.mma_async");
+  EXPECT_EQ(failure(
+                [&] {
+                  Conv2dPlan{
+                      {Type::float16, {1, 8192, 4096, 64}}, filter.input(), {Type::float16, {1, 8191, 4096, 64}}};
+                },
+                "gives 1 of 8192"),
+            Error::Kind::mismatch);
 }
 
 TEST_F(Api, AnEpilogueMayOverwriteTheOutput) {

@@ -57,7 +57,8 @@ std::string Bench::launch_with(const char* kernel, Geometry geometry, void** arg
     std::array<uint32_t, 7> sizes;
     void *stream, *attributes;
     uint32_t count;
-  } configuration{{geometry.blocks, 1, 1, geometry.threads, 1, 1, geometry.shared_bytes}, nullptr, &attribute, 1};
+  } configuration{
+      {geometry.blocks, 1, 1, geometry.threads, 1, 1, geometry.shared_bytes}, geometry.stream, &attribute, 1};
   return call("cuLaunchKernelEx", &configuration, function(kernel), arguments, static_cast<void**>(nullptr)) == 0
              ? ""
              : device.report();

@@ -38,6 +38,7 @@ class Bench {
   struct Geometry {
     uint32_t blocks = 1, threads = 32, shared_bytes = 0;
     bool is_programmatic = false;
+    void* stream = nullptr;
   };
   /// Gives the emulator's report, which is empty if all went well.
   template <class... Arguments>

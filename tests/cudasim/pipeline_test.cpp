@@ -159,7 +159,28 @@ TEST_F(Pipelines, MistakesAreCaughtOnBlackwell) {
        {Plant::always_accumulates, testing::Eq("wrong result")}});
   expect_caught(Machine::blackwell_pair,
                 {{Plant::no_final_barrier, AnyOf(HasSubstr("has exited"), HasSubstr("tcgen05.dealloc"))},
+                 {Plant::early_alloc, HasSubstr("before a barrier has shown that the block")},
                  {Plant::too_many_bytes, HasSubstr("deadlock")}});
+}
+
+TEST_F(Pipelines, ANonBlockingStreamMustWaitForCopiesFromTheHost) {
+  Bench bench{"conv.cu", "90a"};
+  void* stream = nullptr;
+  ASSERT_EQ(Bench::call("cuStreamCreate", &stream, 1U), 0);
+  const uint64_t in = Bench::upload({DType::int16, {8, 8}}), out = Bench::upload({DType::int16, {2, 8, 8}});
+  ASSERT_EQ(Bench::call("cuStreamSynchronize", stream), 0);
+  EXPECT_THAT(bench.launch("transpose", {.blocks = 2, .stream = stream}, in, out, Plant::none),
+              HasSubstr("may not have landed"));
+  ASSERT_EQ(Bench::call("cuCtxSynchronize"), 0);
+  EXPECT_EQ(bench.launch("transpose", {.blocks = 2, .stream = stream}, in, out, Plant::none), "");
+}
+
+TEST_F(Pipelines, OneDeviceCannotReachTheMemoryOfAnother) {
+  const cudasim::Device other{{.architecture = 90}};
+  const uint64_t in = Bench::upload({DType::int16, {8, 8}});
+  Bench bench{"conv.cu", "90a"};
+  EXPECT_THAT(bench.launch("transpose", {2}, in, Bench::upload({DType::int16, {2, 8, 8}}), Plant::none),
+              HasSubstr("not in global memory on this device"));
 }
 
 TEST_F(Pipelines, MulticastAndTranspose) {

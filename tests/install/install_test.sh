@@ -8,6 +8,7 @@ cmake --install "$1" --prefix "$work/first" >/dev/null
 cd "$work"
 mv first "the prefix"
 if grep -rF "$root" "the prefix" --include='*.cmake'; then exit 1; fi
+if nm -C "the prefix"/lib*/libconvmill_gpu.a | grep cudasim::; then exit 1; fi
 
 cp -r "$root/tests/install/user" .
 cp "$root/examples/shapes/shapes.onnx" user

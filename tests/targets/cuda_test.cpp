@@ -1,5 +1,3 @@
-#include "driver/cuda.h"
-
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -8,48 +6,15 @@
 
 #include "driver/precision.h"
 #include "driver/stages.h"
-#include "driver/verify.h"
-#include "emit/c_kernel.h"
-#include "graph/networks.h"
 #include "graph/reference.h"
 #include "support/error.h"
+#include "targets/cuda_layers.h"
 #include "targets/interpreted.h"
 
 namespace convmill::cuda_test {
 namespace {
 
-using namespace graph;
 using testing::HasSubstr;
-
-struct Geometry {
-  /// Of the data; then the filter's rows, columns and output channels.
-  Shape data, filter;
-  Conv2d op;
-};
-
-/// Adds a convolution with a bias, a residual and a clamp, from new inputs to a new output.
-void add_layer(Network& net, const Geometry& geometry, DType dtype) {
-  const bool is_real = is_float(dtype);
-  const Shape shape{geometry.filter[2], geometry.filter[0], geometry.filter[1], geometry.data[3] / geometry.op.groups};
-  Element filter = is_real                 ? Element{dtype}
-                   : dtype == DType::uint8 ? quantized(dtype, 0.01F, 128)
-                                           : quantized(DType::int8, 0.01F, 0);
-  for (int64_t k = 1; dtype == DType::int8 && k < shape[0]; ++k)
-    filter.quantization->scales.push_back(0.001F * static_cast<float>(net.between(1, 20)));
-  const ValueId data = net.port({net.any_element(dtype, 0.05F), geometry.data});
-  net.residual_layer(geometry.op, data,
-                     net.graph.add_constant("w", net.noise(filter.dtype, shape), filter.quantization),
-                     is_real ? dtype : DType::int32);
-}
-
-Compilation compile_for(const Graph& graph, const std::string& target, int tile = 0) {
-  return compile(graph, {.target = target, .for_target = {.tile = tile}});
-}
-
-void expect_agreement(const Compilation& compilation, const CudaBuild& build) {
-  const std::vector<Array> inputs = random_inputs(compilation.optimized, 1);
-  EXPECT_EQ(first_difference(compilation, inputs, build.trace(inputs)), std::nullopt);
-}
 
 /// Until the late pass a kernel is sequential, so this needs no CUDA: each instruction stands for its meaning.
 void expect_right_meaning(unsigned seed) {
@@ -122,14 +87,9 @@ TEST_P(CudaTiles, AreExactAndAssembleCleanly) {
   for (int k = 0; k < tiles; ++k) add_layer(net, geometries[k % geometries.size()], dtypes[k % dtypes.size()]);
   Compilation compilation = compile_for(net.graph, target);
   for (int k = 0; k < tiles; ++k) {
-    Step& step = compilation.program.steps.at(k);
-    const Scheduled scheduled =
-        schedule_layer(target_with(target, {.tile = k}), compilation.optimized, compilation.layering.layers[k]);
-    step.kernel = {step.kernel.name, scheduled.kernel.parameters, scheduled.kernel.body};
-    step.launches = scheduled.launches;
-    step.scratch_offset = 0;  // the arena holds nothing else
-    compilation.program.arena_bytes = std::max(compilation.program.arena_bytes, scratch_bytes(step.kernel.body, 256));
-    EXPECT_THAT(mnemonics(step.kernel), testing::ElementsAre(instruction)) << k;
+    reschedule(compilation, k,
+               schedule_layer(target_with(target, {.tile = k}), compilation.optimized, compilation.layering.layers[k]));
+    EXPECT_THAT(mnemonics(compilation.program.steps[k].kernel), testing::ElementsAre(instruction)) << k;
   }
   const CudaBuild build{compilation, {.seed = 7}};
   expect_agreement(compilation, build);
@@ -171,34 +131,30 @@ TEST(Cuda, StemsDepthwiseAndPlainLayersAreExact) {
   EXPECT_THAT(assemble(make_package(compilation.program)).complaints, testing::IsEmpty());
 }
 
-TEST(Cuda, RunWithShowsEachElementOnceAfterItIsStored) {
+TEST(Cuda, RowsAndTransposesAreExactAndReadWholeSectors) {
   if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
-  Graph graph;
-  const ValueId data = graph.add_input("data", {{}, {1, 3, 5, 8}});
-  graph.add_output("sums", graph.add("conv", Conv2d{},
-                                     {data, graph.add_constant("ones", Array::of(DType::float32, {12, 1, 1, 8},
-                                                                                 std::vector<double>(96, 1)))}));
-  const Compilation compilation = compile_for(graph, "cuda-sm80");
-  Package package = make_package(compilation.program);
-  package.files.emplace_back("user.cu", R"(#include "model.cuh"
-extern "C" int user(const float *given, float *result) {
-  float *input, *output;
-  cudaMalloc(&input, MODEL_INPUT0_BYTES);
-  cudaMalloc(&output, MODEL_OUTPUT0_BYTES);
-  cudaMemcpy(input, given, MODEL_INPUT0_BYTES, cudaMemcpyHostToDevice);
-  const int error = model_load() || model_run_with(input, output, nullptr, nullptr, [=] __device__(int pixel, int channel, const float (&values)[4]) {
-    for (int k = 0; k < 4; ++k) output[pixel * 12 + channel + k] += values[k] + 100 * pixel + channel + k;
-  });
-  return error || cudaMemcpy(result, output, MODEL_OUTPUT0_BYTES, cudaMemcpyDeviceToHost);
-})");
-  const TemporaryFolder folder;
-  write_files(folder.path(), package.files);
-  const cudasim::Device device{{}};
-  const EmulatedLibrary library{folder.path(), "80", {"--extended-lambda", "user.cu", "model.cu", "model_weights.c"}};
-  const std::vector<float> halves(120, 0.5);
-  std::vector<float> result(180);
-  ASSERT_EQ((library.function<int(const float*, float*)>("user")(halves.data(), result.data())), 0) << device.report();
-  for (int at = 0; at < 180; ++at) EXPECT_EQ(static_cast<int>(result[at]), 8 + at / 12 * 100 + at % 12);
+  Network net;
+  const auto add_output = [&](const Op& op, const Element& element, const Shape& shape) {
+    net.output(net.graph.add("node", op, {net.port({element, shape})}));
+  };
+  add_output(Softmax{.axis = 1}, {DType::float32}, {6, 1000});
+  add_output(Transpose{{0, 2, 1}}, {DType::float32}, {2, 64, 96});
+  add_output(Softmax{.axis = 2, .beta = 3}, {DType::float16}, {3, 3, 17});
+  add_output(Mean{{1}}, {DType::float32}, {5, 333});
+  add_output(Transpose{{2, 0, 3, 1}}, {DType::float16}, {2, 37, 3, 5});
+  add_output(Transpose{{1, 0}}, quantized(DType::int8, 1, 0), {70, 45});
+  const Compilation compilation = compile(net.graph, {.target = "cuda-sm80", .ports_in_arena = true});
+  const CudaBuild build{compilation};
+  expect_agreement(compilation, build);
+  const auto counts_of = [&, &steps = compilation.program.steps](const Shape& shape) {
+    return build.counters()
+        .at(std::ranges::find(steps, shape, [](const Step& step) { return step.result.shape; }) - steps.begin())
+        .all;
+  };
+  // A softmax makes a few passes, in which a thread for each row would use an eighth of every sector.
+  EXPECT_LE(counts_of({6, 1000}).global_transactions, 6 * 6 * 1000 * 4 / 32);
+  EXPECT_EQ(counts_of({2, 96, 64}).global_transactions, 2 * 2 * 64 * 96 * 4 / 32);
+  EXPECT_EQ(counts_of({2, 96, 64}).bank_conflicts, 0);
 }
 
 }  // namespace

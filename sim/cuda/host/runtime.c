@@ -86,7 +86,7 @@ static cudaError_t resolve(const void* twin, CUfunction* function, CUdeviceptr* 
                   : DRIVER(cuModuleGetGlobal, address, NULL, unit->loaded, symbol->name);
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* twin, void** arguments) {
+static CUlaunchConfig configuration_of(const cudaLaunchConfig_t* given) {
   const dim3 grid = given->gridDim, block = given->blockDim;
   const CUlaunchConfig configuration = {grid.x,
                                         grid.y,
@@ -98,6 +98,18 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* twi
                                         given->stream,
                                         (CUlaunchAttribute*)given->attrs,
                                         given->numAttrs};
+  return configuration;
+}
+
+cudaError_t cudaOccupancyMaxActiveClusters(int* count, const void* twin, const cudaLaunchConfig_t* given) {
+  const CUlaunchConfig configuration = configuration_of(given);
+  CUfunction function;
+  return resolve(twin, &function, NULL) ? last_error
+                                        : DRIVER(cuOccupancyMaxActiveClusters, count, function, &configuration);
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* given, const void* twin, void** arguments) {
+  const CUlaunchConfig configuration = configuration_of(given);
   CUfunction function;
   return resolve(twin, &function, NULL) ? last_error
                                         : DRIVER(cuLaunchKernelEx, &configuration, function, arguments, NULL);
@@ -186,7 +198,10 @@ cudaError_t cudaMalloc(void** address, size_t bytes) { return DRIVER(cuMemAlloc,
 cudaError_t cudaFree(void* address) { return address ? DRIVER(cuMemFree, (CUdeviceptr)address) : cudaSuccess; }
 cudaError_t cudaMemset(void* to, int value, size_t bytes) { return DRIVER(cuMemsetD8, (CUdeviceptr)to, value, bytes); }
 cudaError_t cudaDeviceSynchronize(void) { return DRIVER(cuStreamSynchronize, NULL); }
-cudaError_t cudaStreamCreate(cudaStream_t* stream) { return DRIVER(cuStreamCreate, stream, 0); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  return DRIVER(cuStreamCreate, stream, flags);
+}
+cudaError_t cudaStreamCreate(cudaStream_t* stream) { return cudaStreamCreateWithFlags(stream, 0); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return DRIVER(cuStreamSynchronize, stream); }
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
   return DRIVER(cuStreamBeginCapture, stream, (CUstreamCaptureMode)mode);

@@ -115,7 +115,7 @@ Action decode_async_copy(Site& site) {
   site.after("L2::");
   const Address to = site.address(site[0], Space::shared), from = site.address(site[1], Space::global);
   const Register length = site.count() > (has_hint ? 4 : 3) ? site.source(site[3]) : site.constant(size);
-  return [=](Warp& warp, Mask mask) {
+  return [=, use = bypasses_l1 ? Use::stream : Use::read](Warp& warp, Mask mask) {
     const Stamp stamp = warp.stamp(warp.copies, "a cp.async, not yet waited for, of warp", false);
     const WarpAccess::Addresses sources = WarpAccess::addresses_of(warp, from);
     Mask whole = 0;
@@ -124,7 +124,7 @@ Action decode_async_copy(Site& site) {
         fail("the source's size is above ", size, " in lane ", lane);
       whole |= static_cast<Mask>(warp.get(length, lane) == static_cast<uint64_t>(size)) << lane;
     }
-    const WarpAccess source{warp, Space::global, sources, whole, size, Use::read, warp.stamp()};
+    const WarpAccess source{warp, Space::global, sources, whole, size, use, warp.stamp()};
     const WarpAccess target{warp, to.space, WarpAccess::addresses_of(warp, to), mask, size, Use::write, stamp};
     for (const int lane : EachLane{whole}) target.store(lane, source[lane]);
     for (const int lane : EachLane{mask & ~whole}) {
@@ -135,7 +135,7 @@ Action decode_async_copy(Site& site) {
         std::memcpy(&bytes,
                     Accessor{warp.cluster(), warp.view, warp.stamp(), false}.reach(region, sources[lane], count),
                     count);
-        ++warp.tally().global_transactions;
+        count_sectors(warp, *region.allocation, sources[lane], count, use);
       }
       target.store(lane, &bytes);
     }

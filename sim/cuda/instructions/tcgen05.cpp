@@ -54,7 +54,10 @@ void touch_columns(Warp& warp, Block& block, Stamp stamp, bool writes, Position 
 Action decode_allocation(Site& site) {
   const Address slot = site.address(site[0], site.space());
   return [=, columns = site.source(site[1]), is_pair = names_pair(site)](Warp& warp, Mask mask) {
-    blocks_of(warp, is_pair);
+    for (const Block& block : blocks_of(warp, is_pair))
+      if (std::ranges::none_of(block.warps, [&](const Warp& other) { return warp.view.seen[other.agent] > 0; }))
+        fail("a pair allocates tensor memory before a barrier has shown that the block of rank ", block.rank,
+             " has started");
     TensorMemory& memory = warp.block->tensor_memory;
     const uint64_t count = warp.uniform(columns, mask);
     if (count < 32 || count > TensorMemory::columns || !std::has_single_bit(count))

@@ -134,13 +134,18 @@ class BulkOperands {
   std::vector<Register> coordinates_, offsets_;
 };
 
-void count_piece(Warp& warp, const Transfer::Piece& piece) {
-  warp.tally().global_transactions += (piece.address % 32 + piece.bytes + 31) / 32;
+/// Of the loads that complete on an mbarrier.
+Agent loading_agent(Warp& warp, MbarrierPlace signal) {
+  Mbarrier& mbarrier = signal.use(warp, true);
+  if (mbarrier.agent == 0)
+    mbarrier.agent =
+        warp.cluster().new_agent("a TMA load, not yet waited for, on the mbarrier at", *signal.block, signal.address);
+  return mbarrier.agent;
 }
 
-std::vector<uint8_t> fetch(Warp& warp, const Transfer& transfer) {
-  Stamp stamp = warp.stamp();
-  stamp.is_async = 1;
+/// The source counts as in use until the mbarrier has been waited for.
+std::vector<uint8_t> fetch(Warp& warp, const Transfer& transfer, MbarrierPlace signal) {
+  const Stamp stamp{.time = warp.cluster().gpu.tick(), .agent = loading_agent(warp, signal), .is_async = 1};
   const Accessor reader{warp.cluster(), warp.view, stamp, false};
   std::vector<uint8_t> bytes(transfer.bytes(), transfer.map.fills_with_nan ? poison : 0);
   Region region;
@@ -150,7 +155,7 @@ std::vector<uint8_t> fetch(Warp& warp, const Transfer& transfer) {
     if (region.bytes == nullptr) region = region_of(warp, Space::global, piece.address, piece.bytes, false);
     std::memcpy(&bytes[row * transfer.row_bytes + piece.skipped], reader.reach(region, piece.address, piece.bytes),
                 piece.bytes);
-    count_piece(warp, piece);
+    count_sectors(warp, *region.allocation, piece.address, piece.bytes, Use::stream);
   }
   for (size_t at = 0; transfer.map.rounds_to_tf32 && at < bytes.size(); at += 4) {
     uint32_t word = 0;
@@ -165,13 +170,10 @@ std::vector<uint8_t> fetch(Warp& warp, const Transfer& transfer) {
 void deliver(Warp& warp, std::vector<uint8_t> bytes, Block& block, uint32_t start, uint32_t span,
              MbarrierPlace signal) {
   Cluster& cluster = warp.cluster();
-  Mbarrier& mbarrier = signal.use(warp, true);
+  const Agent agent = loading_agent(warp, signal);
   if (block.live_warps == 0 || signal.block->live_warps == 0) fail("a TMA load goes to a block that has exited");
-  if (mbarrier.agent == 0)
-    mbarrier.agent =
-        cluster.new_agent("a TMA load, not yet waited for, on the mbarrier at", *signal.block, signal.address);
   ++block.loads_in_flight;
-  cluster.defer(warp, [=, &cluster, &block, agent = mbarrier.agent, view = warp.view, bytes = std::move(bytes)] {
+  cluster.defer(warp, [=, &cluster, &block, view = warp.view, bytes = std::move(bytes)] {
     Stamp stamp{.time = cluster.gpu.tick(), .agent = agent, .is_async = 1};
     stamp.swizzle = span == 0 ? 0 : std::countr_zero(span) - 3;
     const Accessor writer{cluster, view, stamp, true};
@@ -200,9 +202,10 @@ Action decode_bulk_load(Site& site) {
       const MbarrierPlace signal = mbarrier_place(warp, mbarrier, lane);
       if ((signal.block->rank ^ block->rank) > (in_pair ? 1 : 0))
         fail("the mbarrier lies in another block than the tile");
+      const std::vector<uint8_t> bytes = fetch(warp, transfer, signal);
       for (const uint32_t rank :
            EachLane{multicasts ? static_cast<uint16_t>(warp.get(ranks, lane)) : Mask{1} << block->rank})
-        deliver(warp, fetch(warp, transfer), *signal.in_rank(rank).block, start, has_map ? transfer.map.span : 0,
+        deliver(warp, bytes, *signal.in_rank(rank).block, start, has_map ? transfer.map.span : 0,
                 signal.in_rank(in_pair ? rank / 2 * 2 + signal.block->rank % 2 : rank));
     }
   };
@@ -228,7 +231,7 @@ Action decode_bulk_store(Site& site) {
         if (piece.bytes == 0) continue;
         const Region target = region_of(warp, Space::global, piece.address, piece.bytes, true);
         std::memcpy(writer.reach(target, piece.address, piece.bytes), &bytes[row * transfer.row_bytes], piece.bytes);
-        count_piece(warp, piece);
+        count_sectors(warp, *target.allocation, piece.address, piece.bytes, Use::write);
       }
     }
   };

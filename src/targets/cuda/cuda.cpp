@@ -2,6 +2,7 @@
 
 #include "targets/cuda/epilogue.h"
 #include "targets/cuda/launches.h"
+#include "targets/cuda/matrix.h"
 #include "targets/cuda/schedules.h"
 
 namespace convmill::cuda {
@@ -19,20 +20,33 @@ Scheduled schedule_plainly(const Gpu& gpu, const graph::Graph& graph, const grap
   return launched(gpu, std::move(lowered));
 }
 
+/// The kernel with the user's epilogue comes from the same schedule, and so reads the same packed weights.
+Scheduled offering_epilogue(Scheduled (*schedule)(const Gpu&, const graph::Graph&, const graph::Layer&), Gpu gpu,
+                            const graph::Graph& graph, const graph::Layer& layer) {
+  Scheduled scheduled = schedule(gpu, graph, layer);
+  gpu.runs_epilogue = true;
+  if (is_conv(graph, layer))
+    scheduled.epilogue = [=](const graph::Graph& whole, const graph::Layer& conv) {
+      return make_epilogue(schedule(gpu, whole, conv), whole.type(conv.output()));
+    };
+  return scheduled;
+}
+
 Target make_target(const Gpu& gpu, const std::string& summary, Target (*configured)(const TargetOptions&)) {
   const std::string architecture = std::to_string(gpu.generation) + (gpu.generation >= 90 ? "a" : "");
-  const auto on = [&](auto schedule) { return std::bind_front(schedule, gpu); };
+  const auto on = [&](auto schedule) { return std::bind_front(offering_epilogue, schedule, gpu); };
   Target target{.name = "cuda-sm" + architecture,
                 .summary = summary,
                 .dialect = {.cflags = {"-O2", fmt::format("-gencode=arch=compute_{0},code=sm_{0}", architecture)},
                             .is_cuda = true},
                 .alignment = arena_alignment,
                 .runner = OnGpu{architecture},
-                .strategies = {{"depthwise", is_channelwise, on(schedule_direct)}},
+                .strategies = {{"depthwise", is_channelwise, on(schedule_direct)},
+                               {"rows", reduces_long_rows, on(schedule_rows)},
+                               {"transpose", moves_last_axis, on(schedule_transpose)}},
                 .last_resort = on(schedule_plainly),
                 .configured = configured,
-                .precisions = {Precision::float32, Precision::float16},
-                .epilogue = epilogue_launch};
+                .precisions = {Precision::float32, Precision::float16}};
   // Later GPUs can run this PTX, but not that of an architecture whose name ends in "a".
   if (gpu.generation < 90)
     target.dialect.cflags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture));
@@ -45,7 +59,7 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
     target.precisions.insert(target.precisions.end(), {Precision::tf32, Precision::bfloat16});
   } else {
     target.strategies.push_back({"wmma", is_product, on(schedule_wmma)});
-    target.dialect.prologue = "#include <mma.h>\n\nnamespace wmma = nvcuda::wmma;\n";
+    target.dialect.prologue = wmma_fragments;
   }
   return target;
 }

@@ -2,6 +2,7 @@
 
 #include "ir/walk.h"
 #include "lower/conv.h"
+#include "targets/cuda/epilogue.h"
 #include "targets/cuda/launches.h"
 #include "targets/cuda/moves.h"
 #include "targets/cuda/schedules.h"
@@ -18,7 +19,8 @@ Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph
   const DType dtype = graph.type(layer.head().inputs[0]).dtype;
   const int64_t channels = shape.op.groups * shape.out_channels,
                 outputs = shape.batch * shape.rows * shape.columns * channels;
-  const int64_t run = std::gcd(size_of(dtype) == 4 || dtype == DType::int16 ? 4 : 8,
+  const int64_t usual_run = size_of(dtype) == 4 || dtype == DType::int16 ? 4 : 8;
+  const int64_t run = std::gcd(std::max(usual_run, gpu.runs_epilogue ? shown_run(graph.type(layer.output())) : 1),
                                shape.in_channels == 1 ? channels : shape.out_channels);
   int64_t pixels = shape.columns % 4 == 0 || shape.columns > 12 ? 4 : 2;
   while (pixels > 1 && (pixels > shape.columns || outputs / run / pixels < gpu.multiprocessors * 2 * warpgroup_size))

@@ -1,17 +1,42 @@
 #pragma once
 
-#include "targets/cuda/gemm.h"
+#include "targets/cuda/gpu.h"
 
 namespace convmill::cuda {
 
-/// `mma.sync` and `wgmma` leave 16 rows of sums with a warp alike: lane 4 * quad + t holds, in rows `quad` and `quad +
-/// 8`, columns 2 * t and 2 * t + 1 of every eight. Which channel a column stands for is up to the packing of the
-/// weights, so we give each lane a `run` of neighbouring channels, which it can store without trading with other lanes.
-///
-/// This finishes 16 rows by `4 * run` columns of the last nest in that way.
-void store_fragments(Gemm& gemm, const ir::Var& row, const ir::Var& column, int64_t run);
+/// One of the loops that the rows or the columns of a tile of sums are split into.
+struct TileAxis {
+  enum Side : uint8_t { row, column };
+  ir::Var var;
+  Side side;
+  int64_t extent;
+  /// The workers among which it is dealt out. If there are none, one thread holds all its values.
+  std::string workers;
+};
 
-/// `@clear<count>(sums)`, for sums that lie in each thread's registers.
-ir::Instruction clear_registers(const Gemm& gemm, const ir::Var& first, int64_t count);
+/// Where the sums of a tile, or of one instruction, lie. In each of these the first axis is the slowest: the rows, the
+/// columns, the lanes of a warp, and the registers of a thread.
+using Layout = std::vector<TileAxis>;
+
+Layout side_of(const Layout& layout, TileAxis::Side side);
+std::vector<ir::Var> vars_of(const Layout& layout);
+Shape extents_of(const Layout& layout);
+/// The number of rows, or columns; and the index of the one that the axes' variables stand for.
+int64_t extent_of(const Layout& layout, TileAxis::Side side);
+ir::Expr index_of(const Layout& layout, TileAxis::Side side);
+
+/// The types that a matrix instruction works on.
+struct Factors {
+  DType data, weights, sum;
+  /// How many products it adds to each sum.
+  int64_t instruction_depth = 32 / size_of(data);
+};
+
+/// The meaning of a matrix instruction, `sum += a * b`. `sum` has the layout's axes. `a` has a row for each of its rows
+/// and `b` one for each of its columns, `pitch` elements apart.
+ir::Instruction multiplying(const Factors& factors, const Layout& layout, ir::Memory sums, ir::Memory a, ir::Memory b,
+                            int64_t pitch);
+/// And of the one that makes those sums zero.
+ir::Instruction clearing(const Factors& factors, const Layout& layout, ir::Memory sums);
 
 }  // namespace convmill::cuda

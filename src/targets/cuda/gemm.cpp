@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 #include "support/lists.h"
 #include "targets/cuda/moves.h"
@@ -15,28 +14,34 @@ using namespace ir;
 
 namespace {
 
-std::vector<Var> vars_of(const Digits& digits, std::optional<Digit::Side> side = {}) {
-  std::vector<Var> vars;
-  for (const Digit& digit : digits)
-    if (digit.side == side.value_or(digit.side)) vars.push_back(digit.var);
-  return vars;
-}
-
-Shape extents_of(const Digits& digits) {
-  Shape extents;
-  for (const Digit& digit : digits) extents.push_back(digit.extent);
-  return extents;
+/// Finds the last of the columns that one thread holds, as many as make a run. An axis that has more is split.
+std::vector<Var> take_run(Layout& around, Layout& layout, int64_t run) {
+  std::vector<Var> taken;
+  for (Layout* axes : {&layout, &around}) {
+    for (auto k = std::ssize(*axes); run > 1 && k-- > 0;) {
+      TileAxis axis = (*axes)[k];
+      if (axis.side != TileAxis::column || !axis.workers.empty()) continue;
+      if (axis.extent > run) {
+        (*axes)[k].extent /= run;
+        axis = {.var = {axis.var.name + "_run"}, .side = axis.side, .extent = run};
+        axes->insert(axes->begin() + k + 1, axis);
+      }
+      taken.push_back(axis.var);
+      run /= axis.extent;
+    }
+  }
+  return taken;
 }
 
 }  // namespace
 
 Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer, const Product& product,
            const Tile& tile, Memory staging)
-    : product{product},
+    : gpu{gpu},
+      product{product},
       tile{tile},
       depth{product.elements_in(tile.step_bytes)},
-      steps{product.steps(tile.step_bytes, tile.tap_by_tap) / tile.parts},
-      gpu_{gpu},
+      steps{product.steps(tile.step_bytes, tile.uses_tma) / tile.split_k},
       staging_{staging},
       lowered_{lower(graph, layer, {.only_products = true})},
       s{with_tf32_filter(lowered_.kernel, product.shape.op.filter_layout)} {
@@ -47,77 +52,77 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
       .fuse(m, conv.x, m)
       .split(k, g, k, product.columns())
       .fuse(conv.ry, conv.rx, conv.ry);
-  if (tile.tap_by_tap)
+  if (tile.uses_tma)
     s.split(c, step, c, depth, Tail::overrun).fuse(conv.ry, step, step);
   else
     s.fuse(conv.ry, c, c).split(c, step, c, depth, Tail::overrun);
   std::vector<Var> outer{mo, g, ko};
-  if (tile.parts > 1) {
-    s.split(step, part, step, steps).split_sum(m, part, "partial");
+  if (tile.split_k > 1) s.split(step, part, step, steps);
+  if (tile.split_k > 1 && !tile.adds_in_cluster) {
+    s.split_sum(m, part, "partial");
     outer.insert(outer.begin(), part);
   }
-  s.split(m, mo, m, tile.rows, Tail::overrun).split(k, ko, k, tile.columns, Tail::overrun);
+  s.split(m, mo, m, tile.all_rows(), Tail::overrun).split(k, ko, k, tile.all_columns(), Tail::overrun);
   s.reorder(concatenated<Var>({outer, {m, k}}));
   for (const Var& loop : outer) s.bind(loop, blocks);
+  if (tile.adds_in_cluster) {
+    // The padding spreads a column over the banks.
+    const int64_t pitch = tile.columns + std::max(added_run(), widest_move / size_of(product.sum));
+    s.split_sum(m, part, "partial").place("partial", shared_memory()).bind(part, cluster_columns);
+    s.lay_out("partial", {{0, 1, tile.split_k}, {1, 1, tile.rows}, {2, 1, pitch}});
+  }
   s.defer(m, em).rename({k, em}, ek).reorder({step, m, k, c});
   s.gather("data", step, {{m}, {c}}, {"a", staging});
 }
 
-void Gemm::arrange(const Digits& digits, const std::vector<Var>& order, size_t teams) {
-  std::vector<AxisPart> axes;
-  for (const Var& var : order) {
-    const auto digit = std::ranges::find(digits, var, &Digit::var);
-    int64_t stride = 1;
-    for (auto later = digit + 1; later != digits.end(); ++later)
-      stride *= later->side == digit->side ? later->extent : 1;
-    axes.push_back({static_cast<size_t>(digit->side), stride, digit->extent});
-    digits_.push_back(*digit);
+void Gemm::arrange(Layout around, Layout layout, int64_t run) {
+  const std::vector<Var> in_run = take_run(around, layout, run);
+  around_ = around;
+  fragment = layout;
+  const Layout all = concatenated<TileAxis>({around, layout});
+  Layout of_run;
+  for (const TileAxis& axis : all) {
+    const bool is_warps_row =
+        axis.side == TileAxis::row && axis.workers.empty() && std::ranges::count(layout, axis.var, &TileAxis::var) > 0;
+    (spans_cluster(axis.workers)                ? of_cluster
+     : std::ranges::count(in_run, axis.var) > 0 ? of_run
+     : axis.workers == lanes || is_warps_row    ? of_box
+                                                : of_block)
+        .push_back(axis);
   }
-  split_into(s, m, digits, Digit::row);
-  split_into(s, k, digits, Digit::column);
+  of_box.insert(of_box.end(), of_run.begin(), of_run.end());
+
+  const Layout by_channel = concatenated<TileAxis>({of_cluster, of_block, of_box});
+  std::vector<AxisPart> axes;
+  for (const TileAxis& axis : all) {
+    const Layout faster{std::ranges::find(by_channel, axis.var, &TileAxis::var) + 1, by_channel.end()};
+    axes.push_back({static_cast<size_t>(axis.side), extent_of(faster, axis.side), axis.extent});
+  }
+  split_into(s, m, side_of(by_channel, TileAxis::row));
+  split_into(s, k, side_of(by_channel, TileAxis::column));
   s.lay_out("sum", axes).split(c, kk, c, product.instruction_depth);
-  std::vector<Var> loops = concatenated<Var>({order, {c}});
-  loops.insert(loops.begin() + static_cast<ptrdiff_t>(teams), kk);
+  std::vector<Var> loops = concatenated<Var>({vars_of(all), {c}});
+  loops.insert(
+      loops.begin() + std::ranges::count_if(around, [](const TileAxis& axis) { return !axis.workers.empty(); }), kk);
   s.reorder(loops);
 
-  const std::vector<Var> columns = vars_of(digits_, Digit::column);
-  s.pack(
-      "kernel",
-      concatenated<Var>({tile.parts > 1 ? std::vector{part, g, ko, step} : std::vector{g, ko, step}, columns, {kk, c}}),
-      {"weights", arena_memory, product.weights});
+  const std::vector<Var> columns = vars_of(side_of(all, TileAxis::column));
+  s.pack("kernel",
+         concatenated<Var>(
+             {tile.split_k > 1 ? std::vector{part, g, ko, step} : std::vector{g, ko, step}, columns, {kk, c}}),
+         {"weights", arena_memory, product.weights});
   s.gather("weights", step, {columns, {kk, c}}, {"b", staging_});
+  for (const TileAxis& axis : around) axis.workers.empty() ? s.unroll({axis.var}) : s.bind(axis.var, axis.workers);
 }
 
-Digits Gemm::from(const Var& first) const { return {std::ranges::find(digits_, first, &Digit::var), digits_.end()}; }
-
-Instruction Gemm::product_from(const Var& first, Memory sums, Memory a, Memory b, int64_t pitch) const {
-  const Digits digits = from(first);
-  std::array<Expr, 2> index{0, 0};
-  std::array<int64_t, 2> count{1, 1};
-  for (const Digit& digit : digits) {
-    index.at(digit.side) = index.at(digit.side) * digit.extent + digit.var;
-    count.at(digit.side) *= digit.extent;
-  }
-  const int64_t length = product.instruction_depth;
-  const Operand sum = operand(Role::inout, "sum", product.sum, extents_of(digits), sums);
-  const Operand left = operand(Role::in, "a", product.data, {count[0], length}, a).strided({pitch, 1});
-  const Operand right = operand(Role::in, "b", product.weights, {count[1], length}, b).strided({pitch, 1});
-  const Reduce add{Op::add,
-                   {sum.buffer, as_indices(vars_of(digits))},
-                   cast(product.sum, left(index[0], c)) * cast(product.sum, right(index[1], c))};
-  return {.operands = {sum, left, right},
-          .meaning = nest(vars_of(digits), extents_of(digits), {For{c, length, {add}}})};
+std::vector<Var> Gemm::repeats(TileAxis::Side side) const {
+  Layout axes = side_of(around_, side);
+  std::erase_if(axes, [](const TileAxis& axis) { return !axis.workers.empty(); });
+  return vars_of(axes);
 }
 
-Instruction Gemm::clear_from(const Var& first, Memory sums) const {
-  const std::vector<Var> vars = vars_of(from(first));
-  const Operand sum = operand(Role::out, "sum", product.sum, extents_of(from(first)), sums);
-  return {.name = "cuda.clear",
-          .operands = {sum},
-          .meaning = nest(vars, sum.buffer->shape, {Store{{sum.buffer, as_indices(vars)}, constant(product.sum, 0)}})};
-}
-
-void Gemm::tensorize(const Var& first, Instruction product_instruction, Instruction clear) {
+void Gemm::tensorize(Instruction product_instruction, Instruction clear) {
+  const Var& first = fragment.front().var;
   s.tensorize({first, step}, std::make_shared<const Instruction>(std::move(product_instruction)));
   s.tensorize(first, std::make_shared<const Instruction>(std::move(clear))).unroll({kk});
 }
@@ -133,37 +138,59 @@ void Gemm::share_copy(const std::vector<Var>& loops) {
 /// registers are scarcer it counts for more that a quantised layer reads four tables for each element.
 void Gemm::store_run(const Var& run, int64_t length) {
   const Var element{"v"};
-  const int64_t most = tile.tap_by_tap ? 16 : 8;
-  s.split(run, run, element,
-          std::gcd(std::min({length, most, widest_move / size_of(result_type())}), product.columns()))
+  const int64_t most = tile.uses_tma || gpu.runs_epilogue ? 16 : 8;
+  const int64_t piece = std::min({length, most, widest_move / size_of(result_type())});
+  s.split(run, run, element, tile.adds_in_cluster ? piece : std::gcd(piece, product.columns()))
       .unroll({run})
       .widen(element);
 }
 
-Expr Gemm::whole_step() const { return tile.parts > 1 ? part * steps + step : Expr{step}; }
+Buffer Gemm::residual() const {
+  for (const auto& [name, value] : lowered_.values)
+    if (value == product.residual && name.starts_with("in")) return s.buffer(name);
+  throw InternalError{"{} has no residual", lowered_.kernel.name};
+}
 
-Scheduled Gemm::finish(const Teamwork& teamwork) {
+Expr Gemm::whole_step() const { return tile.split_k > 1 ? part * steps + step : Expr{step}; }
+
+int64_t Gemm::added_run() const {
+  const int64_t most = gpu.runs_epilogue ? 16 : 8;
+  return std::gcd(std::min(most, widest_move / size_of(product.out)), product.columns());
+}
+
+void Gemm::add_in_cluster() {
+  const std::vector<Var> adder = numbered("partial", 3);
+  const Var &from = adder[0], &row = adder[1], &column = adder[2], share{"share"}, element{"added"};
+  s.split(row, share, row, tile.rows / tile.split_k)
+      .split(column, column, element, added_run())
+      .reorder({from, element});
+  s.bind(share, cluster_columns).bind(row, threads).bind(column, threads);
+  s.gather("partial", from, {{element}}, {"part_run", stack_memory});
+  s.tensorize(Var{"part_run0"}, read_from_block(product.sum, added_run()), {{"block", from}})
+      .unroll({from})
+      .widen(element);
+}
+
+Scheduled Gemm::finish(KernelPlan plan) {
+  if (tile.adds_in_cluster) {
+    add_in_cluster();
+    plan.rings["partial"] = {.writer = Engine::threads, .reader = Engine::threads, .span = Ring::Span::cluster};
+  }
   tensorize_moves(s, tile.stages > 1);
   lowered_.kernel = s.kernel();
-  return launched(gpu_, std::move(lowered_), teamwork);
+  return launched(gpu, std::move(lowered_), plan);
 }
 
-void split_into(Schedule& schedule, const Var& loop, const Digits& digits, Digit::Side side) {
-  const Var outermost = vars_of(digits, side).front();
-  for (const Digit& digit : std::views::reverse(digits))
-    if (digit.side == side && digit.var != outermost) schedule.split(loop, loop, digit.var, digit.extent, Tail::refuse);
-  schedule.rename(loop, outermost);
+void split_off(Schedule& schedule, const Var& loop, const Layout& axes, int64_t rest) {
+  rest *= element_count(extents_of(axes));
+  for (const TileAxis& axis : axes) schedule.split(loop, axis.var, loop, rest /= axis.extent, Tail::refuse);
 }
 
-std::string_view ptx_type(DType dtype, bool is_factor) {
-  switch (dtype) {
-    case DType::float16: return "f16";
-    case DType::bfloat16: return "bf16";
-    case DType::float32: return is_factor ? "tf32" : "f32";
-    case DType::int8: return "s8";
-    case DType::uint8: return "u8";
-    default: return "s32";
-  }
+void split_into(Schedule& schedule, const Var& loop, Layout axes) {
+  const TileAxis last = axes.back();
+  axes.pop_back();
+  split_off(schedule, loop, axes, last.extent);
+  schedule.rename(loop, last.var);
 }
 
 }  // namespace convmill::cuda

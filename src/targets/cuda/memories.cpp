@@ -11,17 +11,20 @@ using namespace ir;
 
 Alloc own_share(const Alloc& alloc) {
   const BufferInfo& whole = *alloc.buffer;
+  const bool is_a_blocks = is_shared(whole.memory) || whole.memory == tensor_memory;
   std::vector<Var> workers;
   visit_stmts(alloc.body, [&](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
-    if (loop != nullptr && (is_shared(whole.memory) ? loop->marks.bound_to == pair : !loop->marks.bound_to.empty()))
+    if (loop != nullptr && (is_a_blocks ? spans_cluster(loop->marks.bound_to) : !loop->marks.bound_to.empty()))
       workers.push_back(loop->var);
   });
   Shape shape = whole.shape;
   std::vector<bool> is_dealt(shape.size());
   for (const Access& access : accesses(alloc.body))
     for (size_t axis = 0; access.ref.buffer->name == whole.name && axis < shape.size(); ++axis)
-      if (uses_any(access.ref.indices[axis], workers)) is_dealt[axis] = true, shape[axis] = 1;
+      if (const Expr& index = access.ref.indices[axis];
+          uses_any(index, workers) && (!is_a_blocks || index.as<Var>() != nullptr))
+        is_dealt[axis] = true, shape[axis] = 1;
   const Buffer share =
       make_buffer(whole.name, whole.dtype, shape, whole.memory == thread_memory ? stack_memory : whole.memory);
   return {share, map_refs(alloc.body, whole.name, [&](Ref ref) {
@@ -57,6 +60,13 @@ void flatten(Block& block, const BufferInfo& old, const Buffer& flat, const Scop
   }
 }
 
+void change_calls(Block& block, const std::function<void(Call&)>& change) {
+  for (Stmt& stmt : block) {
+    if (auto* call = stmt.as<Call>()) change(*call);
+    for (Block* inner : blocks_of(stmt)) change_calls(*inner, change);
+  }
+}
+
 }  // namespace
 
 Block dealt_out(Block block) {
@@ -72,6 +82,30 @@ Block with_shared(const Buffer& buffer, Block block, const Scope& scope) {
   const Buffer flat = make_buffer(buffer->name, buffer->dtype, {element_count(buffer->shape)}, arena_memory);
   flatten(block, *buffer, flat, scope);
   return {Alloc{flat, std::move(block)}};
+}
+
+Block in_tensor_memory(const Buffer& buffer, const Expr& base, Block block) {
+  constexpr int64_t lane_step = 1 << 16;
+  const int64_t columns = element_count(buffer->shape) / buffer->shape[0] / tensor_lanes;
+  change_calls(block, [&](Call& call) {
+    for (Argument& argument : call.arguments) {
+      const auto* view = std::get_if<View>(&argument);
+      if (view == nullptr || view->first.buffer->name != buffer->name) continue;
+      const std::vector<Expr>& at = view->first.indices;
+      Expr offset = 0;
+      for (size_t axis = 1; axis < at.size(); ++axis) offset = offset * buffer->shape[axis] + at[axis];
+      argument = base + at.front() * columns + (offset / columns * lane_step + offset % columns);
+    }
+  });
+  return block;
+}
+
+Block with_operand(Block block, const std::string& name, const std::function<Argument(const Call&)>& make) {
+  change_calls(block, [&](Call& call) {
+    for (size_t k = 0; k < call.arguments.size(); ++k)
+      if (call.instruction->operands[k].buffer->name == name) call.arguments[k] = make(call);
+  });
+  return block;
 }
 
 }  // namespace convmill::cuda

@@ -11,6 +11,12 @@ const char* const shared_address_helper = R"(static __device__ inline uint32_t @
   return (uint32_t)__cvta_generic_to_shared(pointer);
 })";
 
+const char* const in_block_helper = R"(static __device__ inline uint32_t @in_block(const void *pointer, int rank) {
+  uint32_t address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(@shared_address(pointer)), "r"(rank));
+  return address;
+})";
+
 namespace {
 
 using namespace ir;
@@ -81,18 +87,32 @@ static __device__ inline void @start_copy(void *shared, const void *global, bool
                "l"(__cvta_generic_to_global(global)), "r"(is_there ? 16 : 0) : "memory");
 })";
 
-/// One instruction converts and packs two floats. sm_75 cannot, and has no bfloat16.
+constexpr const char* remote_helper = R"(template <int count, class Sum>
+static __device__ inline void @read_remote(Sum *local, uint32_t address) {
+  uint32_t w[(count + 3) / 4 * 4];
+  for (int k = 0; k < count; k += count < 4 ? 1 : 4) {
+    if (count < 4) asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(w[k]) : "r"(address + 4 * k));
+    else asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
+                      : "=r"(w[k]), "=r"(w[k + 1]), "=r"(w[k + 2]), "=r"(w[k + 3]) : "r"(address + 4 * k));
+  }
+  memcpy(local, w, 4 * count);
+})";
+
+/// One instruction rectifies, converts and packs two floats. sm_75 cannot, and has no bfloat16.
 std::string narrowing_helper(DType dtype) {
-  return fmt::format(R"(template <int count>
+  return fmt::format(R"(template <int count, bool rectifies>
 static __device__ inline void @write_{0}(uint16_t *memory, const float *local) {{
   uint32_t pairs[count / 2];
-  for (int k = 0; k < count / 2; ++k)
+  for (int k = 0; k < count / 2; ++k) {{
+    const float a = local[2 * k], b = local[2 * k + 1];
 #if __CUDA_ARCH__ >= 800
-    asm("cvt.rn.{1}x2.f32 %0, %2, %1;" : "=r"(pairs[k]) : "f"(local[2 * k]), "f"(local[2 * k + 1]));
+    if (rectifies) asm("cvt.rn.relu.{1}x2.f32 %0, %2, %1;" : "=r"(pairs[k]) : "f"(a), "f"(b));
+    else asm("cvt.rn.{1}x2.f32 %0, %2, %1;" : "=r"(pairs[k]) : "f"(a), "f"(b));
 #else
     asm("{{ .reg .b16 a, b; cvt.rn.{1}.f32 a, %1; cvt.rn.{1}.f32 b, %2; mov.b32 %0, {{a, b}}; }}"
-        : "=r"(pairs[k]) : "f"(local[2 * k]), "f"(local[2 * k + 1]));
+        : "=r"(pairs[k]) : "f"(rectifies && a < 0 ? 0 : a), "f"(rectifies && b < 0 ? 0 : b));
 #endif
+  }}
   @write<count / 2>((uint32_t *)memory, pairs);
 }})",
                      name_of(dtype), dtype == DType::float16 ? "f16" : "bf16");
@@ -134,9 +154,11 @@ struct Moves {
     writes.push_back(plain("write"));
     if (is_float(dtype) && size_of(dtype) == 2) {
       const Operand wide = operand(Role::in, "from", DType::float32, {count});
-      writes.push_back(make("narrow", {to, wide}, cast(dtype, wide(i)),
-                            fmt::format("write_{}<{}>", name_of(dtype), count),
-                            {words_helper, narrowing_helper(dtype)}));
+      for (const bool rectifies : {false, true})
+        writes.push_back(make(rectifies ? "narrow_relu" : "narrow", {to, wide},
+                              cast(dtype, rectifies ? max(0, wide(i)) : wide(i)),
+                              fmt::format("write_{}<{}, {}>", name_of(dtype), count, rectifies),
+                              {words_helper, narrowing_helper(dtype)}));
     }
     if (count * size_of(dtype) != widest_move) return;
     const std::vector<std::string> helpers{shared_address_helper, asynchronous_helper};
@@ -146,10 +168,49 @@ struct Moves {
   }
 };
 
+void find_stores(Block& block, std::vector<Store*>& found) {
+  for (Stmt& stmt : block) {
+    if (auto* store = stmt.as<Store>()) found.push_back(store);
+    for (Block* inner : blocks_of(stmt)) find_stores(*inner, found);
+  }
+}
+
+/// Where `widen` has left `run[v] = max(0, x)` and then `out[...] = float16(run[wide_write])`, moves the maximum into
+/// the second, whose instruction has it for nothing.
+void rectify_while_narrowing(Block& block) {
+  for (Stmt& stmt : block) {
+    for (Block* inner : blocks_of(stmt)) rectify_while_narrowing(*inner);
+    auto* alloc = stmt.as<Alloc>();
+    std::vector<Store*> stores;
+    if (alloc != nullptr && alloc->buffer->dtype == DType::float32) find_stores(alloc->body, stores);
+    if (stores.size() != 2 || stores[0]->target.buffer->name != alloc->buffer->name) continue;
+    const Apply *larger = as_op(stores[0]->value, Op::max), *narrowed = as_op(stores[1]->value, Op::cast);
+    const Ref run{alloc->buffer, {WideLoops{}.write}};
+    if (larger == nullptr || narrowed == nullptr || !is_constant(larger->args[0], 0) ||
+        narrowed->args[0].as<Load>() == nullptr || narrowed->args[0].as<Load>()->ref != run)
+      continue;
+    stores[0]->value = Expr{larger->args[1]};
+    stores[1]->value = cast(stores[1]->value.dtype(), max(0, load(run)));
+  }
+}
+
 }  // namespace
+
+std::shared_ptr<const Instruction> read_from_block(DType dtype, int64_t count) {
+  const Operand to = operand(Role::out, "to", dtype, {count}), from = operand(Role::in, "from", dtype, {count});
+  return std::make_shared<const Instruction>(
+      Instruction{.name = "cuda.read_from_block",
+                  .operands = {to, from, number("block")},
+                  .meaning = copying(to, from),
+                  .text = fmt::format("@read_remote<{}>($to, @in_block($from, $block));", count),
+                  .helpers = {shared_address_helper, in_block_helper, remote_helper}});
+}
 
 void tensorize_moves(Schedule& schedule, bool copies_asynchronously) {
   static const Moves moves;
+  Kernel kernel = schedule.kernel();
+  rectify_while_narrowing(kernel.body);
+  schedule = Schedule{std::move(kernel)};
   const std::vector<Var> present = loop_vars(schedule.kernel().body);
   const auto cover = [&](const Var& loop, const std::vector<Instruction>& instructions) {
     if (std::ranges::count(present, loop) > 0) schedule.tensorize(loop, instructions);

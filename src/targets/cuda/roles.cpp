@@ -1,9 +1,11 @@
 #include "targets/cuda/roles.h"
 
-#include <sstream>
+#include <utility>
 
 #include "ir/walk.h"
 #include "support/lists.h"
+#include "targets/cuda/memories.h"
+#include "targets/cuda/sync.h"
 
 namespace convmill::cuda {
 namespace {
@@ -28,6 +30,19 @@ struct Exchange {
     }
   }
 
+  int64_t bytes() const {
+    int64_t all = 0;
+    for (const Buffer& buffer : buffers) all += buffer->bytes();
+    return all;
+  }
+
+  /// What an instruction of the reader adds to, if any does.
+  Buffer sums() const {
+    for (const Access& access : accesses(reading))
+      if (access.is_view && access.reads && access.writes) return access.ref.buffer;
+    return nullptr;
+  }
+
   /// Gives every buffer a first axis.
   void add_axis(int64_t extent, const Expr& index) {
     for (Buffer& buffer : buffers) {
@@ -46,23 +61,35 @@ struct Exchange {
 
 class RoleSplitter {
  public:
-  RoleSplitter(const Teamwork& teamwork, Roles& roles) : teamwork_{teamwork}, roles_{roles} {}
+  RoleSplitter(const KernelPlan& plan, int64_t crew_warps) : plan_{plan}, crew_warps_{crew_warps} {}
 
+  Roles run(Block body) {
+    roles_.workers = split(std::move(body), roles_.others, false);
+    if (plan_.crews > 1) {
+      const Ref waits = roles_.signals.add_counter("sits_out", ThreadVars{}.warp / crew_warps_);
+      Block& tile = roles_.workers.at(0).as<For>()->body;
+      tile = {If{less(load(waits), 1), tile, skipping_}, Store{waits, 1 - load(waits)}};
+    }
+    append(roles_.workers, ending_);
+    return std::move(roles_);
+  }
+
+ private:
   /// What is left for the threads that run the block. `others` gains what other threads take over.
   Block split(Block block, std::vector<Block>& others, bool in_warp) {
     Block own;
     for (Stmt& stmt : block) {
-      if (const auto* loop = stmt.as<For>(); loop != nullptr && loop->marks.stages > 1) {
-        append(own, pipelined(*loop, others, in_warp));
-      } else if (loop != nullptr) {
+      if (const auto* loop = stmt.as<For>()) {
+        const bool is_one_warps = in_warp || loop->marks.bound_to == warps;
+        const Alloc* first = loop->body.size() == 1 ? loop->body[0].as<Alloc>() : nullptr;
         std::vector<Block> inner;
-        if (loop->marks.bound_to == warps || loop->marks.bound_to == warpgroups) warp_loops_.push_back(*loop);
-        own.emplace_back(with_body(*loop, split(loop->body, inner, in_warp || loop->marks.bound_to == warps)));
-        if (loop->marks.bound_to == warps || loop->marks.bound_to == warpgroups) warp_loops_.pop_back();
+        append(own, first != nullptr && plan_.rings.contains(first->buffer->name)
+                        ? pipelined(*loop, inner, is_one_warps)
+                        : Block{with_body(*loop, split(loop->body, inner, is_one_warps))});
         for (Block& role : inner) others.push_back({with_body(*loop, std::move(role))});
       } else if (Exchange exchange{stmt}; !exchange.buffers.empty()) {
-        const Block barrier = statements(in_warp ? "__syncwarp();" : "__syncthreads();");
-        keep(exchange);
+        const Block barrier{in_warp ? sync::warp_barrier() : sync::block_barrier()};
+        keep(exchange, in_warp);
         append(own, concatenated<Stmt>({split(exchange.filling, others, in_warp), barrier,
                                         split(exchange.reading, others, in_warp), barrier}));
       } else {
@@ -73,70 +100,63 @@ class RoleSplitter {
     return own;
   }
 
- private:
-  /// What is allocated inside loops over warps exists once for each.
-  void keep(Exchange& exchange) {
-    for (const For& loop : warp_loops_) exchange.add_axis(*as_integer(loop.extent), loop.var);
+  /// What is allocated inside a loop over warps exists once for each.
+  void keep(Exchange& exchange, bool in_warp) {
+    if (in_warp) exchange.add_axis(crew_warps_ * plan_.crews, ThreadVars{}.warp);
     for (const Buffer& buffer : exchange.buffers)
-      if (is_shared(buffer->memory)) roles_.shared.push_back(buffer);
+      (is_shared(buffer->memory) ? roles_.shared.emplace_back() : roles_.tensor) = buffer;
   }
 
+  /// `others` gains the bodies that this loop has in other threads.
   Block pipelined(const For& loop, std::vector<Block>& others, bool in_warp) {
-    using enum Handover::Filler;
-    Exchange exchange{loop.body.at(0)};
-    const Handover& handover = teamwork_.handovers.at(exchange.buffers.at(0)->name);
+    Exchange exchange{loop.body[0]};
+    const std::string name = exchange.buffers.at(0)->name;
+    const Ring& ring = plan_.rings.at(name);
+    const Protocol protocol = protocol_of({.ring = ring,
+                                           .name = name,
+                                           .loop = loop,
+                                           .bytes = exchange.bytes(),
+                                           .sums = exchange.sums(),
+                                           .blocks = plan_.launch.cluster,
+                                           .warps = crew_warps_,
+                                           .crews = plan_.crews},
+                                          roles_.signals);
     const int stages = loop.marks.stages;
-    const Var slot{handover.slot};
-    if (handover.filler != ahead) roles_.scope = roles_.scope.with(slot, {0, stages - 1});
-    exchange.add_axis(stages, handover.filler == ahead ? loop.var % stages : Expr{slot});
-    keep(exchange);
+    exchange.add_axis(stages, protocol.slot);
+    keep(exchange, in_warp);
+    append(skipping_, protocol.skip);
+    append(ending_, protocol.end);
 
-    std::vector<Block> inner;
-    const Block filling =
-        concatenated<Stmt>({statements(handover.before_filling), split(exchange.filling, inner, in_warp)});
-    const Block filled = statements(handover.after_filling), awaited = statements(handover.before_reading);
-    const Block reading =
-        concatenated<Stmt>({split(exchange.reading, inner, in_warp), statements(handover.after_reading)});
-    for (Block& role : inner) others.push_back({with_body(loop, std::move(role))});
-    Block own;
-    if (handover.filler == in_step) {
-      own = {with_body(loop, concatenated<Stmt>({filling, filled, awaited, reading}))};
-    } else if (handover.filler == ahead) {
-      // Every iteration ends its filling, even an empty one, so that waits can count them.
+    Block filling = split(exchange.filling, others, in_warp), reading = split(exchange.reading, others, in_warp);
+    if (ring.writer == Engine::tma)
+      filling = with_operand(std::move(filling), "barrier", [&](const Call&) { return View{*protocol.full, {1}}; });
+    if (ring.reader == Engine::tma) reading = {in_one_lane(std::move(reading))};
+    if (ring.writer == Engine::cp_async) {
       const auto fill = [&](const Expr& iteration) {
         return concatenated<Stmt>(
-            {{If{less(iteration, loop.extent), substitute(filling, loop.var, iteration)}}, filled});
+            {{If{less(iteration, loop.extent), substitute(filling, loop.var, iteration)}}, protocol.commit});
       };
-      own = {For{loop.var, stages - 1, fill(loop.var), {.unrolled = true}},
-             with_body(loop, concatenated<Stmt>({awaited, fill(loop.var + (stages - 1)), reading}))};
-    } else {
-      const Block role{with_body(loop, concatenated<Stmt>({filling, filled}))};
-      others.push_back(role);
-      if (handover.filler == first_thread) others.back() = {If{less(Var{pair}, 1), role}};
-      own = {with_body(loop, concatenated<Stmt>({awaited, reading}))};
+      return {For{loop.var, stages - 1, fill(loop.var), {.unrolled = true}},
+              with_body(loop, concatenated<Stmt>({protocol.wait, fill(loop.var + (stages - 1)), reading}))};
     }
-    return concatenated<Stmt>({own, statements(handover.after_loop)});
+    Block writing = concatenated<Stmt>({protocol.acquire, filling, protocol.commit});
+    if (ring.writer == Engine::tcgen05 && ring.span == Ring::Span::pair)
+      writing = {If{less(ThreadVars{}.rank, 1), writing}};
+    if (ring.has_own_thread()) others.push_back(std::exchange(writing, {}));
+    const For own = with_body(loop, concatenated<Stmt>({writing, protocol.wait, reading, protocol.release}));
+    return concatenated<Stmt>({protocol.before_loop, {own}, protocol.after_loop});
   }
 
-  const Teamwork& teamwork_;
-  Roles& roles_;
-  std::vector<For> warp_loops_;
+  const KernelPlan& plan_;
+  int64_t crew_warps_;
+  Roles roles_;
+  Block skipping_, ending_;
 };
 
 }  // namespace
 
-Block statements(const std::string& text, const std::vector<std::string>& helpers) {
-  Block calls;
-  std::istringstream lines{text};
-  for (std::string line; std::getline(lines, line);)
-    calls.emplace_back(call_of({.name = line, .text = line, .helpers = helpers}));
-  return calls;
-}
-
-Roles split_roles(Block body, const Teamwork& teamwork, Scope scope) {
-  Roles roles{.scope = std::move(scope)};
-  roles.workers = RoleSplitter{teamwork, roles}.split(std::move(body), roles.others, false);
-  return roles;
+Roles split_roles(Block body, const KernelPlan& plan, int64_t crew_warps) {
+  return RoleSplitter{plan, crew_warps}.run(std::move(body));
 }
 
 }  // namespace convmill::cuda

@@ -4,22 +4,21 @@
 
 namespace convmill::cuda {
 
-/// Lines of CUDA that mean nothing to the loops, such as barriers.
-ir::Block statements(const std::string& text, const std::vector<std::string>& helpers = {});
-
 /// A kernel as its parts that run side by side.
 struct Roles {
   /// What the threads do to which loops are bound.
   ir::Block workers;
   /// What single threads do.
   std::vector<ir::Block> others;
-  /// Shared memory, with an axis for stages where there are some. It is no longer allocated in the blocks.
+  /// Shared memory, and any tensor memory, with an axis for stages where there are some. The blocks no longer allocate
+  /// them.
   std::vector<ir::Buffer> shared;
-  /// The variables that name stages.
-  ir::Scope scope;
+  ir::Buffer tensor;
+  Signals signals;
 };
 
-/// Puts a handover round each pipelined allocation, and barriers round any other in shared memory.
-Roles split_roles(ir::Block body, const Teamwork& teamwork, ir::Scope scope);
+/// Puts its ring's protocol round each pipelined allocation, and barriers round any other in shared memory. The body is
+/// one loop over blocks, and `crew_warps` warps share each of its iterations.
+Roles split_roles(ir::Block body, const KernelPlan& plan, int64_t crew_warps);
 
 }  // namespace convmill::cuda

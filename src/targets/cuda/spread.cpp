@@ -28,7 +28,7 @@ int64_t run_length(const Gpu& gpu, const For& innermost, int64_t elements) {
   for (const Access& access : accesses(innermost.body))
     if (access.ref.buffer->memory != stack_memory)
       length = std::max(length, widest_move / size_of(access.ref.buffer->dtype));
-  while (length > 1 && elements / length < gpu.multiprocessors * warpgroup_size) length /= 2;
+  while (length > 1 && !gpu.runs_epilogue && elements / length < gpu.multiprocessors * warpgroup_size) length /= 2;
   return std::gcd(length, *as_integer(innermost.extent));
 }
 

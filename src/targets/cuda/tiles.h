@@ -1,12 +1,12 @@
 #pragma once
 
 #include "lower/conv.h"
-#include "targets/cuda/gpu.h"
+#include "targets/cuda/fragments.h"
 
 namespace convmill::cuda {
 
 /// A convolution as a matrix product: each group has a row for each pixel and a column for each output channel.
-struct Product {
+struct Product : Factors {
   /// Throws ir::ScheduleError if the GPU's tensor cores cannot take these types.
   Product(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer);
 
@@ -19,32 +19,48 @@ struct Product {
   int64_t steps(int64_t step_bytes, bool tap_by_tap) const;
 
   ConvShape shape;
-  DType data, weights, sum, out;
-  /// What one matrix instruction sums.
-  int64_t instruction_depth = elements_in(32);
+  DType out;
+  /// A tensor like the result, which the rest of the layer reads.
+  std::optional<graph::ValueId> residual;
+  /// How many neighbouring channels one thread must finish. The last output's may be shown to an epilogue.
+  int64_t least_run = 1;
 };
 
-/// How much of a product one block, or one pair of blocks, takes at a time.
+/// How much of a product one block takes at a time, and what it shares with the others of its cluster.
 struct Tile {
   int64_t rows, columns;
-  /// The warps, warpgroups or blocks that share it.
+  /// The warps or warpgroups that share it.
   int64_t teams_down = 1, teams_across = 1;
+  /// As in KernelPlan.
+  int64_t crews = 1;
   /// How many blocks a multiprocessor's registers hold.
   int64_t resident = 1;
-  int64_t cluster = 1;
+  /// The blocks that take neighbouring tiles. Each loads a part of the factors that they have in common, for all.
+  int64_t blocks_down = 1, blocks_across = 1;
+  /// If set, they are Blackwell's pair, and each keeps just its own half of the weights.
+  bool is_pair = false;
   /// The bytes of each row of both factors that one step brings into shared memory, and the steps in flight.
   int64_t step_bytes = 64;
   int stages = 1;
-  /// If set, no step crosses from one tap to the next.
-  bool tap_by_tap = false;
-  /// Among how many blocks each sum is split.
-  int64_t parts = 1;
+  /// If set, TMA loads the factors, and no step crosses from one tap to the next.
+  bool uses_tma = false;
+  /// The shared memory through which TMA stores the result, and how many tiles of the residual it loads ahead.
+  int64_t store_bytes = 0;
+  int residual_stages = 0;
+  /// Among how many blocks each sum is split. They are a cluster, which adds the parts itself, or else a second kernel
+  /// does that.
+  int64_t split_k = 1;
+  bool adds_in_cluster = false;
 
-  int64_t stage_bytes() const { return (rows + columns) / cluster * step_bytes; }
+  int64_t all_rows() const { return rows * blocks_down; }
+  int64_t all_columns() const { return columns * blocks_across; }
+  int64_t cluster() const { return adds_in_cluster ? split_k : blocks_down * blocks_across; }
+  int64_t stage_bytes() const { return (rows + (is_pair ? columns / 2 : columns)) * step_bytes; }
 };
 
-/// The candidate, with its number of parts, that the cost model takes to be quickest; or the next that `--tile` asks
-/// for. A long float sum is always split, for the sake of its accuracy.
+/// The candidate that the cost model takes to be quickest, or the next that `--tile` asks for. This chooses how its
+/// sums are split and, with TMA, its cluster and its stages. A long float sum is always split, for the sake of its
+/// accuracy. Only the stages depend on whether there is a residual.
 Tile choose_tile(const Gpu& gpu, const Product& product, const std::vector<Tile>& candidates);
 
 }  // namespace convmill::cuda

@@ -8,90 +8,50 @@
 
 namespace convmill::cuda {
 
-const char* const descriptor_helper = R"(template <int row_bytes>
-static __device__ inline uint64_t @descriptor(const void *first) {
-  constexpr uint64_t swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3, eight_rows = 8 * row_bytes / 16;
-  return swizzle << 62 | eight_rows << 32 | 1 << 16 | (@shared_address(first) & 0x3ffff) >> 4;
-})";
-
-const char* const first_block_helper = R"(/* The address of the same barrier in the first block of the pair. */
-static __device__ inline uint32_t @in_first_block(const uint64_t *barrier) {
-  uint32_t address;
-  asm("mapa.shared::cluster.u32 %0, %1, 0;" : "=r"(address) : "r"(@shared_address(barrier)));
-  return address;
-})";
-
 namespace {
 
 using namespace ir;
 
-constexpr const char* ring_helper =
-    R"(#include <cuda/ptx>
+/// Where a load goes: to the block that issues it, or to each in the mask `blocks`. Both blocks of a pair count their
+/// bytes on the first block's barrier.
+enum class Delivery : uint8_t { own, multicast, pair };
 
-namespace ptx = cuda::ptx;
-
-/* One thread's place in a ring of stages, each with a barrier for "full" and one for "empty". */
-template <int stages>
-struct @ring {
-  uint64_t *barriers;
-  int slot = 0;
-  uint32_t phase = 0;
-
-  __device__ uint64_t *full() const { return barriers + slot; }
-  __device__ uint64_t *empty() const { return barriers + stages + slot; }
-  __device__ void start(uint32_t writers, uint32_t readers) const {
-    for (int k = 0; k < 2 * stages; ++k) ptx::mbarrier_init(barriers + k, k < stages ? writers : readers);
-    ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
-    ptx::fence_proxy_async();
-  }
-  /* A wait that would never end traps instead. */
-  __device__ static void wait(uint64_t *barrier, uint32_t parity) {
-    for (uint32_t tries = 0; !ptx::mbarrier_try_wait_parity(barrier, parity);)
-      if (++tries >> 26) __trap();
-  }
-  __device__ void await_full() const { wait(full(), phase); }
-  __device__ void await_empty() const { wait(empty(), phase ^ 1); }
-  __device__ void advance() {
-    if (++slot == stages) slot = 0, phase ^= 1;
-  }
-};)";
-
-/// The toolkit has no wrapper for this mode. Both blocks of a pair count their bytes on the first block's barrier.
-std::string im2col_helper(bool is_pair) {
-  return fmt::format(
-      R"(static __device__ inline void @load_pixels{0}(void *tile, const void *map, uint64_t *barrier, int c, int x, int y, int n,
-    uint16_t across, uint16_t down) {{
-  asm volatile("cp.async.bulk.tensor.4d.im2col{1}.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {{%3, %4, %5, %6}}], [%2], {{%7, %8}};"
-               ::"r"(@shared_address(tile)), "l"(map), "r"(@{2}(barrier)), "r"(c), "r"(x), "r"(y), "r"(n), "h"(across), "h"(down)
-               : "memory");
-}})",
-      is_pair ? "_in_pair" : "", is_pair ? ".cta_group::2" : "", is_pair ? "in_first_block" : "shared_address");
+/// Gives a load the operands and the text that every load has. The late pass supplies `map` and `barrier`. `place` is
+/// the PTX after the map, whose operands start at %4, and `inputs` are those.
+Instruction as_load(Instruction load, Delivery delivery, std::string_view mode, std::string_view place,
+                    std::string_view inputs) {
+  const bool is_multicast = delivery == Delivery::multicast, is_pair = delivery == Delivery::pair;
+  load.operands.insert(load.operands.end(), {number("blocks"), number("map"), number("barrier")});
+  load.text += fmt::format(
+      R"(asm volatile("cp.async.bulk.tensor.{}.mbarrier::complete_tx::bytes{} [%0], [%1, {}{};"
+    ::"r"(@shared_address($tile)), "l"($map), "r"({}), "h"((uint16_t)$blocks),
+    {} : "memory");)",
+      mode,
+      is_multicast ? ".multicast::cluster"
+      : is_pair    ? ".cta_group::2"
+                   : "",
+      place, is_multicast ? ", %3" : "", is_pair ? "@in_block($barrier, 0)" : "@shared_address($barrier)", inputs);
+  load.helpers = {shared_address_helper};
+  if (is_pair) load.helpers.emplace_back(in_block_helper);
+  return load;
 }
 
-constexpr const char* pair_rows_helper =
-    R"(static __device__ inline void @load_rows_in_pair(void *tile, const void *map, uint64_t *barrier, int row) {
-  asm volatile("cp.async.bulk.tensor.2d.cta_group::2.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {0, %3}], [%2];"
-               ::"r"(@shared_address(tile)), "l"(map), "r"(@in_first_block(barrier)), "r"(row) : "memory");
-})";
+Call load_call(Instruction load, std::vector<Argument> arguments, const Expr& blocks = 0) {
+  arguments.insert(arguments.end(), {blocks, Expr{0}, Expr{0}});
+  return call_of(std::move(load), std::move(arguments));
+}
 
 View whole_view(const Buffer& buffer, std::vector<int64_t> strides) {
   return {{buffer, std::vector<Expr>(buffer->shape.size(), 0)}, std::move(strides)};
 }
 
-/// The rows of a staged factor that one block loads.
-View share_of(const Gemm& gemm, const std::string& name, const Expr& block) {
-  return {{gemm.s.buffer(name), {block, 0, 0}}, {gemm.depth, 1}};
-}
-
 /// In im2col mode the engine walks from output pixel to output pixel, across rows and images, and reads for each the
 /// channels under one tap. Whatever lies outside the tensor is zero.
-Instruction load_pixels(const Gemm& gemm) {
+Instruction load_pixels(const Gemm& gemm, int64_t count, Delivery delivery) {
   const ConvShape& shape = gemm.product.shape;
   const graph::Slide &down = shape.op.rows, &across = shape.op.columns;
-  const bool is_pair = gemm.tile.cluster > 1;
   const Buffer whole = gemm.s.buffer("data");
-  const Operand tile = operand(Role::out, "tile", whole->dtype, {gemm.tile.rows / gemm.tile.cluster, gemm.depth});
+  const Operand tile = operand(Role::out, "tile", whole->dtype, {count, gemm.depth});
   const Operand data = operand(Role::in, "data", whole->dtype, whole->shape);
   const Operand first = number("first"), ry = number("ry").within({0, shape.taps_down - 1}),
                 rx = number("rx").within({0, shape.taps_across - 1}), channel = number("channel");
@@ -112,35 +72,30 @@ Instruction load_pixels(const Gemm& gemm) {
   for (const auto& [var, value] : {std::pair{pixel, first() + i}, {y, ry()}, {x, rx()}, {c, channel() + j}})
     element = substitute(element, var, value);
 
-  std::vector<std::string> helpers{shared_address_helper, im2col_helper(is_pair)};
-  if (is_pair) helpers.insert(helpers.begin() + 1, first_block_helper);
-  return {.name = "tma.load_im2col",
-          .operands = {tile, data, first, ry, rx, channel},
-          .meaning = nest({{i, j}}, tile.buffer->shape, {Store{tile.at(i, j), element}}),
-          .text = fmt::format("const int pixel = $first;\n@load_pixels{0}($tile, &data_map, loads.full(), $channel, "
-                              "pixel % {1} * {2} - {3}, "
-                              "pixel / {1} % {4} * {5} - {6}, pixel / {7}, ($rx) * {8}, ($ry) * {9});",
-                              is_pair ? "_in_pair" : "", shape.columns, across.stride, across.pad_before, shape.rows,
-                              down.stride, down.pad_before, shape.rows * shape.columns, across.dilation, down.dilation),
-          .helpers = helpers};
+  return as_load(
+      {.name = "tma.load_im2col",
+       .operands = {tile, data, first, ry, rx, channel},
+       .meaning = nest({{i, j}}, tile.buffer->shape, {Store{tile.at(i, j), element}}),
+       .text =
+           fmt::format("const int pixel = $first, x = pixel % {0} * {1} - {2}, y = pixel / {0} % {3} * {4} - {5};\n",
+                       shape.columns, across.stride, across.pad_before, shape.rows, down.stride, down.pad_before)},
+      delivery, "4d.shared::cluster.global.im2col", "{%4, %5, %6, %7}], [%2], {%8, %9}",
+      fmt::format(
+          R"~("r"($channel), "r"(x), "r"(y), "r"(pixel / {}), "h"((uint16_t)(($rx) * {})), "h"((uint16_t)(($ry) * {})))~",
+          shape.rows * shape.columns, across.dilation, down.dilation));
 }
 
-Instruction load_rows(const Gemm& gemm, int64_t all_rows) {
-  const Operand tile =
-      operand(Role::out, "tile", gemm.product.weights, {gemm.tile.columns / gemm.tile.cluster, gemm.depth});
-  const Operand weights = operand(Role::in, "weights", gemm.product.weights, {all_rows, gemm.depth}),
-                row = number("row");
+/// What hangs over the matrix's edge is zero.
+Instruction load_box(DType dtype, const Shape& matrix, const Shape& box, Delivery delivery) {
+  const Operand tile = operand(Role::out, "tile", dtype, box), from = operand(Role::in, "from", dtype, matrix);
+  const Operand row = number("row"), column = number("column");
   const Var i{"i"}, j{"j"};
-  Instruction rows{.name = "tma.load",
-                   .operands = {tile, weights, row},
-                   .meaning = nest({{i, j}}, tile.buffer->shape, {Store{tile.at(i, j), weights(row() + i, j)}}),
-                   .text =
-                       "ptx::cp_async_bulk_tensor(ptx::space_cluster, ptx::space_global, $tile, &weights_map, {0, "
-                       "$row}, loads.full());"};
-  if (gemm.tile.cluster == 1) return rows;
-  rows.text = "@load_rows_in_pair($tile, &weights_map, loads.full(), $row);";
-  rows.helpers = {shared_address_helper, first_block_helper, pair_rows_helper};
-  return rows;
+  const Expr inside = both(less(row() + i, matrix[0]), less(column() + j, matrix[1]));
+  return as_load(
+      {.name = "tma.load",
+       .operands = {tile, from, row, column},
+       .meaning = nest({{i, j}}, box, {Store{tile.at(i, j), select(inside, from(row() + i, column() + j), 0)}})},
+      delivery, "2d.shared::cluster.global", "{%4, %5}], [%2]", R"~("r"($column), "r"($row))~");
 }
 
 /// What hangs over the matrix's edge is dropped.
@@ -151,12 +106,56 @@ Instruction store_box(DType dtype, const Shape& matrix, const Shape& box) {
   const If inside{both(less(row() + i, matrix[0]), less(column() + j, matrix[1])),
                   {Store{out.at(row() + i, column() + j), tile(i, j)}}};
   return {.name = "tma.store",
-          .operands = {out, tile, row, column},
+          .operands = {out, tile, row, column, number("map")},
           .meaning = nest({{i, j}}, box, {inside}),
-          .text =
-              "if (is_elected) ptx::cp_async_bulk_tensor(ptx::space_global, ptx::space_shared, &out_map, {$column, "
-              "$row}, $tile);"};
+          .text = R"(asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
+    ::"l"($map), "r"($column), "r"($row), "r"(@shared_address($tile)) : "memory");)",
+          .helpers = {shared_address_helper}};
 }
+
+/// The result and the residual, with a row for each pixel.
+Shape matrix_of(const Product& product) { return {product.rows(), product.shape.op.groups * product.columns()}; }
+
+/// Whether TMA can move that matrix in these boxes. A box may not reach into the next group.
+bool has_boxes(const Gemm& gemm, const Shape& box) {
+  const Product& product = gemm.product;
+  const Shape matrix = matrix_of(product);
+  return gemm.tile.split_k == 1 && matrix[1] * size_of(product.out) % widest_move == 0 && matrix[0] >= box[0] &&
+         matrix[1] >= box[1] && (product.shape.op.groups == 1 || product.columns() % gemm.tile.all_columns() == 0);
+}
+
+TensorMap map_in_boxes(const Buffer& buffer, const Shape& matrix, const Shape& box) {
+  return {.buffer = buffer->name,
+          .dtype = buffer->dtype,
+          .extents = {matrix[1], matrix[0]},
+          .box = {box[1], box[0]},
+          .swizzle = static_cast<int>(box[1] * size_of(buffer->dtype)),
+          .steps = {1, 1}};
+}
+
+/// How the copy into a staged factor is shared. Its rows fall into `parts`, each of which some blocks keep; and each of
+/// those blocks loads one of the `shares` of its part, for them all.
+struct SharedCopy {
+  SharedCopy(Gemm& gemm, const std::string& name, int64_t parts, const char* keepers, int64_t shares,
+             const char* loaders)
+      : loop{name + "0"},
+        part{name + "_part"},
+        share{name + "_share"},
+        kept{gemm.s.buffer(name)->shape[0] / parts},
+        rows{kept / shares} {
+    gemm.s.split(loop, part, loop, kept).split(loop, share, loop, rows);
+    gemm.s.lay_out(name, {{0, kept, parts}, {0, 1, kept}, {1, 1, gemm.depth}}).bind(part, keepers).bind(share, loaders);
+    tile = {{gemm.s.buffer(name), {part, share * rows, 0}}, {gemm.depth, 1}};
+    delivery = gemm.tile.is_pair ? Delivery::pair : shares > 1 ? Delivery::multicast : Delivery::own;
+  }
+
+  Expr first_row() const { return part * kept + share * rows; }
+
+  Var loop, part, share;
+  int64_t kept, rows;
+  View tile;
+  Delivery delivery;
+};
 
 int64_t upper_corner(const graph::Slide& slide, int64_t taps) { return slide.pad_after - (taps - 1) * slide.dilation; }
 
@@ -183,88 +182,88 @@ int64_t tma_step_bytes(const Product& product) {
   return step;
 }
 
-Teamwork load_by_tma(Gemm& gemm, int64_t readers) {
+KernelPlan load_by_tma(Gemm& gemm, Engine reader) {
   const ConvShape& shape = gemm.product.shape;
   const Tile& tile = gemm.tile;
   Schedule& s = gemm.s;
-  const Var a0{"a0"}, b0{"b0"}, a_half{"a_half"}, b_half{"b_half"};
-  const int64_t rows = tile.rows / tile.cluster, columns = tile.columns / tile.cluster;
-  s.split(a0, a_half, a0, rows).lay_out("a", {{0, rows, tile.cluster}, {0, 1, rows}, {1, 1, gemm.depth}});
-  s.split(b0, b_half, b0, columns).lay_out("b", {{0, columns, tile.cluster}, {0, 1, columns}, {1, 1, gemm.depth}});
-  if (tile.cluster > 1) s.bind(a_half, pair).bind(b_half, pair);
+  const SharedCopy a{gemm, "a", tile.blocks_down, cluster_rows, tile.blocks_across, cluster_columns};
+  const SharedCopy b = tile.is_pair
+                           ? SharedCopy{gemm, "b", 2, cluster_rows, 1, cluster_columns}
+                           : SharedCopy{gemm, "b", tile.blocks_across, cluster_columns, tile.blocks_down, cluster_rows};
   s.pipeline(gemm.step, tile.stages);
 
+  // The ranks in the cluster's first row, and in its first column.
+  const int64_t first_column = (1 << tile.blocks_down) - 1,
+                first_row = ((1 << tile.blocks_down * tile.blocks_across) - 1) / first_column;
+  const auto receivers = [](const SharedCopy& copy, int64_t ranks, int64_t step) {
+    return copy.delivery == Delivery::multicast ? apply(Op::shift_left, {ranks, copy.part * step}) : 0;
+  };
   const Buffer data = s.buffer("data"), weights = s.buffer("weights");
-  const int64_t slabs = ceil_div(shape.in_channels, gemm.depth), all_rows = element_count(weights->shape) / gemm.depth;
-  const Expr tap = gemm.whole_step() / slabs, part = tile.parts > 1 ? Expr{gemm.part} : 0;
-  s.replace(a0, call_of(load_pixels(gemm),
-                        {share_of(gemm, "a", a_half), whole_view(data, strides_of(data->shape)),
-                         gemm.mo * tile.rows + a_half * rows, tap / shape.taps_across, tap % shape.taps_across,
-                         gemm.g * shape.in_channels + gemm.whole_step() % slabs * gemm.depth}));
-  const Expr panel = (part * shape.op.groups + gemm.g) * ceil_div(gemm.product.columns(), tile.columns) + gemm.ko;
-  s.replace(b0,
-            call_of(load_rows(gemm, all_rows), {share_of(gemm, "b", b_half), whole_view(weights, {gemm.depth, 1}),
-                                                (panel * gemm.steps + gemm.step) * tile.columns + b_half * columns}));
+  const int64_t slabs = ceil_div(shape.in_channels, gemm.depth);
+  const Expr tap = gemm.whole_step() / slabs, part = tile.split_k > 1 ? Expr{gemm.part} : 0;
+  s.replace(a.loop,
+            load_call(load_pixels(gemm, a.rows, a.delivery),
+                      {a.tile, whole_view(data, strides_of(data->shape)), gemm.mo * tile.all_rows() + a.first_row(),
+                       tap / shape.taps_across, tap % shape.taps_across,
+                       gemm.g * shape.in_channels + gemm.whole_step() % slabs * gemm.depth},
+                      receivers(a, first_row, 1)));
+  const Shape panels{element_count(weights->shape) / gemm.depth, gemm.depth};
+  const Expr panel = (part * shape.op.groups + gemm.g) * ceil_div(gemm.product.columns(), tile.all_columns()) + gemm.ko;
+  s.replace(b.loop, load_call(load_box(weights->dtype, panels, {b.rows, gemm.depth}, b.delivery),
+                              {b.tile, whole_view(weights, {gemm.depth, 1}),
+                               (panel * gemm.steps + gemm.step) * tile.all_columns() + b.first_row(), Expr{0}},
+                              receivers(b, first_column, tile.blocks_down)));
 
-  const int swizzle = static_cast<int>(tile.step_bytes);
-  const bool is_tf32 = data->dtype == DType::float32;
-  const TensorMap pixels{
-      "data",
-      data->dtype,
-      {data->shape.rbegin(), data->shape.rend()},
-      {gemm.depth, rows},
-      swizzle,
-      {-shape.op.columns.pad_before, -shape.op.rows.pad_before},
-      {upper_corner(shape.op.columns, shape.taps_across), upper_corner(shape.op.rows, shape.taps_down)},
-      {1, shape.op.columns.stride, shape.op.rows.stride, 1},
-      is_tf32};
-  const TensorMap panels{"weights", weights->dtype, {gemm.depth, all_rows}, {gemm.depth, columns}, swizzle, {}, {},
-                         {1, 1},    is_tf32};
-  const Handover loads{
-      .filler = Handover::Filler::own_thread,
-      .slot = "loads.slot",
-      .before_filling = fmt::format("loads.await_empty();\n{}ptx::mbarrier_arrive_expect_tx(ptx::sem_release, "
-                                    "ptx::scope_cta, ptx::space_shared, loads.full(), {});",
-                                    tile.cluster > 1 ? "if (rank == 0) " : "", tile.stage_bytes() * tile.cluster),
-      .after_filling = "loads.advance();"};
-  return {
-      .handovers = {{"b", loads}},
-      .start = fmt::format("@ring<{}> loads{{(uint64_t *)signals}};\nif (thread == 0) loads.start(1, {});\n",
-                           tile.stages, readers),
-      .helpers = {shared_address_helper, ring_helper},
-      .launch = {.maps = {pixels, panels}, .cluster = tile.cluster, .resident = tile.resident, .is_persistent = true}};
+  std::vector<TensorMap> maps{{.buffer = "data",
+                               .dtype = data->dtype,
+                               .extents = {data->shape.rbegin(), data->shape.rend()},
+                               .box = {gemm.depth, a.rows},
+                               .swizzle = static_cast<int>(tile.step_bytes),
+                               .lower_corner = {-shape.op.columns.pad_before, -shape.op.rows.pad_before},
+                               .upper_corner = {upper_corner(shape.op.columns, shape.taps_across),
+                                                upper_corner(shape.op.rows, shape.taps_down)},
+                               .steps = {1, shape.op.columns.stride, shape.op.rows.stride, 1}},
+                              map_in_boxes(weights, panels, {b.rows, gemm.depth})};
+  for (TensorMap& map : maps) map.rounds_to_tf32 = data->dtype == DType::float32;
+  const Ring::Span span = tile.is_pair                                ? Ring::Span::pair
+                          : tile.blocks_down * tile.blocks_across > 1 ? Ring::Span::cluster
+                                                                      : Ring::Span::block;
+  return {.rings = {{"b", {.writer = Engine::tma, .reader = reader, .span = span}}},
+          .cluster_height = tile.blocks_down,
+          .crews = tile.crews,
+          .launch = {.maps = maps, .cluster = tile.cluster(), .resident = tile.resident, .is_persistent = true}};
 }
 
-void store_by_tma(Gemm& gemm, const Var& site, const Var& row, const Var& column, const Shape& box,
-                  const std::array<Expr, 2>& corner, Teamwork& teamwork) {
-  const Product& product = gemm.product;
-  const Shape matrix{product.rows(), product.shape.op.groups * product.columns()};
-  const int64_t size = size_of(product.out);
-  if (gemm.tile.parts > 1 || matrix[1] * size % widest_move != 0 || matrix[0] < box[0] || matrix[1] < box[1] ||
-      (product.shape.op.groups > 1 && product.columns() % gemm.tile.columns != 0))
-    return;
+void load_residual_by_tma(Gemm& gemm, const LastNest& last, KernelPlan& plan) {
+  const Shape matrix = matrix_of(gemm.product), box{gemm.tile.rows, last.box()[1]};
+  if (gemm.tile.residual_stages == 0 || !has_boxes(gemm, box)) return;
   Schedule& s = gemm.s;
-  s.scatter("out", site, {{row}, {column}}, {"result", shared_memory(box[1] * size)}).pipeline(site, 2);
-  s.replace(Var{"result0"}, call_of(store_box(product.out, matrix, box),
-                                    {whole_view(s.buffer("out"), {matrix[1], 1}),
-                                     whole_view(s.buffer("result"), {box[1], 1}), gemm.mo * gemm.tile.rows + corner[0],
-                                     gemm.g * product.columns() + gemm.ko * gemm.tile.columns + corner[1]}));
-  teamwork.launch.maps.push_back({"out",
-                                  product.out,
-                                  {matrix[1], matrix[0]},
-                                  {box[1], box[0]},
-                                  s.buffer("result")->memory.swizzle,
-                                  {},
-                                  {},
-                                  {1, 1}});
-  teamwork.worker_start += "int stored = 0;\n";
-  teamwork.worker_end += "if (is_elected) ptx::cp_async_bulk_wait_group(ptx::n32_t<0>{});\n";
-  teamwork.handovers["result"] = {
-      .filler = Handover::Filler::in_step,
-      .slot = "stored",
-      .before_filling = "if (is_elected) ptx::cp_async_bulk_wait_group_read(ptx::n32_t<1>{});\n__syncwarp();",
-      .after_filling = "ptx::fence_proxy_async(ptx::space_shared);\n__syncwarp();",
-      .after_reading = "if (is_elected) ptx::cp_async_bulk_commit_group();\nstored ^= 1;"};
+  const Buffer residual = gemm.residual();
+  const std::vector<Var> copy = numbered("residual", 3);
+  s.gather(residual->name, last.block_loop(), {last.boxes_across(), {gemm.em}, {gemm.ek}},
+           {"residual", shared_memory(box[1] * size_of(residual->dtype))});
+  s.pipeline(last.block_loop(), gemm.tile.residual_stages).unroll({copy[0]});
+  const auto [row, column] = last.block_corner();
+  s.replace(copy[1], load_call(load_box(residual->dtype, matrix, box, Delivery::own),
+                               {View{{s.buffer("residual"), {copy[0], 0, 0}}, {box[1], 1}},
+                                whole_view(residual, {matrix[1], 1}), row, column + copy[0] * box[1]}));
+  plan.launch.maps.push_back(map_in_boxes(residual, matrix, box));
+  plan.rings["residual"] = {.writer = Engine::tma, .reader = Engine::threads};
+}
+
+void store_by_tma(Gemm& gemm, const LastNest& last, KernelPlan& plan) {
+  const Shape matrix = matrix_of(gemm.product), box = last.box();
+  if (gemm.gpu.runs_epilogue || !has_boxes(gemm, box)) return;
+  Schedule& s = gemm.s;
+  const Buffer out = s.buffer("out");
+  s.scatter("out", last.box_loop(), {{gemm.em}, {gemm.ek}}, {"result", shared_memory(box[1] * size_of(out->dtype))});
+  s.pipeline(last.box_loop(), 2);
+  const auto [row, column] = last.box_corner();
+  s.replace(Var{"result0"}, call_of(store_box(out->dtype, matrix, box),
+                                    {whole_view(out, {matrix[1], 1}), whole_view(s.buffer("result"), {box[1], 1}), row,
+                                     column, Expr{0}}));
+  plan.launch.maps.push_back(map_in_boxes(out, matrix, box));
+  plan.rings["result"] = {.writer = Engine::threads, .reader = Engine::tma};
 }
 
 }  // namespace convmill::cuda

@@ -70,6 +70,7 @@ __device__ void convolve(const CUtensorMap& input, const CUtensorMap& filter, co
     if (plant != Plant::no_init_fence) ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
   }
 #if __CUDA_ARCH__ == 1000
+  if (blocks == 2 && plant != Plant::early_alloc) meet();
   if (warp == 0) ptx::tcgen05_alloc(group, &shared.columns, 32);
   if (warp == 0) ptx::tcgen05_relinquish_alloc_permit(group);
 #endif

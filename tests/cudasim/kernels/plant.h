@@ -32,6 +32,7 @@ enum class Plant : uint8_t {
   early_overwrite,
   early_read,
   always_accumulates,
+  early_alloc,
   no_dealloc,
   no_final_barrier,
   no_load_wait,

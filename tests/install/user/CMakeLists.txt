@@ -15,4 +15,4 @@ convmill_add_model(scaled MODEL "scaled model.relay" TARGET c OPTIONS --input-sh
 add_executable(user main.c)
 target_link_libraries(user PRIVATE shapes scaled)
 add_executable(conv2d conv2d.cpp)
-target_link_libraries(conv2d PRIVATE convmill::gpu)
+target_link_libraries(conv2d PRIVATE convmill::gpu convmill::emulator)
