@@ -1,0 +1,118 @@
+#include "ir/walk.h"
+#include "targets/cuda/schedules.h"
+#include "targets/cuda_layers.h"
+
+/// What can be counted of a network's speed without a GPU.
+namespace convmill::cuda_test {
+namespace {
+
+/// A square convolution, and how often ResNet-50 has it.
+struct Repeated {
+  int64_t side, inputs, outputs, taps, stride, count;
+  bool has_residual = false;
+};
+
+/// All those after the stem.
+std::vector<Repeated> resnet50_layers() {
+  std::vector<Repeated> layers;
+  int64_t side = 56, inputs = 64, width = 64;
+  for (const int64_t blocks : {3, 4, 6, 3}) {
+    const int64_t stride = width == 64 ? 1 : 2, next = side / stride;
+    layers.insert(layers.end(), {{side, inputs, width, 1, 1, 1},
+                                 {side, width, width, 3, stride, 1},
+                                 {next, width, 4 * width, 1, 1, 1},
+                                 {side, inputs, 4 * width, 1, stride, 1, true},
+                                 {next, 4 * width, width, 1, 1, blocks - 1},
+                                 {next, width, width, 3, 1, blocks - 1},
+                                 {next, width, 4 * width, 1, 1, blocks - 1, true}});
+    side = next, inputs = 4 * width, width *= 2;
+  }
+  return layers;
+}
+
+/// The filter is an input, which spares packing it here. A first launch does that.
+Scheduled scheduled_for(const std::string& target, const Repeated& conv, int64_t batch) {
+  Network net{0, {DType::float16}};
+  const Slide slide{conv.stride, 1, conv.taps / 2, conv.taps / 2};
+  const ValueId data = net.input({batch, conv.side, conv.side, conv.inputs});
+  const ValueId sums =
+      net.add(Conv2d{slide, slide}, {data, net.input({conv.outputs, conv.taps, conv.taps, conv.inputs})});
+  if (conv.has_residual) net.add(Binary{}, {sums, net.input(net.shape(sums))});
+  return schedule_layer(target_named(target), net.graph, {.nodes = net.graph.nodes()});
+}
+
+/// What TMA reads, with padding and overhangs.
+int64_t loaded_bytes(const ir::Block& block) {
+  int64_t bytes = 0;
+  for (const ir::Stmt& stmt : block) {
+    const auto* loop = stmt.as<ir::For>();
+    for (const ir::Block* inner : blocks_of(stmt))
+      bytes += loaded_bytes(*inner) * (loop != nullptr ? as_integer(loop->extent).value() : 1);
+    if (const auto* call = stmt.as<ir::Call>(); call != nullptr && call->instruction->name.starts_with("tma.load"))
+      bytes += call->instruction->operands[0].buffer->bytes();
+  }
+  return bytes;
+}
+
+TEST(CudaResNet50, EveryLayerIsOneLaunchOfTheBestInstruction) {
+  for (const auto& [target, instruction] :
+       {std::pair{"cuda-sm90a", "wgmma.mma_async"}, {"cuda-sm100a", "tcgen05.mma"}}) {
+    for (const int64_t batch : {1, 4, 32}) {
+      for (const Repeated& conv : resnet50_layers()) {
+        SCOPED_TRACE(testing::Message{} << target << ", batch " << batch << ", side " << conv.side << ", "
+                                        << conv.inputs << " to " << conv.outputs);
+        const Scheduled scheduled = scheduled_for(target, conv, batch);
+        EXPECT_THAT(mnemonics(scheduled.kernel), testing::ElementsAre(instruction));
+        EXPECT_EQ(scheduled.launches.size(), 2);
+      }
+    }
+  }
+}
+
+/// Without multicast it is 4.4 GB.
+TEST(CudaResNet50, ABatchOf32ReadsLittleFromTheCache) {
+  int64_t bytes = 0, layers = 0;
+  for (const Repeated& conv : resnet50_layers()) {
+    const Scheduled scheduled = scheduled_for("cuda-sm90a", conv, 32);
+    const int64_t side = conv.side / conv.stride;
+    const bool reads_plainly = conv.has_residual && !touches(scheduled.kernel.body, "residual");
+    bytes +=
+        conv.count * (loaded_bytes(scheduled.kernel.body) + (reads_plainly ? 32 * side * side * conv.outputs * 2 : 0));
+    layers += conv.count;
+  }
+  EXPECT_EQ(layers, 52);
+  EXPECT_LE(bytes, 2'550'000'000);
+}
+
+/// On a GPU of few multiprocessors, small layers get the tiles and clusters that large ones get on a real one.
+TEST(CudaClusters, AreExactAndReadWhatWasCounted) {
+  if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+  constexpr int layers = 6;
+  Network net;
+  for (int k = 0; k < layers; ++k)
+    add_layer(
+        net,
+        k % 2 == 0 ? Geometry{{4, 16, 32, 128}, {1, 1, 256}} : Geometry{{3, 23, 21, 64}, {2, 1, 248}, {{1, 1, 1, 0}}},
+        DType::float16);
+  // In the arena, rows start on sectors.
+  Compilation compilation = compile(net.graph, {.target = "cuda-sm90a", .ports_in_arena = true});
+  std::set<int64_t> clusters;
+  int residuals = 0;
+  for (int k = 0; k < layers; ++k) {
+    const cuda::Gpu gpu{90, k < 4 ? 18 : 9, 228 * 1024, 2048, {.tile = k}};
+    const Scheduled scheduled = cuda::schedule_wgmma(gpu, compilation.optimized, compilation.layering.layers[k]);
+    reschedule(compilation, k, scheduled);
+    clusters.insert(scheduled.launches.at(0).cluster);
+    residuals += touches(scheduled.kernel.body, "residual") ? 1 : 0;
+  }
+  EXPECT_THAT(clusters, testing::IsSupersetOf({4, 8}));
+  EXPECT_GE(residuals, layers / 2);
+  const CudaBuild build{compilation, {.seed = 3}};
+  expect_agreement(compilation, build);
+  // Nothing overhangs in the first layer, and only its bias is read without TMA.
+  const auto counted = static_cast<double>(loaded_bytes(compilation.program.steps[0].kernel.body));
+  EXPECT_NEAR(build.counters().at(0).all.l2_bytes, counted, 0.02 * counted);
+}
+
+}  // namespace
+}  // namespace convmill::cuda_test
