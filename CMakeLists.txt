@@ -109,6 +109,8 @@ add_custom_command(OUTPUT ${tflite_generated}/schema_generated.h DEPENDS ${tflit
 target_sources(convmill_import PRIVATE ${tflite_generated}/schema_generated.h)
 target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${PROTOZERO_INCLUDE_DIR}
   ${STB_INCLUDE_DIR} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+# FlexBuffers then needs its headers alone.
+target_compile_definitions(convmill_import PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 
 add_subdirectory(bench/gpu)
 add_subdirectory(cmake)

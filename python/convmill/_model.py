@@ -25,6 +25,9 @@ class Model:
         self._compiled = compiled
         self._manifest = compiled.manifest()
         self._outputs = [(port["dtype"], port["shape"]) for port in self.manifest["outputs"]]
+        self._counts = {
+            k: port["rows_output"] for k, port in enumerate(self.manifest["outputs"]) if "rows_output" in port
+        }
 
     @property
     def manifest(self) -> dict[str, Any]:
@@ -38,25 +41,36 @@ class Model:
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """As `run`, but gives a model's only output on its own, and several as a tuple."""
-        outputs = self.run(*inputs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return _alone_or_tuple(self.run(*inputs))
 
     def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
         """Runs the generated code, without the GIL.
 
         On this CPU it reads contiguous arrays of the model's own types where they lie, and writes straight to the
-        results. Other floats are converted or quantised first. A bfloat16 output comes as float32.
+        results. Other floats are converted or quantised first. A bfloat16 output comes as float32, and one of
+        varying length is cut to its valid rows. A model with state starts from a reset; see `stream`.
         """
+        return self._run(inputs, _core.State())
+
+    def stream(self) -> "Stream":
+        """Starts a sequence of calls, each of which finds the state that the one before left."""
+        return Stream(self)
+
+    def _run(self, inputs: Sequence[ArrayLike], state: _core.State) -> list[NDArray[Any]]:
         arrays = [np.asarray(given) for given in inputs]
         arrays = [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in arrays]
         outputs = [np.empty(shape, "int16" if dtype == "bfloat16" else dtype) for dtype, shape in self._outputs]
         self._compiled.run(
             [_core.Tensor(f"input {k}", array) for k, array in enumerate(arrays)],
             [_core.Tensor.writable("an output", array) for array in outputs],
+            state,
         )
+        for k, count in self._counts.items():
+            outputs[k] = outputs[k][: outputs[count].item()]
         return [
             (array.astype(np.int32) << 16).view(np.float32) if dtype == "bfloat16" else array
-            for array, (dtype, _) in zip(outputs, self._outputs, strict=True)
+            for k, (array, (dtype, _)) in enumerate(zip(outputs, self._outputs, strict=True))
+            if k not in self._counts.values()
         ]
 
     def show(self, stage: Stage) -> str:
@@ -80,6 +94,27 @@ class Model:
         return f"<convmill.Model {manifest['name']} for {manifest['target']}>"
 
 
+class Stream:
+    """A model with a state of its own. It is called as the model is."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._state = _core.State()
+
+    def __call__(self, *inputs: ArrayLike) -> Any:
+        return _alone_or_tuple(self.run(*inputs))
+
+    def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
+        return self._model._run(inputs, self._state)
+
+    def reset(self) -> None:
+        self._state = _core.State()
+
+
+def _alone_or_tuple(outputs: list[NDArray[Any]]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
 def compile(
     model: File | bytes | bytearray | memoryview,
     target: str = "native",
@@ -88,6 +123,8 @@ def compile(
     input_shapes: Mapping[str, Sequence[int] | str] | None = None,
     params: File | Mapping[str, ArrayLike] | None = None,
     signature: str | None = None,
+    outputs: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
     precision: Literal["float32", "tf32", "float16", "bfloat16"] | None = None,
     optimize: Literal["speed", "ram", "flash"] = "speed",
     max_ram: int | str | None = None,
@@ -102,7 +139,7 @@ def compile(
     """Compiles a .tflite, .onnx or .relay file, or the bytes of one.
 
     The options are the command line's. A value of `input_shapes` is a shape, or text such as "1x3x224x224:int8".
-    `params` is a file, or arrays by name.
+    `params` is a file, or arrays by name. `state` maps the names of outputs to those of the inputs that they feed.
     """
     options = {
         "target": target,
@@ -126,6 +163,8 @@ def compile(
         words = [word for flag, value in options.items() if value is not None for word in (f"--{flag}", value)]
         for key, shape in (input_shapes or {}).items():
             words += ["--input-shape", f"{key}={shape if isinstance(shape, str) else 'x'.join(map(str, shape))}"]
+        words += [f"--output={output}" for output in outputs]
+        words += [f"--state={output}={fed}" for output, fed in (state or {}).items()]
         encoded = [os.fsencode(word if isinstance(word, os.PathLike) else str(word)) for word in [*words, "--", model]]
         try:
             return Model(_core.Model(encoded))

@@ -16,6 +16,12 @@
 namespace convmill::python {
 namespace {
 
+/// What a stream keeps between its runs.
+struct State {
+  std::mutex running;
+  std::string bytes;
+};
+
 /// A compiled model, which is built when it is first run.
 class Model {
  public:
@@ -28,7 +34,8 @@ class Model {
     compilation = compile(std::move(job.model), job.options);
   }
 
-  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, State& state) {
+    const std::scoped_lock lock{state.running};
     const Program& program = compilation.program;
     std::vector<graph::TensorType> types;
     std::vector<void*> ports;
@@ -44,9 +51,9 @@ class Model {
     check_inputs(program, types);
     for (const Tensor& output : outputs) ports.push_back(output.data());
     if (Library::suits(compilation))
-      library().run(ports);
+      library().run(ports, &state.bytes);
     else
-      run_elsewhere(ports);
+      run_elsewhere(ports, state.bytes);
   }
 
   std::string runs_on() {
@@ -68,7 +75,7 @@ class Model {
   }
 
   /// A build passes its tensors through files of its own, so it runs for one thread at a time.
-  void run_elsewhere(const std::vector<void*>& ports) {
+  void run_elsewhere(const std::vector<void*>& ports, std::string& state) {
     std::vector<Array> inputs;
     for (size_t k = 0; k < compilation.program.input_count; ++k) {
       const graph::TensorType& type = compilation.program.ports[k].type;
@@ -76,7 +83,7 @@ class Model {
     }
     const std::scoped_lock lock{building_};
     size_t next = inputs.size();
-    for (const Array& output : built().run(inputs))
+    for (const Array& output : built().run(inputs, &state))
       std::memcpy(ports.at(next++), output.bytes().data(), output.bytes().size());
   }
 
@@ -93,6 +100,7 @@ void bind_model(nb::module_& module) {
       .value("loops", Stage::loops)
       .value("scheduled", Stage::scheduled)
       .value("source", Stage::source);
+  nb::class_<State>(module, "State").def(nb::init<>());
   nb::class_<Model>(module, "Model")
       .def(nb::init<const std::vector<nb::bytes>&>())
       .def("run", &Model::run, nb::call_guard<nb::gil_scoped_release>())

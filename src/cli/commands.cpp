@@ -62,6 +62,28 @@ void print_movement(const Program& program, const std::vector<Array>& got, const
   fmt::print("{}\n", table.text());
 }
 
+/// Makes a call for each index along the inputs' first axis, with the state that the call before left.
+std::vector<Array> run_stream(const Build& built, const std::vector<Array>& inputs) {
+  const int64_t calls = inputs.empty() ? 1 : inputs[0].shape()[0];
+  std::string state;
+  std::vector<Array> stacked;
+  for (int64_t call = 0; call < calls; ++call) {
+    std::vector<Array> frames;
+    for (const Array& input : inputs) {
+      const size_t bytes = input.bytes().size() / calls;
+      frames.emplace_back(input.dtype(), Shape(input.shape().begin() + 1, input.shape().end()),
+                          input.bytes().substr(call * bytes, bytes));
+    }
+    const std::vector<Array> outputs = built.run(frames, &state);
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      if (call == 0) stacked.emplace_back(outputs[k].dtype(), concatenated<int64_t>({{calls}, outputs[k].shape()}));
+      std::ranges::copy(outputs[k].bytes(),
+                        stacked[k].elements<char>().begin() + call * std::ssize(outputs[k].bytes()));
+    }
+  }
+  return stacked;
+}
+
 }  // namespace
 
 int compile_command(const Request& request) {
@@ -93,7 +115,10 @@ int run_command(const Request& request) {
   const graph::Graph& model = loaded.compilation.imported;
   const auto labels = request.labels.empty() ? std::vector<std::string>{} : read_labels(request.labels, model);
   const auto built = with_progress("building", [&] { return build(loaded.compilation); });
-  const std::vector<Array> outputs = with_progress("running", [&] { return built->run(loaded.inputs); });
+  const std::vector<Array> outputs = with_progress("running", [&] {
+    return request.stream ? run_stream(*built, loaded.inputs)
+                          : valid_rows(loaded.compilation.program, built->run(loaded.inputs));
+  });
   std::vector<OutputFile> files;
   for (const Array& output : outputs) files.emplace_back(fmt::format("output{}.npy", files.size()), to_npy(output));
   write_files(request.folder, files, is_output_file);

@@ -25,7 +25,7 @@ std::vector<std::string> read_labels(const std::string& file, const graph::Graph
   for (std::string line; std::getline(lines, line);) labels.push_back(line);
 
   std::vector<int64_t> sizes;
-  for (const graph::Port& port : model.outputs()) sizes.push_back(element_count(model.type(port.value).shape));
+  for (const graph::Port& port : model.caller_outputs()) sizes.push_back(element_count(model.type(port.value).shape));
   if (std::ranges::count(sizes, std::ssize(labels)) == 0)
     throw UsageError{file, "there are {} labels, but the model gives {} values", labels.size(),
                      fmt::join(sizes, " and ")}

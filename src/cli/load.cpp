@@ -56,7 +56,13 @@ std::string default_name(const std::filesystem::path& model) {
 
 Job read_job(const Request& request) {
   target_named(request.options.target);  // a mistyped name is reported before a large file is read
-  ImportOptions import{.signature = request.signature};
+  ImportOptions import{.signature = request.signature, .outputs = request.outputs};
+  for (const std::string& text : request.states) {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos)
+      throw UsageError{"--state", "cannot read '{}'", printable(text)}.hint("write OUTPUT=INPUT");
+    import.states.push_back({text.substr(0, equals), text.substr(equals + 1)});
+  }
   for (const std::string& text : request.input_shapes) {
     if (!import.input_types.insert(parse_input_shape(text)).second)
       throw UsageError{"--input-shape", "'{}' names an input for the second time", printable(text)};
@@ -65,6 +71,7 @@ Job read_job(const Request& request) {
   std::vector<std::variant<Array, std::string>> given;  // An image stays encoded until the input's type is known.
   for (const std::string& file : request.inputs) {
     std::string bytes = read_file(file);
+    if (is_image(bytes) && request.stream) throw UsageError{file, "--stream takes arrays, not images"};
     if (is_image(bytes)) {
       given.emplace_back(std::move(bytes));
       import.positional_types.push_back({.as_declared = true});
@@ -72,7 +79,14 @@ Job read_job(const Request& request) {
       const Array& array = std::get<Array>(given.emplace_back(parse_tensor(file, bytes)));
       // NumPy makes float64 unless it is told otherwise, so wide floats take the model's type.
       const bool is_wide = array.dtype() == DType::float32 || array.dtype() == DType::float64;
-      import.positional_types.push_back({array.shape(), is_wide ? std::nullopt : std::optional{array.dtype()}});
+      Shape shape = array.shape();
+      if (request.stream) {
+        if (shape.empty() || shape[0] == 0 || shape[0] != std::get<Array>(given[0]).shape()[0])
+          throw UsageError{file, "its shape is {}, but with --stream each input starts with the number of calls",
+                           to_string(shape)};
+        shape.erase(shape.begin());
+      }
+      import.positional_types.push_back({shape, is_wide ? std::nullopt : std::optional{array.dtype()}});
     }
   }
   std::map<std::string, int64_t> open_batches;

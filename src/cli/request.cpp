@@ -38,6 +38,14 @@ void add_model_options(CLI::App& command, Request& request) {
   command.add_option("--params", request.params, "A .npz or .params file that binds inputs to constants, by name");
   command.add_option("--signature", request.signature,
                      "Which signature to compile, of a .tflite file that has several");
+  command
+      .add_option("--output", request.outputs,
+                  "Makes a named tensor an output, in place of the model's own; may repeat")
+      ->allow_extra_args(false);
+  command
+      .add_option("--state", request.states,
+                  "Feeds an output to an input at the next call, starting from zeros; may repeat")
+      ->allow_extra_args(false);
   add_choice(command, "--io", request.options.ports_in_arena, {{"separate", false}, {"arena", true}},
              "Where the inputs and outputs lie; by default separate");
   add_choice(command, "--optimize", request.options.for_target.optimize,
@@ -128,12 +136,14 @@ void add_commands(CLI::App& app, Request& request) {
   add("operators", operators_command, "List the operators that each format may use");
 
   for (CLI::App* command : {&compile, &execute})
-    command->add_option("-o,--output", request.folder, "The folder to write to")->required();
-  tune.add_option("-o,--output", request.folder, "The tuning file, which is continued if it exists")->required();
+    command->add_option("-o", request.folder, "The folder to write to")->required();
+  tune.add_option("-o", request.folder, "The tuning file, which is continued if it exists")->required();
   tune.add_option("--seconds", request.budget, "How long to search; by default 300")->check(CLI::NonNegativeNumber);
   for (CLI::App* command : {&compile, &execute, &verify, &bench, &show})
     command->add_option("--tuning", request.tuning, "A file that `convmill tune` wrote for this model and target");
   for (CLI::App* command : {&execute, &verify, &bench, &tune}) add_input_options(*command, request);
+  execute.add_flag("--stream", request.stream,
+                   "Make a call for each index along the first axis of the inputs, and stack the outputs");
   execute.add_option("--labels", request.labels, "A file with a class's name on each line; prints the top five");
   for (CLI::App* command : {&verify, &bench, &tune})
     command->add_option("--seed", request.seed, "For the random inputs that stand in for --input");
@@ -152,10 +162,11 @@ void add_commands(CLI::App& app, Request& request) {
 void name_values(CLI::App& command) {
   const std::map<std::string, std::vector<std::string>> options{
       {"FILE", {"MODEL", "--params", "--accelerator", "--tuning", "--input", "--labels", "--report"}},
-      {"NAME", {"--target", "--name", "--signature"}},
+      {"NAME", {"--target", "--name", "--signature", "--output"}},
+      {"OUT=IN", {"--state"}},
       {"NAME=SHAPE", {"--input-shape"}},
       {"N", {"--tile", "--threads", "--seed", "--seconds", "--mean", "--scale", "--background", "--crop"}},
-      {command.get_name() == "tune" ? "FILE.json" : "DIR", {"--output"}}};
+      {command.get_name() == "tune" ? "FILE.json" : "DIR", {"-o"}}};
   for (const auto& [value, names] : options)
     for (const std::string& name : names)
       if (CLI::Option* option = command.get_option_no_throw(name)) option->option_text(value);

@@ -15,12 +15,12 @@ struct Request {
   std::string model, params, signature, labels, folder, report, tuning;
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
-  std::vector<std::string> input_shapes, inputs;
+  std::vector<std::string> input_shapes, inputs, outputs, states;
   ImageOptions image;
   Stage stage = Stage::graph;
   uint64_t seed = 0;
   double seconds = 1, budget = 300;
-  bool json = false;
+  bool json = false, stream = false;
 };
 
 /// Reads the words after `convmill`. If they ask for help or the version, it prints that and gives nothing. Throws

@@ -115,6 +115,17 @@ void Graph::add_output(std::string name, ValueId value) {
   outputs_.push_back({std::move(name), value});
 }
 
+void Graph::add_state(ValueId input, const Array& initial, ValueId next) {
+  const std::string name = value(input).name;
+  if (type(next) != type(input))
+    throw ModelError{printable(name), "the state is {}, but its next value {}", to_string(type(input)),
+                     to_string(type(next))};
+  const auto port = std::ranges::find(inputs_, input, &Port::value);
+  std::rotate(port, port + 1, inputs_.end());
+  roles.states.push_back(initial.reshaped(type(input).shape));
+  add_output(name, next);
+}
+
 ValueId Graph::add_placeholder(std::string name, TensorType type) {
   check_port(name, type);
   return append(values_, {std::move(name), std::move(type)});
@@ -162,6 +173,18 @@ std::vector<TensorType> result_types(const Loop& loop) {
     if (types.size() > loop.carried) shape.insert(shape.begin(), loop.steps);
   }
   return types;
+}
+
+std::vector<ValueId> add_loop(Graph& graph, const std::string& name, const Loop& loop,
+                              const std::vector<ValueId>& inputs) {
+  const ValueId bytes = graph.add(name, loop, inputs);
+  std::vector<ValueId> results;
+  int64_t offset = 0;
+  for (const TensorType& type : result_types(loop)) {
+    results.push_back(graph.add(name, LoopResult{results.size(), offset, type.shape}, {bytes}, type));
+    offset += type.bytes();
+  }
+  return results;
 }
 
 }  // namespace convmill::graph

@@ -54,6 +54,8 @@ class Graph {
   /// Infers the result's shape. Its element type is `element` or, by default, that of the first input.
   ValueId add(std::string name, Op op, std::vector<ValueId> inputs, std::optional<Element> element = {});
   void add_output(std::string name, ValueId value);
+  /// Makes an input a state, which holds `initial` after a reset and `next` after a call. No other output may follow.
+  void add_state(ValueId input, const Array& initial, ValueId next);
   /// A value that nothing makes. It stands for an input of a loop's body, until the nodes that depend on it are
   /// removed.
   ValueId add_placeholder(std::string name, TensorType type);
@@ -97,5 +99,9 @@ Array zeros_of(const TensorType& type);
 
 /// The type of each of a loop's results.
 std::vector<TensorType> result_types(const Loop& loop);
+
+/// Adds a Loop, and gives its results.
+std::vector<ValueId> add_loop(Graph& graph, const std::string& name, const Loop& loop,
+                              const std::vector<ValueId>& inputs);
 
 }  // namespace convmill::graph

@@ -21,6 +21,10 @@ struct InputType {
   bool as_declared = false;
 };
 
+struct StatePorts {
+  std::string output, input;
+};
+
 struct ImportOptions {
   /// Fixes dynamic or untyped inputs, by name.
   std::map<std::string, InputType> input_types;
@@ -33,6 +37,10 @@ struct ImportOptions {
   std::function<void(const std::string&, int64_t)> on_open_batch;
   /// The key of the signature to compile, for a .tflite file that has several.
   std::string signature;
+  /// The names of the tensors that take the place of the model's own outputs, if there are any.
+  std::vector<std::string> outputs;
+  /// Outputs that feed inputs at the next call.
+  std::vector<StatePorts> states;
 };
 
 /// Reads a .tflite, .onnx or .relay file. Under any other name, its content tells which it is. Throws ModelError if it

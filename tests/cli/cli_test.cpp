@@ -161,7 +161,7 @@ TEST_F(Cli, FailuresHaveTheirStatusAndLeaveEarlierOutput) {
   EXPECT_THAT(convmill("compile " + canonical + "--target x87 -o out", 2), HasSubstr("x86-avx2"));
   EXPECT_THAT(convmill("compile " + canonical + "--name a-b -o out", 2), HasSubstr("try a_b"));
   EXPECT_THAT(convmill("compile absent.onnx -o out", 2), HasSubstr("absent.onnx"));
-  EXPECT_THAT(convmill("compile " + canonical, 2), HasSubstr("--output"));
+  EXPECT_THAT(convmill("compile " + canonical, 2), HasSubstr("-o is required"));
   EXPECT_THAT(convmill("run shapes.onnx -o out", 2), HasSubstr("takes 1 input"));
   EXPECT_THAT(run({"env", "CC=no-such-compiler", CONVMILL_COMMAND}, "verify " + canonical, 3),
               HasSubstr("apt-get install gcc"));

@@ -473,8 +473,8 @@ TEST(Onnx, FoldsAFloat16BatchNormIntoItsConvolution) {
 
 TEST(Onnx, ListsEveryUnsupportedOperator) {
   Model model{{2, 2}};
-  model.node("LSTM", {model.node("Concat", {model.node("Det", {"x"}), "x"})});
-  EXPECT_THAT(model.error(), AllOf(HasSubstr("Det (node 'myDet')"), HasSubstr("LSTM (node 'myLSTM')")));
+  model.node("Unique", {model.node("Concat", {model.node("Det", {"x"}), "x"})});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("Det (node 'myDet')"), HasSubstr("Unique (node 'myUnique')")));
 }
 
 TEST(Onnx, NamesTheNodeAtFault) {

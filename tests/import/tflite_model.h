@@ -22,6 +22,7 @@ struct Tensor {
   std::vector<int64_t> zero_points;
   int axis = 0;
   std::vector<int> signature;
+  bool is_variable = false;
 };
 
 /// Writes a model whose input is its first tensor, and whose output is the result of its last operator.
@@ -37,7 +38,8 @@ class Model {
     const auto quantization =
         schema::CreateQuantizationDirect(file, &tensor.scales, &tensor.zero_points, 0, tensor.axis);
     tensors_.push_back(schema::CreateTensorDirect(file, &tensor.shape, tensor.type, buffers_.size() - 1,
-                                                  tensor.name.c_str(), quantization, 0, &tensor.signature));
+                                                  tensor.name.c_str(), quantization, tensor.is_variable, 0,
+                                                  &tensor.signature));
     return static_cast<int>(tensors_.size()) - 1;
   }
   int add_floats(const std::vector<int>& shape, const std::vector<double>& values) {

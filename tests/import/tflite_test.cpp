@@ -379,8 +379,8 @@ TEST(Tflite, DoesNotChooseAmongSignatures) {
 
 TEST(Tflite, ListsEveryUnsupportedOperator) {
   Model model{{"x", {4}}};
-  model.call(Builtin::LSTM, {model.call(Builtin::CUMSUM, {0}, {}, {"first"})}, {}, {"second"});
-  EXPECT_THAT(model.error(), AllOf(HasSubstr("CUMSUM (node 'first')"), HasSubstr("LSTM (node 'second')")));
+  model.call(Builtin::WHERE, {model.call(Builtin::UNIQUE, {0}, {}, {"first"})}, {}, {"second"});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("UNIQUE (node 'first')"), HasSubstr("WHERE (node 'second')")));
 }
 
 TEST(Tflite, NamesTheNodeAtFault) {

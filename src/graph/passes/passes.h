@@ -58,7 +58,8 @@ Graph widen_statistics(Graph graph);
 /// Gives a Reshape of its own to each output that is an input, a constant or a repeat.
 Graph separate_outputs(const Graph& graph);
 
-/// Moves each constant that a Loop reads into its body, and optimises that.
+/// Moves each constant that a Loop reads into its body, drops the results that nothing uses, and optimises the body.
+/// A dense layer on one row of a sequence in each step becomes one on all the rows, before the loop.
 Graph optimize_loops(const Graph& graph);
 
 // These come last, in this order. See Copy and the operators after it.

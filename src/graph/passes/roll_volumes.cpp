@@ -23,7 +23,11 @@ class Roller {
     step_ = body_.add_input(name, {{DType::int32}, {}});
     Unfold part = std::get<Unfold>(unfolding.op);
     part.parts = steps_;
-    images_[unfolding.output] = body_.add(unfolding.name, part, {whole(unfolding.inputs[0]), step_});
+    const ValueId data = layer.head().inputs[0];
+    Shape seen = old_.type(data).shape;
+    seen[0] /= steps_;
+    images_[data] = body_.add(unfolding.name, Reshape{seen},
+                              {body_.add(unfolding.name, part, {whole(unfolding.inputs[0]), step_})});
     for (const Node& node : layer.nodes) {
       std::vector<ValueId> operands;
       for (const ValueId input : node.inputs) {
@@ -80,8 +84,10 @@ Graph roll_volumes(const Graph& graph, int64_t bytes) {
   const Layering layering = group_layers(graph);
   std::map<ValueId, const Layer*> rolled;
   for (const Layer& layer : layering.layers) {
-    const Node* before = graph.producer(layer.head().inputs[0]);
-    if (is_any<Conv2d>(layer.head().op) && before != nullptr && is_any<Unfold>(before->op))
+    const ValueId data = layer.head().inputs[0];
+    const Node* before = graph.producer(graph.unshaped(data));
+    if (is_any<Conv2d, Pool2d>(layer.head().op) && before != nullptr && is_any<Unfold>(before->op) &&
+        graph.type(data).shape[0] == graph.type(before->output).shape[0])
       rolled[layer.output()] = &layer;
   }
   Rewriter rewriter{graph};
@@ -89,7 +95,7 @@ Graph roll_volumes(const Graph& graph, int64_t bytes) {
     rewriter.copy(node);
     if (!rolled.contains(node.output)) continue;
     const Layer& layer = *rolled.at(node.output);
-    const Node& unfolding = *graph.producer(layer.head().inputs[0]);
+    const Node& unfolding = *graph.producer(graph.unshaped(layer.head().inputs[0]));
     if (const int64_t steps = parts_within(graph.type(unfolding.output), bytes); steps > 1)
       rewriter.set(node.output, Roller{graph, rewriter, steps}.add_loop(layer, unfolding));
   }

@@ -46,9 +46,13 @@ std::string Attributes::choice(std::string_view name, std::initializer_list<std:
   return chosen;
 }
 
-std::vector<int64_t> Attributes::integers(std::string_view name) {
+std::vector<int64_t> Attributes::long_list(std::string_view name) {
   if (const auto* one = std::get_if<int64_t>(find(name))) return {*one};
-  std::vector<int64_t> list = value_or(find(name), std::optional{std::vector<int64_t>{}}, name, "a list of integers");
+  return value_or(find(name), std::optional{std::vector<int64_t>{}}, name, "a list of integers");
+}
+
+std::vector<int64_t> Attributes::integers(std::string_view name) {
+  std::vector<int64_t> list = long_list(name);
   if (std::ssize(list) > 4 * max_rank) throw refusal("the attribute {} is too long, with {} values", name, list.size());
   return list;
 }
@@ -58,6 +62,14 @@ std::vector<int64_t> Attributes::integers(std::string_view name, size_t count, s
   if (list.empty() && fallback) list.assign(count, *fallback);
   if (list.size() != count) throw refusal("the attribute {} has {} values, but needs {}", name, list.size(), count);
   return list;
+}
+
+std::vector<double> Attributes::reals(std::string_view name) {
+  return value_or(find(name), std::optional{std::vector<double>{}}, name, "a list of numbers");
+}
+
+std::vector<std::string> Attributes::texts(std::string_view name) {
+  return value_or(find(name), std::optional{std::vector<std::string>{}}, name, "a list of strings");
 }
 
 void Attributes::check_all_read() const {

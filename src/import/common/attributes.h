@@ -15,8 +15,8 @@
 namespace convmill::importer {
 
 /// The value of an attribute; `monostate` stands for a kind that no operator of ours reads.
-using Attribute =
-    std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, Array>;
+using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                               Array, std::vector<std::string>>;
 using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
 /// An operator's attributes. Each getter throws ModelError for one that is of the wrong kind, or that is absent and
@@ -38,6 +38,10 @@ class Attributes {
   std::string choice(std::string_view name, std::initializer_list<std::string_view> choices);
   /// A short list, which is empty if the attribute is absent. One integer counts as a list.
   std::vector<int64_t> integers(std::string_view name);
+  /// These are empty too if the attribute is absent.
+  std::vector<int64_t> long_list(std::string_view name);
+  std::vector<double> reals(std::string_view name);
+  std::vector<std::string> texts(std::string_view name);
   /// A list of exactly `count` integers.
   std::vector<int64_t> integers(std::string_view name, size_t count, std::optional<int64_t> fallback = {});
 

@@ -31,4 +31,14 @@ Array Budget::copy(DType dtype, const Shape& shape, std::string_view bytes) {
   return Array{dtype, shape, bytes};
 }
 
+Array Budget::unpack_nibbles(DType dtype, const Shape& shape, std::string_view bytes) {
+  Array array = allocate(dtype, shape);
+  const int64_t size = array.size(), sign = dtype == DType::int8 ? 8 : 0;
+  if (std::ssize(bytes) != ceil_div(size, 2))
+    throw refusal("the data has {} bytes, but {} 4-bit values take {}", bytes.size(), size, ceil_div(size, 2));
+  for (int64_t at = 0; at < size; ++at)
+    array.set_integer(at, ((static_cast<uint8_t>(bytes[at / 2]) >> (at % 2 * 4) & 15) ^ sign) - sign);
+  return array;
+}
+
 }  // namespace convmill::importer

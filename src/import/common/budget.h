@@ -28,6 +28,8 @@ class Budget {
   Array allocate(DType dtype, const Shape& shape);
   /// Likewise, a copy of `bytes`. Throws ModelError unless their number fits the shape.
   Array copy(DType dtype, const Shape& shape, std::string_view bytes);
+  /// The same for 4-bit integers, two to a byte with the first in the lower half, which become int8 or uint8.
+  Array unpack_nibbles(DType dtype, const Shape& shape, std::string_view bytes);
 
  private:
   int64_t limit_, spent_ = 0;

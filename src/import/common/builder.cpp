@@ -1,6 +1,9 @@
 #include "import/common/builder.h"
 
 #include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <map>
 
 #include "graph/print.h"
 #include "graph/reference.h"
@@ -45,7 +48,14 @@ ValueId Builder::add_constant(Array data, std::optional<graph::Quantization> qua
 
 ValueId Builder::add_scalar(DType dtype, double value) {
   if (!is_float(dtype)) throw refusal("only floating-point data can be scaled, not {}", name_of(dtype));
-  return add_constant(Array::of(dtype, {}, {value}));
+  return add_number(dtype, value);
+}
+
+ValueId Builder::add_number(DType dtype, double value) {
+  if (!is_float(dtype) &&
+      !(value >= static_cast<double>(lowest(dtype)) && value < static_cast<double>(highest(dtype)) + 1))
+    throw refusal("{} is out of the range of {}", value, name_of(dtype));
+  return add_constant(Array::of(dtype, {}, {is_float(dtype) ? value : std::trunc(value)}));
 }
 
 ValueId Builder::reshape(ValueId value, const Shape& shape) {
@@ -62,12 +72,29 @@ ValueId Builder::reinterpret(ValueId value, const graph::Element& element) {
   return graph_.type(value).quantization == element.quantization ? value : add_step(graph::Cast{}, {value}, element);
 }
 
+/// What `fold` left alone, such as a dequantised constant, is computed here.
 Array Builder::constant(ValueId value, std::string_view role) const {
-  const graph::Value& found = graph_.value(value);
-  if (!found.constant)
-    throw refusal("{} must be a constant, but {} is known only at run time", role, quote(found.name))
-        .hint("--params binds an input of the model to a constant");
-  return *found.constant;
+  std::map<ValueId, const graph::Node*> needed;
+  for (std::vector<ValueId> open{value}; !open.empty();) {
+    const ValueId id = open.back();
+    open.pop_back();
+    if (is_constant(id) || needed.contains(id)) continue;
+    const graph::Node* node = needed[id] = graph_.producer(id);
+    if (node == nullptr || graph::is_any<graph::Conv2d, graph::Pool2d, graph::Loop, graph::Suppress>(node->op))
+      throw refusal("{} must be a constant, but {} is known only at run time", role, quote(graph_.value(value).name))
+          .hint("--params binds an input of the model to a constant, and --output cuts the model before this node");
+    budget_.spend(sizeof(graph::Node));
+    open.insert(open.end(), node->inputs.begin(), node->inputs.end());
+  }
+  std::map<ValueId, Array> known;
+  const auto elements = [&](ValueId id) { return is_constant(id) ? *graph_.value(id).constant : known.at(id); };
+  for (const auto& [id, node] : needed) {
+    budget_.spend(graph_.type(id).bytes());
+    std::vector<Array> operands;
+    std::ranges::transform(node->inputs, std::back_inserter(operands), elements);
+    known.emplace(id, graph::evaluate(graph_, *node, operands));
+  }
+  return elements(value);
 }
 
 double Builder::scalar(ValueId value, std::string_view role) const {
@@ -84,7 +111,8 @@ ValueId Builder::add_named(const std::string& name, const graph::Op& op, const s
 
 std::optional<ValueId> Builder::fold(const graph::Op& op, const std::vector<ValueId>& inputs,
                                      const std::optional<graph::Element>& element) {
-  if (inputs.empty() || graph::is_any<graph::Conv2d, graph::Pool2d, graph::Check>(op)) return std::nullopt;
+  if (inputs.empty() || graph::is_any<graph::Conv2d, graph::Pool2d, graph::Check, graph::Loop, graph::Suppress>(op))
+    return std::nullopt;
   // Quantised weights, of any size, stay or become quantised constants: an integer kernel may yet take them.
   const bool converts = graph::is_any<graph::Convert>(op), quantizes = converts && element && element->quantization;
   if (converts && !quantizes && graph_.type(inputs[0]).quantization) return std::nullopt;

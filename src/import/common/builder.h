@@ -26,6 +26,8 @@ class Builder {
                    const std::optional<graph::Element>& element = {});
   ValueId add_constant(Array data, std::optional<graph::Quantization> quantization = {});
   ValueId add_scalar(DType dtype, double value);
+  /// The same for any type, which must hold the value.
+  ValueId add_number(DType dtype, double value);
 
   /// Steps that add nothing where they would change nothing.
   ValueId reshape(ValueId value, const Shape& shape);
@@ -45,6 +47,8 @@ class Builder {
   double scalar(ValueId value, std::string_view role) const;
 
   Budget& budget() const { return budget_; }
+  graph::Graph& graph() const { return graph_; }
+  const std::string& name() const { return name_; }
 
  private:
   ValueId add_named(const std::string& name, const graph::Op& op, const std::vector<ValueId>& inputs,

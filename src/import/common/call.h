@@ -16,6 +16,9 @@ struct Call : Builder {
   /// The results after the first, for an operator that has several.
   std::vector<ValueId> further_results;
 
+  /// For a translator that has all its results in a list: keeps the further ones.
+  ValueId first_of(const std::vector<ValueId>& results);
+
   /// An input that has elements; an empty one counts as left out.
   std::optional<ValueId> optional_input(size_t index) const;
   /// The same, but throws ModelError if it is left out.
@@ -30,6 +33,8 @@ struct Call : Builder {
   Array constant_input(size_t index, std::string_view role) const;
   /// The same as a short list of integers, such as a shape.
   std::vector<int64_t> integers(size_t index, std::string_view role) const;
+  /// The same for a list of any length.
+  std::vector<int64_t> long_list(size_t index, std::string_view role) const;
   /// The same as one integer.
   int64_t integer(size_t index, std::string_view role) const;
 };

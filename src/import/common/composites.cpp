@@ -76,6 +76,10 @@ ValueId scalar_step(Builder& builder, graph::Binary::Kind kind, ValueId a, doubl
   return binary_step(builder, kind, a, builder.add_scalar(builder.dtype(a), b));
 }
 
+ValueId number_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b) {
+  return binary_step(builder, kind, a, builder.add_number(builder.dtype(a), b));
+}
+
 ValueId aligned_at(Builder& builder, ValueId value, int axis, int rank) {
   const Shape own = builder.shape(value);
   if (axis + std::ssize(own) > rank)
@@ -171,7 +175,9 @@ ValueId constant_product(Builder& builder, ValueId list, bool keep_axes) {
 
 ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image) {
   const Shape shape = builder.shape(image);
-  return builder.add(graph::Pool2d{kind, shape[1], shape[2]}, {image});
+  if (shape.size() == 4) return builder.add(graph::Pool2d{kind, shape[1], shape[2]}, {image});
+  const ValueId rows = builder.reshape(image, {shape[0], shape[1] * shape[2], shape[3], shape[4]});
+  return builder.reshape(global_pool(builder, kind, rows), {shape[0], 1, 1, 1, shape[4]});
 }
 
 ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, double value) {
@@ -180,7 +186,26 @@ ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, d
                   builder.rank(data));
   graph::Pad op{.value = static_cast<float>(value)};
   for (size_t k = 0; k < pairs.size(); ++k) (k % 2 == 0 ? op.before : op.after).push_back(pairs[k]);
-  return builder.add(op, {data});
+  const DType dtype = builder.dtype(data);
+  if (is_float(dtype) || (size_of(dtype) <= 2 && dtype != DType::boolean)) return builder.add(op, {data});
+
+  // A Pad's float cannot hold every wide integer.
+  for (int axis = 0; axis < builder.rank(data); ++axis) {
+    const auto margin = [&](int64_t extent) {
+      Shape shape = builder.shape(data);
+      shape[axis] = extent;
+      return expand(builder, builder.add_number(dtype, value), shape);
+    };
+    data = concat(builder, {margin(op.before[axis]), data, margin(op.after[axis])}, axis);
+  }
+  return data;
+}
+
+ValueId pad_axis(Builder& builder, ValueId data, int axis, int64_t before, int64_t after) {
+  std::vector<int64_t> pairs(size_t{2} * builder.rank(data));
+  pairs.at(size_t{2} * axis) = before;
+  pairs.at(size_t{2} * axis + 1) = after;
+  return before == 0 && after == 0 ? data : pad(builder, data, pairs, 0);
 }
 
 ValueId cast(Builder& builder, ValueId data, DType dtype) {

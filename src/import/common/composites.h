@@ -20,6 +20,8 @@ ValueId integer_binary(Builder& builder, graph::Binary::Kind kind, ValueId a, Va
 /// `a` and `b` likewise, as a step beside the operator's main node.
 ValueId binary_step(Builder& builder, graph::Binary::Kind kind, ValueId a, ValueId b);
 ValueId scalar_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b);
+/// The same where `a` may hold integers without a scale.
+ValueId number_step(Builder& builder, graph::Binary::Kind kind, ValueId a, double b);
 
 /// `value` reshaped to `rank` axes, so that its own start at `axis`.
 ValueId aligned_at(Builder& builder, ValueId value, int axis, int rank);
@@ -51,11 +53,14 @@ ValueId reversed_order(Builder& builder, ValueId data);
 /// The product of a constant list of integers, such as a shape.
 ValueId constant_product(Builder& builder, ValueId list, bool keep_axes);
 
-/// One window over the whole of an NHWC image.
+/// One window over the whole of an NHWC image or an NDHWC volume.
 ValueId global_pool(Builder& builder, graph::Pool2d::Kind kind, ValueId image);
 
 /// Pads with `value`; `pairs` holds the amounts before and after the first axis, then those of the next.
 ValueId pad(Builder& builder, ValueId data, const std::vector<int64_t>& pairs, double value);
+
+/// Pads one axis with zeros.
+ValueId pad_axis(Builder& builder, ValueId data, int axis, int64_t before, int64_t after);
 
 /// The same numbers as `dtype`, whatever the data's scale.
 ValueId cast(Builder& builder, ValueId data, DType dtype);

@@ -33,6 +33,8 @@ void check_names(const std::vector<DeclaredInput>& inputs, const ImportOptions& 
     if (!names.contains(name)) throw unknown_name("--input-shape", name, inputs);
   for (const auto& [name, array] : options.params)
     if (!names.contains(name)) throw unknown_name("--params", name, inputs);
+  for (const StatePorts& state : options.states)
+    if (!names.contains(state.input)) throw unknown_name("--state", state.input, inputs);
 }
 
 void narrow(DeclaredInput& input, const InputType& given) {
@@ -70,7 +72,7 @@ void apply_options(std::vector<DeclaredInput>& inputs, const ImportOptions& opti
       narrow(input, given->second);
     if (const auto bound = options.params.find(input.name); bound != options.params.end())
       narrow(input, {bound->second.shape(), bound->second.dtype()});
-    else
+    else if (std::ranges::count(options.states, input.name, &StatePorts::input) == 0)
       unbound.push_back(&input);
   }
   if (options.positional_types.empty()) return;

@@ -30,8 +30,10 @@ Shape image_shape(const Builder& builder, ValueId image, int64_t block) {
 
 int64_t least_index(int64_t extent, Indexing indexing) { return indexing == Indexing::from_either_end ? -extent : 0; }
 
-int64_t position_at(int64_t index, int64_t extent, Indexing indexing = Indexing::from_either_end) {
-  if (indexing == Indexing::clipped) return std::clamp<int64_t>(index, 0, extent - 1);
+int64_t position_at(int64_t index, int64_t extent, Indexing indexing) {
+  if (indexing == Indexing::unchecked && index < 0) index += extent;
+  if (indexing == Indexing::clipped || indexing == Indexing::unchecked)
+    return std::clamp<int64_t>(index, 0, extent - 1);
   if (index < least_index(extent, indexing) || index >= extent)
     throw refusal("index {} is out of range for an extent of {}", index, extent);
   return index < 0 ? index + extent : index;
@@ -87,6 +89,8 @@ ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t ax
   Shape shape = from;
   shape.insert(shape.erase(shape.begin() + along), picks.begin() + batch_axes, picks.end());
   const Shape list = flattened(picks, static_cast<int>(batch_axes));
+  if (builder.is_constant(indices) && element_count(shape) == 0)
+    return builder.add_constant(Array{builder.dtype(data), shape});
   if (builder.is_constant(indices)) {
     const Array given = builder.constant(indices, "the indices");
     const Positions positions = positions_of(
@@ -96,7 +100,7 @@ ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t ax
   if (indexing == Indexing::clipped) {
     const ValueId zero = builder.add_constant(Array{builder.dtype(indices), {}});
     indices = where(builder, compare(builder, Relation::less, indices, zero), zero, indices);
-  } else if (!builder.is_constant(indices)) {
+  } else if (!builder.is_constant(indices) && indexing != Indexing::unchecked) {
     builder.add_step(graph::Check{graph::Check::Kind::index, {least_index(from[along], indexing)}, {from[along] - 1}},
                      {indices});
   }
@@ -106,24 +110,22 @@ ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t ax
                          shape);
 }
 
-ValueId take_points(Builder& builder, ValueId data, ValueId indices) {
-  check_indices(builder, indices);
-  const Array points = builder.constant(indices, "the indices");
-  const Shape from = builder.shape(data);
-  Shape shape = points.shape();
-  if (shape.empty() || shape.back() < 1 || shape.back() > std::ssize(from))
-    throw refusal("indices of the shape {} do not fit the data's {}", to_string(shape), to_string(from));
-  const auto axes = static_cast<int>(shape.back());
-  builder.budget().spend(points.size());
-  const Positions rows = positions_of(builder, points.size() / axes, [&](int64_t k) {
-    int64_t row = 0;
-    for (int axis = 0; axis < axes; ++axis)
-      row = row * from[axis] + position_at(points.integer(k * axes + axis), from[axis]);
-    return row;
-  });
-  shape.pop_back();
-  shape.insert(shape.end(), from.begin() + axes, from.end());
-  return builder.reshape(take(builder, builder.reshape(data, flattened(from, axes)), {{0, rows}}), shape);
+ValueId slice_along(Builder& builder, ValueId data, int axis, int64_t start, int64_t count) {
+  if (start == 0 && count == builder.shape(data).at(axis)) return data;
+  return take(builder, data, {{axis, positions_of(builder, count, [&](int64_t k) { return start + k; })}});
+}
+
+ValueId move_axis(Builder& builder, ValueId data, int from, int to) {
+  const int rank = builder.rank(data);
+  std::vector<int> axes = normalize_axes(other_axes({from}, rank), rank);
+  axes.insert(axes.begin() + normalize_axis(to, rank), normalize_axis(from, rank));
+  return builder.transpose(data, axes);
+}
+
+ValueId stack(Builder& builder, std::vector<ValueId> parts, int64_t axis) {
+  if (parts.empty()) throw refusal("there are no tensors to stack");
+  for (ValueId& part : parts) part = builder.reshape(part, unsqueezed(builder.shape(part), {axis}));
+  return concat(builder, parts, axis);
 }
 
 ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes) {

@@ -20,13 +20,20 @@ Positions slice_of(Builder& builder, int64_t extent, int64_t start, int64_t end,
 /// The data at these positions along the listed axes. With no position along one, it is an empty constant.
 ValueId take(Builder& builder, ValueId data, std::map<int, Positions> by_axis);
 /// Which indices a gather takes: from 0, or also negative ones, which count from the end; any other makes the import
-/// or the run fail. Or else all, which are limited to the axis.
-enum class Indexing : uint8_t { from_start, from_either_end, clipped };
+/// or the run fail. Or else all, which are limited to the axis. Those that the importer makes itself need no check.
+enum class Indexing : uint8_t { from_start, from_either_end, clipped, unchecked };
 /// NumPy's `take`, apart for each position along the first `batch_axes`, which the data and the indices share.
 ValueId take_indices(Builder& builder, ValueId data, ValueId indices, int64_t axis, Indexing indexing,
                      int64_t batch_axes = 0);
-/// `data[i, j, ...]` for each row i, j, ... along the last axis of constant indices.
-ValueId take_points(Builder& builder, ValueId data, ValueId indices);
+/// So many positions along one axis, from `start` on.
+ValueId slice_along(Builder& builder, ValueId data, int axis, int64_t start, int64_t count);
+
+/// The data with one axis moved to another place.
+ValueId move_axis(Builder& builder, ValueId data, int from, int to);
+
+/// Tensors of one shape, joined along a new axis.
+ValueId stack(Builder& builder, std::vector<ValueId> parts, int64_t axis);
+
 /// The data, backwards along these axes.
 ValueId flip(Builder& builder, ValueId data, const std::vector<int64_t>& axes);
 /// NumPy's `tile`.

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "support/error.h"
 
@@ -48,8 +49,9 @@ class UnsupportedOperators {
  public:
   /// `user` says which node uses the operator, or where it is.
   void add(std::string_view op, std::string_view user);
-  /// Throws ModelError if any was added.
-  void refuse() const;
+  bool empty() const { return first_users_.empty(); }
+  /// Throws ModelError if any was added. `cut` has the names of the tensors before them.
+  void refuse(const std::vector<std::string>& cut = {}) const;
 
  private:
   std::map<std::string, std::string> first_users_;

@@ -1,11 +1,12 @@
 #include "import/common/resize.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "import/common/composites.h"
 #include "import/common/refusal.h"
+#include "import/common/shapes.h"
 
 namespace convmill::importer {
 namespace {
@@ -19,17 +20,10 @@ double rounded(double place, std::string_view mode) {
   throw refusal("there is no nearest_mode {}", quote(mode));
 }
 
-/// The weights of the four pixels from one before `place` to two after it.
-std::array<double, 4> cubic_weights(double place, int64_t extent, const Cubic& kernel) {
-  std::array<double, 4> weights{};
-  double sum = 0;
-  for (int tap = 0; tap < 4; ++tap) {
-    const double pixel = std::floor(place) - 1 + tap, d = std::abs(pixel - place), a = kernel.slope;
-    if (kernel.excludes_outside && (pixel < 0 || pixel >= static_cast<double>(extent))) continue;
-    sum += weights.at(tap) = d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (d - 1) * (d - 2) * (d - 2);
-  }
-  for (double& weight : weights) weight /= sum;
-  return weights;
+double kernel_weight(const ResizeKernel& kernel, double d) {
+  if (!kernel.slope) return std::max(1 - d, 0.0);
+  const double a = *kernel.slope;
+  return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
 }
 
 }  // namespace
@@ -75,25 +69,50 @@ ValueId bilinear(Builder& builder, ValueId image, const Resizing& rows, const Re
   return builder.add(graph::Bilinear{places(rows), places(columns)}, {image});
 }
 
-ValueId cubic_along(Builder& builder, ValueId data, int axis, const Resizing& along, std::string_view coordinates,
-                    const Cubic& kernel) {
+ValueId interpolate_along(Builder& builder, ValueId data, int axis, const Resizing& along, std::string_view coordinates,
+                          const ResizeKernel& kernel) {
   if (!is_float(builder.dtype(data)))
-    throw refusal("cubic interpolation takes floats, not {}", name_of(builder.dtype(data)));
+    throw refusal("this interpolation takes floats, not {}", name_of(builder.dtype(data)));
   if (!along.changes()) return data;
-  const auto term = [&](int tap) {
-    Array weights = builder.budget().allocate(builder.dtype(data), {along.outputs});
-    const Positions pixels = positions_of(builder, along.outputs, [&](int64_t k) {
-      const double place = std::clamp(along.place(k, coordinates), -1.0, static_cast<double>(along.extent));
-      weights.set_real(k, cubic_weights(place, along.extent, kernel).at(tap));
-      return std::clamp<int64_t>(std::llround(std::floor(place)) - 1 + tap, 0, along.extent - 1);
-    });
-    const ValueId picked = take(builder, data, {{axis, pixels}});
+  const double scale =
+      along.scale ? *along.scale : static_cast<double>(along.outputs) / static_cast<double>(along.extent);
+  const double width = kernel.antialiases ? std::clamp(1 / scale, 1.0, static_cast<double>(along.extent)) : 1;
+  const auto reach = static_cast<int64_t>(std::ceil((kernel.slope ? 2 : 1) * width)), taps = 2 * reach;
+  Array weights = builder.budget().allocate(DType::float32, {taps, along.outputs});
+  Positions pixels = positions_of(builder, weights.size(), std::identity{});
+  for (int64_t k = 0; k < along.outputs; ++k) {
+    const double place = std::clamp(along.place(k, coordinates), -1.0, static_cast<double>(along.extent));
+    std::vector<double> own(taps);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const int64_t pixel = std::llround(std::floor(place)) - reach + 1 + tap;
+      if (!kernel.excludes_outside || (pixel >= 0 && pixel < along.extent))
+        own[tap] = kernel_weight(kernel, std::abs(static_cast<double>(pixel) - place) / width);
+      // A weight of zero would spread a NaN from a pixel that has no part in the result.
+      pixels[tap * along.outputs + k] =
+          std::clamp<int64_t>(own[tap] != 0 ? pixel : std::llround(place), 0, along.extent - 1);
+    }
+    const double sum = std::accumulate(own.begin(), own.end(), 0.0);
+    for (int64_t tap = 0; tap < taps; ++tap) weights.set_real(tap * along.outputs + k, own[tap] / sum);
+  }
+
+  const ValueId factors = cast(builder, builder.add_constant(weights), builder.dtype(data));
+  const auto terms = [&](int64_t first, int64_t count) {
+    const auto start = pixels.begin() + first * along.outputs;
+    const ValueId own = builder.reshape(slice_along(builder, factors, 0, first, count), {count * along.outputs});
+    const ValueId picked = take(builder, data, {{axis, {start, start + count * along.outputs}}});
     return binary_step(builder, graph::Binary::Kind::multiply, picked,
-                       aligned_at(builder, builder.add_constant(weights), axis, builder.rank(data)));
+                       aligned_at(builder, own, axis, builder.rank(data)));
   };
-  ValueId sum = term(0);
-  for (const int tap : {1, 2, 3}) sum = binary_step(builder, graph::Binary::Kind::add, sum, term(tap));
-  return sum;
+  if (constexpr int64_t most_apart = 4; taps <= most_apart) {
+    ValueId sum = terms(0, 1);
+    for (int64_t tap = 1; tap < taps; ++tap) sum = binary_step(builder, graph::Binary::Kind::add, sum, terms(tap, 1));
+    return sum;
+  }
+  Shape shape = builder.shape(data);
+  shape[axis] = along.outputs;
+  const Shape around = flattened(shape, axis);
+  const ValueId by_tap = builder.reshape(terms(0, taps), {around[0], taps, around[1]});
+  return builder.reshape(reduce(builder, graph::Reduction::Kind::sum, by_tap, {1}, true), shape);
 }
 
 }  // namespace convmill::importer

@@ -30,12 +30,16 @@ Positions nearest_positions(Builder& builder, const Resizing& along, std::string
 ValueId bilinear(Builder& builder, ValueId image, const Resizing& rows, const Resizing& columns,
                  std::string_view coordinates);
 
-/// Keys's kernel, with its slope at a distance of 1. Pixels beyond an edge repeat it, or else have no weight.
-struct Cubic {
-  double slope = 0;
+/// How much a pixel counts, by its distance from a place.
+struct ResizeKernel {
+  /// For Keys's cubic, its slope at a distance of 1. Without one the kernel is linear.
+  std::optional<double> slope;
+  /// Pixels beyond an edge repeat it, or else have no weight.
   bool excludes_outside = false;
+  /// Whether it widens as the data shrinks.
+  bool antialiases = false;
 };
-ValueId cubic_along(Builder& builder, ValueId data, int axis, const Resizing& along, std::string_view coordinates,
-                    const Cubic& kernel);
+ValueId interpolate_along(Builder& builder, ValueId data, int axis, const Resizing& along, std::string_view coordinates,
+                          const ResizeKernel& kernel);
 
 }  // namespace convmill::importer

@@ -116,16 +116,21 @@ void check_slide(const graph::Slide& slide, int64_t taps) {
   check_range("padding", slide.pad_after, 0);
 }
 
-std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
-                                        const std::vector<int64_t>& pads) {
-  const auto along = [&](size_t k) {
-    return graph::Slide{strides[k], dilations[k], pads[k], pads[strides.size() + k]};
-  };
-  return {strides.size() == 2 ? along(0) : graph::Slide{}, along(strides.size() - 1)};
+Slides slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
+                   const std::vector<int64_t>& pads) {
+  Slides slides;
+  for (size_t k = 0; k < strides.size(); ++k)
+    slides.push_back({strides[k], dilations[k], pads[k], pads[strides.size() + k]});
+  return slides;
 }
 
-graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const std::array<graph::Slide, 2>& slides) {
-  return {kind, taps.size() == 2 ? taps[0] : 1, taps.back(), slides[0], slides[1]};
+std::array<graph::Slide, 2> on_plane(const Slides& slides) {
+  return {slides.size() == 2 ? slides[0] : graph::Slide{}, slides.back()};
+}
+
+graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const Slides& slides) {
+  const auto [rows, columns] = on_plane(slides);
+  return {kind, taps.size() == 2 ? taps[0] : 1, taps.back(), rows, columns};
 }
 
 graph::Slide pad_same(graph::Slide slide, int64_t extent, int64_t taps, OddPadding odd) {
@@ -154,7 +159,7 @@ std::vector<int> axes_between(std::string_view from, std::string_view to) {
 
 ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout) {
   const bool one_row = layout.size() == 3;
-  const std::vector<int> axes = axes_between(layout, one_row ? "NWC" : "NHWC");
+  const std::vector<int> axes = axes_between(layout, one_row ? "NWC" : layout.size() == 5 ? "NDHWC" : "NHWC");
   if (builder.rank(value) != std::ssize(axes))
     throw refusal("the data has the shape {}, but must be {}", to_string(builder.shape(value)), layout);
   const ValueId image = builder.transpose(value, axes);
@@ -162,14 +167,16 @@ ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout) {
 }
 
 ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout) {
-  if (layout.size() != 3) return builder.transpose(image, axes_between("NHWC", layout));
+  if (layout.size() != 3) return builder.transpose(image, axes_between(layout.size() == 5 ? "NDHWC" : "NHWC", layout));
   return builder.transpose(builder.reshape(image, squeezed(builder.shape(image), {1})), axes_between("NWC", layout));
 }
 
 ValueId in_groups(Builder& builder, ValueId filter, int64_t groups) {
-  const Shape f = builder.shape(filter);
+  Shape f = builder.shape(filter);
   if (groups < 1 || f[0] % groups != 0) throw refusal("{} channels do not divide into {} groups", f[0], groups);
-  return builder.transpose(builder.reshape(filter, {groups, f[0] / groups, f[1], f[2], f[3]}), {0, 2, 3, 4, 1});
+  f[0] /= groups;
+  f.insert(f.begin(), groups);
+  return move_axis(builder, builder.reshape(filter, f), 1, -1);
 }
 
 ValueId transposed_conv(Builder& builder, graph::Conv2d conv, ValueId image, ValueId filter,

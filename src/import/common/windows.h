@@ -13,12 +13,18 @@ namespace convmill::importer {
 /// Throws ModelError unless the numbers are small enough for arithmetic on them.
 void check_slide(const graph::Slide& slide, int64_t taps);
 
-/// The slides along the rows and the columns, from lists with an entry for each axis of a 1-D or 2-D window. `pads`
-/// has all that come before, then all that come after. A 1-D window moves along the columns.
-std::array<graph::Slide, 2> slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
-                                        const std::vector<int64_t>& pads);
+/// One for each axis of a window.
+using Slides = std::vector<graph::Slide>;
+
+/// From lists with an entry for each axis. `pads` has all that come before, then all that come after.
+Slides slides_from(const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations,
+                   const std::vector<int64_t>& pads);
+
+/// The slides of a 1-D or 2-D window along the rows and the columns. A 1-D window moves along the columns.
+std::array<graph::Slide, 2> on_plane(const Slides& slides);
+
 /// A pool whose 1-D or 2-D window has the size `taps`.
-graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const std::array<graph::Slide, 2>& slides);
+graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const Slides& slides);
 
 /// The side that gets the larger half of an odd padding.
 enum class OddPadding : uint8_t { after, before };
@@ -33,11 +39,12 @@ graph::Pool2d in_ceil_mode(graph::Pool2d pool, const Shape& image, EmptyWindow e
 /// For each letter of `to`, its position in `from`. Throws ModelError unless they hold the same letters once each.
 std::vector<int> axes_between(std::string_view from, std::string_view to);
 
-/// Changes between NHWC and `layout`, which is some order of "NHWC" or, for an image of one row, of "NWC".
+/// Changes between NHWC and `layout`, which is some order of "NHWC" or, for an image of one row, of "NWC". A volume
+/// changes between NDHWC and some order of that.
 ValueId to_nhwc(Builder& builder, ValueId value, std::string_view layout);
 ValueId from_nhwc(Builder& builder, ValueId image, std::string_view layout);
 
-/// An IOHW filter in the form that `transposed_conv` takes.
+/// An IOHW or IODHW filter in the form that a transposed convolution takes.
 ValueId in_groups(Builder& builder, ValueId filter, int64_t groups);
 
 /// The transpose of a convolution that takes an image of `rows` by `columns` pixels to the NHWC `image`. Of each slide

@@ -20,7 +20,8 @@ Array int64_array(Budget& budget, const Shape& shape, const std::vector<int64_t>
 
 ValueId constant(Node& node) {
   Attributes& attributes = node.attributes;
-  if (const auto* array = std::get_if<Array>(attributes.find("value"))) return node.add_constant(*array);
+  for (const char* name : {"value", "sparse_value"})
+    if (const auto* array = std::get_if<Array>(attributes.find(name))) return node.add_constant(*array);
   if (attributes.has("value_float")) return node.add_scalar(DType::float32, attributes.real("value_float"));
   if (const auto* reals = std::get_if<std::vector<double>>(attributes.find("value_floats")))
     return node.add_constant(Array::of(DType::float32, {std::ssize(*reals)}, *reals));
@@ -28,7 +29,7 @@ ValueId constant(Node& node) {
     return node.add_constant(int64_array(node.budget(), {}, {attributes.integer("value_int")}));
   if (const auto* integers = std::get_if<std::vector<int64_t>>(attributes.find("value_ints")))
     return node.add_constant(int64_array(node.budget(), {std::ssize(*integers)}, *integers));
-  throw refusal("its value must be a dense tensor of numbers");
+  throw refusal("its value must be a tensor of numbers");
 }
 
 ValueId constant_of_shape(Node& node) {
@@ -42,7 +43,7 @@ ValueId constant_of_shape(Node& node) {
 }
 
 ValueId shape_of(Node& node) {
-  const Shape shape = node.shape(node.input(0));
+  const Shape shape = node.shape(node.any_input(0));
   const int64_t rank = std::ssize(shape);
   Positions extents = slice_of(node, rank, node.attributes.integer("start", 0), node.attributes.integer("end", rank));
   for (int64_t& axis : extents) axis = shape[axis];
@@ -56,20 +57,6 @@ ValueId size_of_data(Node& node) {
 ValueId range_of(Node& node) {
   node.attributes.ignore("stash_type");  // Each number is worked out in double.
   return number_range(node);
-}
-
-/// The remainder has the sign of the divisor or, with `fmod`, of the dividend.
-ValueId modulo_of(Node& node) {
-  const Array dividends = node.constant_input(0, "the dividend");
-  const int64_t divisor = node.integer(1, "the divisor");
-  if (is_float(dividends.dtype()) || divisor < 1) throw refusal("it takes integers and one positive divisor");
-  Array result = node.budget().allocate(dividends.dtype(), dividends.shape());
-  const int64_t if_negative = node.attributes.flag("fmod") ? 0 : divisor;
-  for (int64_t at = 0, size = result.size(); at < size; ++at) {
-    const int64_t rest = dividends.integer(at) % divisor;
-    result.set_integer(at, rest < 0 ? rest + if_negative : rest);
-  }
-  return with_equal_ranks(node, {node.add_constant(result), node.input(1)})[0];
 }
 
 ValueId cast_constant(Node& node, DType dtype) {

@@ -10,7 +10,6 @@ ValueId constant_of_shape(Node& node);
 ValueId shape_of(Node& node);
 ValueId size_of_data(Node& node);
 ValueId range_of(Node& node);
-ValueId modulo_of(Node& node);
 
 /// Casts a constant of any type.
 ValueId cast_constant(Node& node, DType dtype);

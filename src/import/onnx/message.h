@@ -14,6 +14,7 @@ class Message {
  public:
   explicit Message(std::string_view bytes) : bytes_{bytes} {}
 
+  std::string_view bytes() const { return bytes_; }
   bool has(Field field) const;
   int64_t integer(Field field) const;
   std::string_view text(Field field) const;

@@ -74,11 +74,6 @@ ValueId gather(Node& node) {
                       Indexing::from_either_end);
 }
 
-ValueId gather_nd(Node& node) {
-  if (node.attributes.integer("batch_dims", 0) != 0) throw refusal("batch dimensions are not supported");
-  return take_points(node, node.input(0), node.input(1));
-}
-
 ValueId slice(Node& node) {
   const ValueId data = node.any_input(0);
   const std::vector<int64_t> starts = node.moved_integers("starts", 1), ends = node.moved_integers("ends", 2),
@@ -101,7 +96,8 @@ ValueId concat_all(Node& node) { return concat(node, node.all_inputs(), node.att
 ValueId split_all(Node& node) {
   if (const int64_t stated = node.attributes.integer("num_outputs", node.output_count); stated != node.output_count)
     throw refusal("num_outputs is {}, but it has {} outputs", stated, node.output_count);
-  return split(node, node.input(0), node.attributes.integer("axis", 0), node.moved_integers("split", 1));
+  return split(node, node.input(0), node.attributes.integer("axis", 0),
+               node.optional_input(1) ? node.long_list(1, "split") : node.attributes.long_list("split"));
 }
 
 ValueId expand_to(Node& node) { return expand(node, node.input(0), node.integers(1, "the shape")); }

@@ -12,7 +12,6 @@ ValueId unsqueeze(Node& node);
 ValueId transpose(Node& node);
 ValueId pad_axes(Node& node);
 ValueId gather(Node& node);
-ValueId gather_nd(Node& node);
 ValueId slice(Node& node);
 ValueId concat_all(Node& node);
 ValueId split_all(Node& node);

@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "import/common/arithmetic.h"
 #include "import/common/composites.h"
 #include "import/common/functions.h"
 #include "import/common/logic.h"
@@ -10,9 +11,16 @@
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/onnx/constants.h"
+#include "import/onnx/control.h"
+#include "import/onnx/einsum.h"
+#include "import/onnx/grid_sample.h"
+#include "import/onnx/indexing.h"
 #include "import/onnx/movement.h"
+#include "import/onnx/products.h"
 #include "import/onnx/quantized.h"
+#include "import/onnx/recurrent.h"
 #include "import/onnx/resize.h"
+#include "import/onnx/signals.h"
 #include "import/onnx/statistics.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/windows.h"
@@ -22,30 +30,6 @@ namespace {
 
 using Arithmetic = graph::Binary::Kind;
 using Function = graph::Unary::Kind;
-
-ValueId scaled(Node& node, ValueId value, double factor) {
-  return factor == 1 ? value : scalar_step(node, Arithmetic::multiply, value, factor);
-}
-
-ValueId gemm(Node& node) {
-  node.attributes.ignore("broadcast");  // It only permits what later opsets always do.
-  ValueId data = node.input(0);
-  if (node.rank(data) != 2) throw refusal("A has the shape {}, but must be a matrix", to_string(node.shape(data)));
-  if (node.attributes.flag("transA")) data = node.transpose(data, {1, 0});
-  const Weights weights{node.input(1), node.attributes.flag("transB") ? graph::ohwi : graph::hwio};
-  const double alpha = node.attributes.real("alpha", 1), beta = node.attributes.real("beta", 1);
-  const std::optional<ValueId> c = beta == 0 ? std::nullopt : node.optional_input(2);
-  if (!c) return scaled(node, dense(node, data, weights), alpha);
-
-  const ValueId addend = scaled(node, *c, beta);
-  const Shape matrix = node.shape(weights.matrix), shape = node.shape(addend);
-  const int64_t outputs = matrix.size() == 2 ? matrix[weights.layout == graph::ohwi ? 0 : 1] : 0;
-  if (alpha == 1 && (shape == Shape{outputs} || shape == Shape{1, outputs}))
-    return dense(node, data, weights, node.reshape(addend, {outputs}));
-  return binary_step(node, Arithmetic::add, scaled(node, dense(node, data, weights), alpha), addend);
-}
-
-ValueId mat_mul(Node& node) { return matrix_product(node, node.input(0), node.input(1)); }
 
 /// The second input of an operator that broadcasts. Before opset 7, `axis` says where its axes start.
 ValueId second_operand(Node& node) {
@@ -58,6 +42,17 @@ ValueId second_operand(Node& node) {
 template <Arithmetic kind>
 ValueId arithmetic(Node& node) {
   return binary(node, kind, node.input(0), second_operand(node));
+}
+
+ValueId quotient(Node& node) {
+  if (is_float(node.dtype(node.input(0)))) return arithmetic<Arithmetic::divide>(node);
+  return whole_quotient(node, node.input(0), second_operand(node), Rounding::towards_zero);
+}
+
+/// The remainder has the sign of the divisor or, with `fmod`, of the dividend.
+ValueId modulo_of(Node& node) {
+  return remainder_of(node, node.input(0), node.input(1),
+                      node.attributes.flag("fmod") ? Rounding::towards_zero : Rounding::down);
 }
 
 template <Arithmetic kind>
@@ -89,7 +84,11 @@ ValueId comparison(Node& node) {
 
 ValueId where_of(Node& node) { return where(node, node.input(0), node.input(1), node.input(2)); }
 
-ValueId relu(Node& node) { return node.add(graph::Clamp{.low = 0}, {node.input(0)}); }
+ValueId relu(Node& node) {
+  const ValueId data = node.input(0);
+  return is_float(node.dtype(data)) ? node.add(graph::Clamp{.low = 0}, {data})
+                                    : number_step(node, Arithmetic::maximum, data, 0);
+}
 
 template <Function kind>
 ValueId function(Node& node) {
@@ -125,9 +124,11 @@ ValueId softsign(Node& node) {
   return binary(node, Arithmetic::divide, node.input(0), divisor);
 }
 
+template <int usual_thousandths>
 ValueId swish(Node& node) {
   const ValueId gate =
-      node.add_step(graph::Unary{Function::logistic}, {scaled(node, node.input(0), node.attributes.real("alpha", 1))});
+      node.add_step(graph::Unary{Function::logistic},
+                    {scaled(node, node.input(0), node.attributes.real("alpha", usual_thousandths / 1000.0))});
   return binary(node, Arithmetic::multiply, node.input(0), gate);
 }
 
@@ -135,8 +136,17 @@ ValueId gelu_of(Node& node) {
   return gelu(node, node.input(0), node.attributes.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 
+/// ONNX Runtime's forms, which may add a bias first.
+template <bool approximate>
+ValueId biased_gelu(Node& node) {
+  return gelu(node,
+              node.optional_input(1) ? binary_step(node, Arithmetic::add, node.input(0), node.input(1)) : node.input(0),
+              approximate);
+}
+
 ValueId power(Node& node) {
   const ValueId base = node.input(0), exponent = second_operand(node);
+  if (!is_float(node.dtype(base))) return whole_power(node, base, exponent);
   if (node.is_constant(exponent) && node.rank(exponent) <= node.rank(base) && element_count(node.shape(exponent)) == 1)
     return raised(node, base, node.scalar(exponent, "the exponent"));
   return binary(node, Arithmetic::power, base, cast(node, exponent, node.dtype(base)));
@@ -145,7 +155,7 @@ ValueId power(Node& node) {
 ValueId clip(Node& node) {
   const auto known = [&](size_t k) { return !node.optional_input(k) || node.is_constant(node.input(k)); };
   ValueId data = node.input(0);
-  if (known(1) && known(2)) {
+  if (known(1) && known(2) && (is_float(node.dtype(data)) || size_of(node.dtype(data)) <= 2)) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
     const auto low = static_cast<float>(node.moved_scalar("min", 1, -infinity));
     const auto high = static_cast<float>(node.moved_scalar("max", 2, infinity));
@@ -189,22 +199,27 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"ArgMin", arg_min},
       {"AveragePool", average_pool},
       {"BatchNormalization", batch_normalization},
+      {"BlackmanWindow", blackman_window},
       {"Cast", cast_to},
       {"CastLike", cast_to},
       {"Ceil", of_one<ceiling>},
       {"Clip", clip},
       {"Concat", concat_all},
+      {"ConcatFromSequence", concat_from_sequence},
       {"Constant", constant},
       {"ConstantOfShape", constant_of_shape},
       {"Conv", conv},
       {"ConvInteger", conv_integer},
       {"ConvTranspose", conv_transpose},
       {"Cos", function<Function::cos>},
+      {"CumSum", cum_sum},
+      {"DFT", dft},
       {"DepthToSpace", to_space},
       {"DequantizeLinear", dequantize_linear},
-      {"Div", arithmetic<Arithmetic::divide>},
+      {"Div", quotient},
       {"Dropout", dropout},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
+      {"Einsum", einsum},
       {"Elu", elu_of},
       {"Equal", comparison<Relation::equal>},
       {"Erf", function<Function::erf>},
@@ -212,7 +227,9 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Expand", expand_to},
       {"Flatten", flatten},
       {"Floor", function<Function::floor>},
+      {"GRU", gru_of},
       {"Gather", gather},
+      {"GatherElements", gather_elements},
       {"GatherND", gather_nd},
       {"Gelu", gelu_of},
       {"Gemm", gemm},
@@ -220,30 +237,39 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"GlobalMaxPool", global_max_pool},
       {"Greater", comparison<Relation::greater>},
       {"GreaterOrEqual", comparison<Relation::greater_equal>},
+      {"GridSample", grid_sample},
       {"GroupNormalization", group_normalization},
+      {"HammingWindow", hamming_window},
+      {"HannWindow", hann_window},
       {"HardSigmoid", hard_sigmoid},
       {"HardSwish", function<Function::hard_swish>},
       {"Identity", identity},
+      {"If", if_then},
       {"InstanceNormalization", instance_normalization},
       {"LRN", lrn},
+      {"LSTM", lstm_of},
       {"LayerNormalization", layer_normalization},
       {"LeakyRelu", leaky_relu},
       {"Less", comparison<Relation::less>},
       {"LessOrEqual", comparison<Relation::less_equal>},
       {"Log", function<Function::log>},
       {"LogSoftmax", log_softmax_of},
+      {"Loop", loop},
       {"LpNormalization", lp_normalization},
       {"MatMul", mat_mul},
       {"MatMulInteger", mat_mul_integer},
       {"Max", variadic<Arithmetic::maximum>},
       {"MaxPool", max_pool},
+      {"MaxUnpool", max_unpool},
       {"Mean", mean_of_all},
       {"Min", variadic<Arithmetic::minimum>},
       {"Mish", of_one<mish>},
       {"Mod", modulo_of},
       {"Mul", arithmetic<Arithmetic::multiply>},
       {"Neg", of_one<negated>},
+      {"NonMaxSuppression", non_max_suppression},
       {"Not", of_one<logical_not>},
+      {"OneHot", one_hot_of},
       {"Or", of_two<logical_or>},
       {"PRelu", prelu},
       {"Pad", pad_axes},
@@ -251,6 +277,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"QLinearConv", qlinear_conv},
       {"QLinearMatMul", qlinear_mat_mul},
       {"QuantizeLinear", quantize_linear},
+      {"RNN", rnn_of},
       {"Range", range_of},
       {"Reciprocal", of_one<reciprocal>},
       {"ReduceL1", reduce_l1},
@@ -264,9 +291,21 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Reshape", reshape},
       {"Resize", resize},
       {"Round", function<Function::round>},
+      {"STFT", stft},
+      {"Scan", scan_of},
+      {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},
       {"Selu", selu},
+      {"SequenceAt", sequence_at},
+      {"SequenceConstruct", sequence_construct},
+      {"SequenceEmpty", sequence_empty},
+      {"SequenceErase", sequence_erase},
+      {"SequenceInsert", sequence_insert},
+      {"SequenceLength", sequence_length},
       {"Shape", shape_of},
       {"Sigmoid", function<Function::logistic>},
+      {"Sign", of_one<sign_of>},
       {"Sin", function<Function::sin>},
       {"Size", size_of_data},
       {"Slice", slice},
@@ -275,29 +314,41 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Softsign", softsign},
       {"SpaceToDepth", to_depth},
       {"Split", split_all},
+      {"SplitToSequence", split_to_sequence},
       {"Sqrt", function<Function::sqrt>},
       {"Squeeze", squeeze},
       {"Sub", arithmetic<Arithmetic::subtract>},
       {"Sum", variadic<Arithmetic::add>},
-      {"Swish", swish},
+      {"Swish", swish<1000>},
       {"Tanh", function<Function::tanh>},
       {"Tile", tile_of},
+      {"TopK", top_k_of},
       {"Transpose", transpose},
+      {"Trilu", trilu},
       {"Unsqueeze", unsqueeze},
       {"Upsample", resize},
       {"Where", where_of},
       {"Xor", comparison<Relation::unequal>},
+      {"com.microsoft.BiasGelu", biased_gelu<false>},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.FastGelu", biased_gelu<true>},
+      {"com.microsoft.FusedConv", fused_conv},
+      {"com.microsoft.FusedGemm", fused_gemm},
+      {"com.microsoft.FusedMatMul", fused_mat_mul},
+      {"com.microsoft.Gelu", biased_gelu<false>},
+      {"com.microsoft.GridSample", grid_sample},
       {"com.microsoft.QGemm", qgemm},
       {"com.microsoft.QLinearAdd", qlinear<arithmetic<Arithmetic::add>, 2>},
       {"com.microsoft.QLinearAveragePool", qlinear<average_pool>},
       {"com.microsoft.QLinearConcat", qlinear_concat},
+      {"com.microsoft.QLinearConv", qlinear_conv},
       {"com.microsoft.QLinearGlobalAveragePool", qlinear<global_average_pool>},
       {"com.microsoft.QLinearLeakyRelu", qlinear<leaky_relu>},
       {"com.microsoft.QLinearMul", qlinear<arithmetic<Arithmetic::multiply>, 2>},
       {"com.microsoft.QLinearSigmoid", qlinear<function<Function::logistic>>},
       {"com.microsoft.QLinearSoftmax", qlinear<softmax>},
       {"com.microsoft.QuantizeLinear", quantize_linear},
+      {"com.microsoft.QuickGelu", swish<1702>},
   };
   return translators;
 }

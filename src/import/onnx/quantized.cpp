@@ -19,7 +19,7 @@ namespace {
 /// The element that two inputs describe. Without a scale it is 1; without a zero point that is 0 of type `dtype`.
 graph::Element element_from(Node& node, std::optional<size_t> scale, size_t zero_point, DType dtype, int64_t axis = 0,
                             int rank = 1) {
-  if (node.attributes.integer("block_size", 0) != 0) throw refusal("blockwise quantisation is not supported");
+  if (node.attributes.integer("block_size", 0) != 0) throw refusal("quantising in blocks is not supported");
   const Array scales = scale ? node.constant_input(*scale, "the scale") : Array::of(DType::float32, {}, {1});
   const Array zeros =
       node.optional_input(zero_point) ? node.constant_input(zero_point, "the zero point") : Array{dtype, {}};
@@ -88,6 +88,32 @@ ValueId padded_with(Node& node, ValueId image, ValueId zero, graph::Conv2d& conv
   return integer_binary(node, graph::Binary::Kind::add, pad(node, lowered, pairs, 0), zero);
 }
 
+/// The QuantizedType of an input, or else 0.
+int64_t quantized_type(const Node& node, size_t index) {
+  const auto found = node.notes.quantized_types.find(node.optional_input(index).value_or(-1));
+  return found == node.notes.quantized_types.end() ? 0 : found->second;
+}
+
+/// Gives data of this type the zero point that stands for 0, if the node has none.
+void supply_zero_point(Node& node, int64_t type) {
+  node.inputs.resize(3);
+  if (type == QuantizedType::uint16 && !node.optional_input(2))
+    node.inputs[2] = node.add_number(DType::int16, INT16_MIN);
+}
+
+/// Weights with a scale for each block along an axis have no integer kernel, so they become floats.
+ValueId dequantized_blocks(Node& node, int64_t block) {
+  const ValueId data = node.input(0);
+  const int axis = normalize_axis(node.attributes.integer("axis", 1), node.rank(data));
+  const auto repeated = [&](ValueId values) {
+    const Positions blocks = positions_of(node, node.shape(data)[axis], [&](int64_t k) { return k / block; });
+    return cast(node, node.rank(values) == 0 ? values : take(node, values, {{axis, blocks}}), DType::float32);
+  };
+  ValueId steps = cast(node, data, DType::float32);
+  if (node.optional_input(2)) steps = binary_step(node, graph::Binary::Kind::subtract, steps, repeated(node.input(2)));
+  return binary(node, graph::Binary::Kind::multiply, steps, repeated(node.input(1)));
+}
+
 }  // namespace
 
 ValueId quantize_linear(Node& node) {
@@ -95,11 +121,18 @@ ValueId quantize_linear(Node& node) {
   if (const int64_t precision = node.attributes.integer("precision", 0);
       precision != 0 && dtype_of(precision) != DType::float32)
     throw refusal("precision is {}, but only float32 is supported", name_of(dtype_of(precision)));
-  const int64_t code = node.attributes.integer("output_dtype", 0);
+  const int64_t code = node.attributes.integer("output_dtype", 0), type = code == 0 ? quantized_type(node, 2) : code;
+  supply_zero_point(node, type);
   const ValueId data = node.input(0);
-  const DType dtype = code == 0 ? DType::uint8 : dtype_of(code);
-  return plain(node, node.add(graph::Convert{}, {data},
-                              element_from(node, 1, 2, dtype, node.attributes.integer("axis", 1), node.rank(data))));
+  const graph::Element element = element_from(node, 1, 2, type == 0 ? DType::uint8 : holder_of(type),
+                                              node.attributes.integer("axis", 1), node.rank(data));
+  ValueId result = plain(node, node.add(graph::Convert{}, {data}, element));
+  if (type == QuantizedType::int4 || type == QuantizedType::uint4) {
+    result = node.add_step(type == QuantizedType::int4 ? graph::Clamp{-8, 7} : graph::Clamp{0, 15}, {result});
+    if (node.is_constant(data)) result = node.add_constant(node.constant(result, "the data"));
+  }
+  if (QuantizedType::includes(type)) node.notes.quantized_types[result] = type;
+  return result;
 }
 
 /// The scale spreads 255 steps over the data's range and zero. It is 1 if the data is all zeros.
@@ -123,8 +156,11 @@ ValueId dynamic_quantize_linear(Node& node) {
 
 ValueId dequantize_linear(Node& node) {
   const int64_t code = node.attributes.integer("output_dtype", 0);
-  return node.add(graph::Convert{}, {operand(node, 0, node.attributes.integer("axis", 1))},
-                  graph::Element{code == 0 ? node.dtype(node.input(1)) : dtype_of(code)});
+  const DType dtype = code == 0 ? node.dtype(node.input(1)) : dtype_of(code);
+  supply_zero_point(node, quantized_type(node, 0));
+  if (const int64_t block = node.attributes.integer("block_size", 0); block > 0)
+    return cast(node, dequantized_blocks(node, block), dtype);
+  return node.add(graph::Convert{}, {operand(node, 0, node.attributes.integer("axis", 1))}, graph::Element{dtype});
 }
 
 ValueId qlinear_conv(Node& node) {

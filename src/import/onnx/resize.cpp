@@ -8,6 +8,7 @@
 #include "import/common/refusal.h"
 #include "import/common/resize.h"
 #include "import/common/shapes.h"
+#include "import/common/volumes.h"
 #include "import/common/windows.h"
 
 namespace convmill::importer::onnx {
@@ -37,6 +38,19 @@ void crop_to_region(Node& node, const std::vector<int>& axes, std::vector<Resizi
   }
 }
 
+/// Gives all of `axes` the least or the greatest of their scales.
+void keep_aspect_ratio(const std::vector<int>& axes, bool takes_least, std::vector<Resizing>& all) {
+  std::vector<float> scales;
+  for (const int axis : axes)
+    scales.push_back(static_cast<float>(all[axis].outputs) / static_cast<float>(all[axis].extent));
+  const float scale = takes_least ? std::ranges::min(scales) : std::ranges::max(scales);
+  for (const int axis : axes) {
+    all[axis].scale = scale;
+    all[axis].outputs = std::llround(scale * static_cast<float>(all[axis].extent));
+    check_shape("", {all[axis].outputs}, DType::int8);
+  }
+}
+
 std::vector<Resizing> resizings_of(Node& node, std::string_view coordinates) {
   const int rank = node.rank(node.input(0));
   std::vector<Resizing> all;
@@ -55,6 +69,9 @@ std::vector<Resizing> resizings_of(Node& node, std::string_view coordinates) {
     along.outputs = static_cast<int64_t>(outputs);
     if (sizes.empty()) along.scale = static_cast<float>(wanted[k]);
   }
+  const std::string policy =
+      node.attributes.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy != "stretch" && !sizes.empty()) keep_aspect_ratio(axes, policy == "not_larger", all);
   if (coordinates == "tf_crop_and_resize") crop_to_region(node, axes, all);
   return all;
 }
@@ -71,21 +88,38 @@ ValueId nearest(Node& node, const std::vector<Resizing>& axes, std::string_view 
   return take(node, node.input(0), std::move(sources));
 }
 
-ValueId linear(Node& node, const std::vector<Resizing>& axes, std::string_view coordinates) {
-  const std::string_view layout = axes.size() == 3 ? "NCW" : axes.size() == 4 && axes[1].changes() ? "NHWC" : "NCHW";
-  const ValueId image = to_nhwc(node, node.input(0), layout);
-  if (axes[0].changes() || axes[layout.find('C')].changes())
-    throw refusal("only the rows and columns of an image can be interpolated");
-  const Resizing rows = axes.size() == 3 ? Resizing{} : axes[layout.find('H')];
-  return from_nhwc(node, bilinear(node, image, rows, axes[layout.find('W')], coordinates), layout);
+/// A linear resize on the graph's own operator, if the data is an image or a volume whose channels stay.
+std::optional<ValueId> linear(Node& node, ValueId data, const std::vector<Resizing>& axes,
+                              std::string_view coordinates) {
+  if (axes.size() < 3 || axes.size() > 5) return std::nullopt;
+  std::string layout = std::string{"NDHW"}.erase(1, 5 - axes.size());
+  layout.insert(axes[1].changes() ? layout.size() : 1, "C");
+  if (axes[0].changes() || axes[layout.find('C')].changes()) return std::nullopt;
+  const auto along = [&](char axis) { return layout.find(axis) < axes.size() ? axes[layout.find(axis)] : Resizing{}; };
+  const ValueId image = to_nhwc(node, data, layout);
+  return from_nhwc(node,
+                   axes.size() == 5 ? trilinear(node, image, {along('D'), along('H'), along('W')}, coordinates)
+                                    : bilinear(node, image, along('H'), along('W'), coordinates),
+                   layout);
 }
 
-ValueId cubic(Node& node, const std::vector<Resizing>& axes, std::string_view coordinates) {
-  const Cubic kernel{node.attributes.real("cubic_coeff_a", -0.75), node.attributes.flag("exclude_outside")};
-  ValueId data = node.input(0);
-  for (int axis = 0; axis < std::ssize(axes); ++axis)
-    data = cubic_along(node, data, axis, axes[axis], coordinates, kernel);
-  return data;
+/// Integers are interpolated as floats. As in ONNX Runtime they then lose their fraction, or with antialiasing are
+/// rounded.
+ValueId interpolated(Node& node, const std::vector<Resizing>& axes, std::string_view coordinates, bool is_cubic) {
+  const ResizeKernel kernel{is_cubic ? std::optional{node.attributes.real("cubic_coeff_a", -0.75)} : std::nullopt,
+                            node.attributes.flag("exclude_outside"), node.attributes.flag("antialias")};
+  const DType dtype = node.dtype(node.input(0));
+  ValueId data = cast(node, node.input(0), is_float(dtype) ? dtype : DType::float32);
+  const bool widens = kernel.antialiases &&
+                      std::ranges::any_of(axes, [](const Resizing& along) { return along.outputs < along.extent; });
+  const std::optional<ValueId> result = is_cubic || widens ? std::nullopt : linear(node, data, axes, coordinates);
+  for (int axis = 0; !result && axis < std::ssize(axes); ++axis)
+    data = interpolate_along(node, data, axis, axes[axis], coordinates, kernel);
+  data = result.value_or(data);
+  return cast(
+      node,
+      !is_float(dtype) && kernel.antialiases ? node.add_step(graph::Unary{graph::Unary::Kind::round}, {data}) : data,
+      dtype);
 }
 
 /// `resized`, with `value` wherever a place lies outside the data.
@@ -108,14 +142,14 @@ ValueId extrapolated(Node& node, ValueId resized, const std::vector<Resizing>& a
 
 ValueId resize(Node& node) {
   Attributes& attributes = node.attributes;
-  if (attributes.flag("antialias")) throw refusal("antialias is not supported");
-  attributes.choice("keep_aspect_ratio_policy", {"stretch"});
-  for (const char* of_one_mode : {"nearest_mode", "cubic_coeff_a", "exclude_outside"}) attributes.ignore(of_one_mode);
+  for (const char* of_one_mode : {"nearest_mode", "cubic_coeff_a", "exclude_outside", "antialias"})
+    attributes.ignore(of_one_mode);
   const std::string mode = attributes.choice("mode", {"nearest", "linear", "cubic"});
   const std::string coordinates =
       attributes.text("coordinate_transformation_mode", node.opset < 11 ? "asymmetric" : "half_pixel");
   const std::vector<Resizing> axes = resizings_of(node, coordinates);
-  const ValueId resized = (mode == "nearest" ? nearest : mode == "linear" ? linear : cubic)(node, axes, coordinates);
+  const ValueId resized =
+      mode == "nearest" ? nearest(node, axes, coordinates) : interpolated(node, axes, coordinates, mode == "cubic");
   return extrapolated(node, resized, axes, attributes.real("extrapolation_value", 0));
 }
 

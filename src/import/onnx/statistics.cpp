@@ -3,6 +3,7 @@
 #include "import/common/composites.h"
 #include "import/common/functions.h"
 #include "import/common/logic.h"
+#include "import/common/movement.h"
 #include "import/common/norms.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
@@ -35,9 +36,13 @@ ValueId reduced(Node& node, std::optional<Reducer> kind, ValueId data) {
 }
 
 ValueId place_of_largest(Node& node, ValueId data) {
-  if (node.attributes.flag("select_last_index")) throw refusal("select_last_index is not supported");
-  return reduce(node, Reducer::arg_max, data, {node.attributes.integer("axis", 0)},
-                node.attributes.flag("keepdims", true), graph::Element{DType::int64});
+  const int axis = normalize_axis(node.attributes.integer("axis", 0), node.rank(data));
+  const bool takes_last = node.attributes.flag("select_last_index");
+  const ValueId place = reduce(node, Reducer::arg_max, takes_last ? flip(node, data, {axis}) : data, {axis},
+                               node.attributes.flag("keepdims", true), graph::Element{DType::int64});
+  if (!takes_last) return place;
+  return binary_step(node, graph::Binary::Kind::subtract,
+                     node.add_number(DType::int64, static_cast<double>(node.shape(data)[axis] - 1)), place);
 }
 
 double epsilon_of(Node& node) { return node.attributes.real("epsilon", 1e-5); }

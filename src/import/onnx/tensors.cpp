@@ -58,10 +58,49 @@ DType dtype_of(int64_t data_type) {
   return *dtype;
 }
 
+DType holder_of(int64_t data_type) {
+  if (!QuantizedType::includes(data_type)) return dtype_of(data_type);
+  return data_type == QuantizedType::uint16 ? DType::int16
+         : data_type == QuantizedType::int4 ? DType::int8
+                                            : DType::uint8;
+}
+
 Array TensorReader::read(const Message& tensor) {
-  const DType dtype = dtype_of(tensor.integer(TensorField::data_type));
+  const int64_t type = tensor.integer(TensorField::data_type);
+  const DType dtype = holder_of(type);
   const Shape shape = tensor.integers(TensorField::dims);
   check_shape("", shape, dtype, 0);
+  if (type == QuantizedType::int4 || type == QuantizedType::uint4)
+    return budget_.unpack_nibbles(dtype, shape,
+                                  read_as(tensor, DType::uint8, {ceil_div(element_count(shape), 2)}).bytes());
+  Array array = read_as(tensor, dtype, shape);
+  if (type == QuantizedType::uint16)
+    for (uint16_t& bits : array.elements<uint16_t>()) bits ^= 0x8000U;
+  return array;
+}
+
+/// Each value has a flat position, or one for each axis.
+Array TensorReader::read_sparse(const Message& sparse) {
+  const Message stored = sparse.message(SparseField::values);
+  const DType dtype = dtype_of(stored.integer(TensorField::data_type));
+  Array dense = budget_.allocate(dtype, sparse.integers(SparseField::dims));
+  const Array values = read(stored), indices = read(sparse.message(SparseField::indices));
+  const Shape extents = indices.shape().size() == 2 ? dense.shape() : Shape{dense.size()};
+  if (indices.dtype() != DType::int64 || indices.size() != values.size() * std::ssize(extents))
+    throw refusal("there are {} indices for {} values", indices.size(), values.size());
+  for (int64_t k = 0, next = 0, count = values.size(), size = size_of(dtype); k < count; ++k) {
+    int64_t at = 0;
+    for (const int64_t extent : extents) {
+      const int64_t index = indices.integer(next++);
+      if (index < 0 || index >= extent) throw refusal("index {} is out of range for an extent of {}", index, extent);
+      at = at * extent + index;
+    }
+    std::ranges::copy(values.bytes().substr(k * size, size), dense.elements<char>().begin() + at * size);
+  }
+  return dense;
+}
+
+Array TensorReader::read_as(const Message& tensor, DType dtype, const Shape& shape) {
   if (tensor.integer(TensorField::data_location) != 0) return read_external(tensor, dtype, shape);
   const std::string_view raw = tensor.text(TensorField::raw_data);
   return raw.empty() ? read_listed(tensor, dtype, shape, budget_) : budget_.copy(dtype, shape, raw);

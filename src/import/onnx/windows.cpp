@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <array>
 
+#include "import/common/arithmetic.h"
 #include "import/common/composites.h"
+#include "import/common/indexing.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
+#include "import/common/volumes.h"
 #include "import/common/windows.h"
 
 namespace convmill::importer::onnx {
@@ -16,17 +19,18 @@ using PoolKind = graph::Pool2d::Kind;
 /// Only ONNX Runtime's own operators can have their channels last.
 std::string_view layout_of(Node& node) {
   const int rank = node.rank(node.input(0));
-  if (rank != 3 && rank != 4) throw refusal("the data has rank {}, but only 1-D and 2-D windows are supported", rank);
-  if (node.attributes.flag("channels_last")) return rank == 3 ? "NWC" : "NHWC";
-  return rank == 3 ? "NCW" : "NCHW";
+  if (rank < 3 || rank > 5)
+    throw refusal("the data has rank {}, but only 1-D, 2-D and 3-D windows are supported", rank);
+  if (node.attributes.flag("channels_last")) return rank == 3 ? "NWC" : rank == 4 ? "NHWC" : "NDHWC";
+  return rank == 3 ? "NCW" : rank == 4 ? "NCHW" : "NCDHW";
 }
 
-std::array<graph::Slide, 2> slides_of(Node& node, const Shape& taps) {
+Slides slides_of(Node& node, const Shape& taps) {
   const size_t count = taps.size();
   const std::string mode = node.attributes.text("auto_pad", "NOTSET");
   const bool stated = mode == "NOTSET" || mode.empty();
   if (!stated) node.attributes.ignore("pads");  // Exporters leave it beside auto_pad, which wins.
-  std::array<graph::Slide, 2> slides =
+  Slides slides =
       slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
                   stated ? node.attributes.integers("pads", 2 * count, 0) : std::vector<int64_t>(2 * count));
   if (stated || mode == "VALID") return slides;
@@ -34,21 +38,52 @@ std::array<graph::Slide, 2> slides_of(Node& node, const Shape& taps) {
     throw refusal("auto_pad is {}, but must be NOTSET, SAME_UPPER, SAME_LOWER or VALID", quote(mode));
   const Shape data = node.shape(node.input(0));
   for (size_t k = 0; k < count; ++k) {
-    graph::Slide& slide = slides.at(2 - count + k);
+    graph::Slide& slide = slides[k];
     slide = pad_same(slide, data[layout_of(node).find('W') + 1 - count + k], taps[k],
                      mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
   }
   return slides;
 }
 
+/// The flat position of each maximum in the NCHW data or, by `storage_order`, with its spatial axes reversed.
+ValueId pooling_indices(Node& node, const Shape& taps, const Slides& slides, ValueId pooled) {
+  using enum graph::Binary::Kind;
+  const Shape shape = node.shape(node.input(0));
+  const int rank = node.rank(pooled);
+  const ValueId data = move_axis(node, node.input(0), 1, -1);
+  Shape result = node.shape(pooled);
+  std::rotate(result.begin() + 1, result.begin() + 2, result.end());
+  const Values places = places_of_maxima(node, data, taps, slides, result);
+  const auto extended = [&](ValueId index, int64_t extent, ValueId place) {
+    return binary_step(node, add, number_step(node, multiply, index, static_cast<double>(extent)), place);
+  };
+  ValueId index = extended(counting(node, DType::int32, shape[0], 0, rank), shape[1],
+                           counting(node, DType::int32, shape[1], rank - 1, rank));
+  for (size_t k = 0; k < taps.size(); ++k) {
+    const size_t axis = node.attributes.flag("storage_order") ? taps.size() - 1 - k : k;
+    index = extended(index, shape[2 + axis], places[axis]);
+  }
+  return move_axis(node, cast(node, index, DType::int64), -1, 1);
+}
+
 ValueId pool(Node& node, PoolKind kind) {
   const std::string_view layout = layout_of(node);
   const Shape taps = node.attributes.integers("kernel_shape", layout.size() - 2);
-  graph::Pool2d op = pool_from(kind, taps, slides_of(node, taps));
-  op.count_padding = node.attributes.flag("count_include_pad");
-  const ValueId image = to_nhwc(node, node.input(0), layout);
-  if (node.attributes.flag("ceil_mode")) op = in_ceil_mode(op, node.shape(image), EmptyWindow::drop);
-  return from_nhwc(node, node.add(op, {image}), layout);
+  const Slides slides = slides_of(node, taps);
+  const bool count_padding = node.attributes.flag("count_include_pad"), rounds_up = node.attributes.flag("ceil_mode");
+  ValueId image = to_nhwc(node, node.input(0), layout);
+  if (taps.size() == 3) {
+    image = pool3d(
+        node, {kind, taps, slides, count_padding, rounds_up ? std::optional{EmptyWindow::drop} : std::nullopt}, image);
+  } else {
+    graph::Pool2d op = pool_from(kind, taps, slides);
+    op.count_padding = count_padding;
+    image = node.add(rounds_up ? in_ceil_mode(op, node.shape(image), EmptyWindow::drop) : op, {image});
+  }
+  const ValueId pooled = from_nhwc(node, image, layout);
+  if (kind == PoolKind::max && node.output_count > 1 && layout[1] == 'C')
+    node.further_results = {pooling_indices(node, taps, slides, pooled)};
+  return pooled;
 }
 
 ValueId pool_whole(Node& node, PoolKind kind) {
@@ -69,20 +104,29 @@ Shape taps_of(Node& node) {
 
 ValueId filter_of(Node& node) {
   const Shape filter = node.shape(node.input(1));
-  return node.reshape(node.input(1), filter.size() == 4 ? filter : unsqueezed(filter, {2}));
+  return node.reshape(node.input(1), filter.size() > 3 ? filter : unsqueezed(filter, {2}));
 }
 
 }  // namespace
 
 ValueId convolve(Node& node, const std::function<ValueId(const graph::Conv2d&, ValueId, ValueId)>& add) {
   const std::string_view layout = layout_of(node);
-  const auto [rows, columns] = slides_of(node, taps_of(node));
+  if (layout.size() == 5) throw refusal("in 3-D the zero point must be a constant");
+  const auto [rows, columns] = on_plane(slides_of(node, taps_of(node)));
   const ValueId image = to_nhwc(node, node.input(0), layout);
   const graph::Conv2d op{rows, columns, node.attributes.integer("group", 1), graph::oihw};
   return from_nhwc(node, add(op, image, filter_of(node)), layout);
 }
 
 ValueId conv_to(Node& node, const std::optional<graph::Element>& element) {
+  if (const std::string_view layout = layout_of(node); layout.size() == 5) {
+    const Slides slides = slides_of(node, taps_of(node));
+    const ValueId volume = to_nhwc(node, node.input(0), layout), filter = move_axis(node, node.input(1), 1, -1);
+    return from_nhwc(
+        node,
+        conv3d(node, slides, node.attributes.integer("group", 1), volume, filter, node.optional_input(2), element),
+        layout);
+  }
   return convolve(node, [&](const graph::Conv2d& op, ValueId image, ValueId filter) {
     std::vector<ValueId> inputs{image, filter};
     if (const std::optional<ValueId> bias = node.optional_input(2)) inputs.push_back(*bias);
@@ -99,26 +143,44 @@ ValueId conv_transpose(Node& node) {
   const Shape stated = node.attributes.integers("output_shape");
   const std::string mode = node.attributes.text("auto_pad", "NOTSET");
   const ValueId image = to_nhwc(node, node.input(0), layout), filter = filter_of(node);
-  std::array<graph::Slide, 2> slides = slides_of(node, taps);
-  std::array<int64_t, 2> outputs{1, 1};
+  Slides slides = slides_of(node, taps);
+  Shape outputs(taps.size());
   for (size_t k = 0; k < taps.size(); ++k) {
-    const size_t axis = 2 - taps.size() + k;
-    graph::Slide& slide = slides.at(axis);
+    graph::Slide& slide = slides[k];
     check_slide(slide, taps[k]);
     check_shape("", {extras[k]}, DType::int8, 0);
-    const int64_t extent = node.shape(image)[1 + axis],
+    const int64_t extent = node.shape(image)[taps.size() == 1 ? 2 : 1 + k],
                   whole = (extent - 1) * slide.stride + slide.span(taps[k]) + extras[k];
-    outputs.at(axis) = whole - slide.pad_before - slide.pad_after;
+    outputs[k] = whole - slide.pad_before - slide.pad_after;
     if (stated.size() < taps.size() && !mode.starts_with("SAME")) continue;
-    outputs.at(axis) = stated.size() < taps.size() ? extent * slide.stride : stated[stated.size() - taps.size() + k];
-    const int64_t total = whole - std::clamp<int64_t>(outputs.at(axis), 0, whole);
+    outputs[k] = stated.size() < taps.size() ? extent * slide.stride : stated[stated.size() - taps.size() + k];
+    const int64_t total = whole - std::clamp<int64_t>(outputs[k], 0, whole);
     slide.pad_before = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
   }
   const ValueId grouped = in_groups(node, filter, node.attributes.integer("group", 1));
+  const std::optional<ValueId> bias = node.optional_input(2);
+  if (taps.size() == 3) return from_nhwc(node, transposed_conv3d(node, slides, image, grouped, bias, outputs), layout);
+  const auto [rows, columns] = on_plane(slides);
   return from_nhwc(
       node,
-      transposed_conv(node, {slides[0], slides[1]}, image, grouped, node.optional_input(2), outputs[0], outputs[1]),
+      transposed_conv(node, {rows, columns}, image, grouped, bias, taps.size() == 2 ? outputs[0] : 1, outputs.back()),
       layout);
+}
+
+/// The indices are flat positions in the result.
+ValueId max_unpool(Node& node) {
+  const Shape taps = node.attributes.integers("kernel_shape", layout_of(node).size() - 2);
+  const Slides slides = slides_of(node, taps);
+  Shape shape = node.shape(node.input(0));
+  const int64_t count = element_count(shape);
+  for (size_t k = 0; k < taps.size(); ++k) {
+    check_slide(slides[k], taps[k]);
+    shape[2 + k] = (shape[2 + k] - 1) * slides[k].stride + taps[k] - slides[k].pad_before - slides[k].pad_after;
+  }
+  if (node.optional_input(2)) shape = node.integers(2, "output_shape");
+  check_shape("", shape, node.dtype(node.input(0)));
+  const ValueId zero = node.add_number(node.dtype(node.input(0)), 0), places = node.reshape(node.input(1), {count, 1});
+  return node.reshape(scatter_points(node, zero, {element_count(shape)}, places, node.input(0), {}), shape);
 }
 
 ValueId max_pool(Node& node) {

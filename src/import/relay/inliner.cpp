@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "import/common/outputs.h"
 #include "import/common/refusal.h"
 #include "import/relay/operators.h"
 
@@ -41,14 +42,22 @@ class Inliner {
       arguments.emplace_back(Input{k});
       if (inputs_[k].shape) declare(k);
     }
+    const Object result = call(program_.entry, arguments);
     std::vector<ValueId> outputs;
-    flatten(call(program_.entry, arguments), outputs, 0);
+    if (options_.outputs.empty() || is_complete_) flatten(result, outputs, 0);
     for (size_t k = 0; k < inputs_.size(); ++k) declare(k);
     const std::string name{program_.entry.result_name};
-    for (size_t k = 0; k < outputs.size(); ++k)
-      graph_.add_output(
-          !name.empty() && outputs.size() == 1 ? name : fmt::format("{}{}", name.empty() ? "output" : name, k),
-          outputs[k]);
+    std::vector<std::string> own, all;
+    for (size_t k = 0; k < outputs.size(); ++k) {
+      own.push_back(!name.empty() && outputs.size() == 1 ? name
+                                                         : fmt::format("{}{}", name.empty() ? "output" : name, k));
+      named_[own.back()] = outputs[k];
+    }
+    for (const auto& [known, value] : named_) all.push_back(known);
+    std::vector<graph::Port> ports;
+    for (const std::string& wanted : wanted_tensors(own, all, options_))
+      ports.push_back({wanted, without_scale(named_.at(wanted))});
+    add_outputs(graph_, budget_, ports, options_);
     return std::move(graph_);
   }
 
@@ -60,13 +69,27 @@ class Inliner {
       throw refusal("there are {} arguments, but the function takes {}", arguments.size(), function.parameters.size());
     callers_.push_back(&function);
     for (size_t k = 0; k < arguments.size(); ++k) slots_[function.parameters[k].slot] = arguments[k];
-    for (const Step& step : function.steps)
+    for (const Step& step : function.steps) {
+      if (callers_.size() == 1 && has_all_outputs()) {
+        is_complete_ = false;
+        break;
+      }
       slots_[step.result] = placed_at(to_string(step.position), [&] {
         budget_.spend(sizeof step);
         return std::visit([&](const auto& action) -> Object { return perform(step, action); }, step.action);
       });
+      const auto* value = std::get_if<ValueId>(&slots_[step.result]);
+      if (value != nullptr && callers_.size() == 1 && !step.name.empty()) named_.emplace(step.name, *value);
+    }
     callers_.pop_back();
     return data_in(function.result);
+  }
+
+  /// Whether `--output` cuts the program, and the steps so far give all that it and `--state` name.
+  bool has_all_outputs() const {
+    const auto is_known = [&](const std::string& name) { return named_.contains(name); };
+    return !options_.outputs.empty() && std::ranges::all_of(options_.outputs, is_known) &&
+           std::ranges::all_of(options_.states, is_known, &StatePorts::output);
   }
 
   Object perform(const Step& step, const Literal& literal) {
@@ -120,6 +143,8 @@ class Inliner {
 
   Object perform(const Step& step, const CallOperator& invocation) {
     check_operator_count(++operator_count_);
+    if (find_operator(invocation.op) == nullptr)
+      throw refusal("the operator {} is not supported", quote(invocation.op));
     const Operator& op = *find_operator(invocation.op);
     const std::vector<ValueId> results = blame(invocation.op, [&] {
       if (invocation.arguments.size() > op.arguments)
@@ -229,6 +254,9 @@ class Inliner {
   std::map<size_t, ValueId> input_values_;
   std::map<int64_t, ValueId> constant_values_;
   std::map<ValueId, ValueId> unscaled_;
+  /// The tensors that the entry binds to variables, and then its results.
+  std::map<std::string, ValueId> named_;
+  bool is_complete_ = true;
   int64_t operator_count_ = 0;
 };
 

@@ -11,6 +11,7 @@
 #include "import/common/shapes.h"
 #include "import/relay/movement.h"
 #include "import/relay/quantized.h"
+#include "import/relay/resize.h"
 #include "import/relay/statistics.h"
 #include "import/relay/windows.h"
 
@@ -47,7 +48,9 @@ std::optional<Shape> dense_shape(Node& node) {
 
 ValueId fully_connected(Node& node) {
   const ValueId data = factor(node, 0, node.input(0)), weights = factor(node, 1, node.input(1), 0);
-  const ValueId result = in_out_dtype(node, dense(node, data, {weights}, {}, sum_element(node)));
+  const ValueId result = in_out_dtype(
+      node, dense(node, data, {weights}, bias_for(node, node.rank(weights) == 2 ? node.shape(weights)[0] : 1),
+                  sum_element(node)));
   const int64_t outputs = node.shape(result).back();
   if (const int64_t units = node.attributes.integer("units", outputs); units != outputs)
     throw refusal("units is {}, but the weights give {}", units, outputs);
@@ -162,10 +165,13 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"exp", {with<function, UnaryKind::exp>}},
       {"expand_dims", {expand_dims}},
       {"fixed_point_multiply", {.translate = fixed_point_multiply, .takes_sums = true}},
+      {"fixed_point_multiply_per_axis",
+       {.translate = fixed_point_multiply_per_axis, .arguments = 4, .takes_sums = true}},
       {"floor", {with<function, UnaryKind::floor>}},
       {"greater", {with<comparison, Relation::greater>, 2}},
       {"greater_equal", {with<comparison, Relation::greater_equal>, 2}},
-      {"image.resize2d", {resize}},
+      {"image.resize2d", {with<resize, 2>}},
+      {"image.resize3d", {with<resize, 3>}},
       {"layout_transform", {layout_transform}},
       {"less", {with<comparison, Relation::less>, 2}},
       {"less_equal", {with<comparison, Relation::less_equal>, 2}},
@@ -178,9 +184,12 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"multiply", {with<arithmetic, Arithmetic::multiply>, 2}},
       {"negative", {of_one<negated>}},
       {"nn.adaptive_avg_pool2d", {with<adaptive_pool, PoolKind::average>}},
+      {"nn.adaptive_avg_pool3d", {with<adaptive_pool3d, PoolKind::average>}},
       {"nn.adaptive_max_pool2d", {with<adaptive_pool, PoolKind::max>}},
+      {"nn.adaptive_max_pool3d", {with<adaptive_pool3d, PoolKind::max>}},
       {"nn.avg_pool1d", {with<pool, PoolKind::average, 1>}},
       {"nn.avg_pool2d", {with<pool, PoolKind::average, 2>}},
+      {"nn.avg_pool3d", {with<pool, PoolKind::average, 3>}},
       {"nn.batch_flatten", {batch_flatten}},
       {"nn.batch_norm",
        {.translate = batch_normalization, .arguments = 5, .weight_shape = per_channel_shape, .fields = 3}},
@@ -189,6 +198,8 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"nn.conv1d_transpose", {with<conv_transpose, 1>, 2, with<kernel_shape, 1, true>}},
       {"nn.conv2d", {with<conv, 2>, 2, with<kernel_shape, 2, false>}},
       {"nn.conv2d_transpose", {with<conv_transpose, 2>, 2, with<kernel_shape, 2, true>}},
+      {"nn.conv3d", {with<conv, 3>, 2, with<kernel_shape, 3, false>}},
+      {"nn.conv3d_transpose", {with<conv_transpose, 3>, 2, with<kernel_shape, 3, true>}},
       {"nn.dense", {fully_connected, 2, dense_shape}},
       {"nn.depth_to_space", {to_space}},
       {"nn.dropout", {.translate = dropout, .fields = 2}},
@@ -202,12 +213,14 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"nn.lrn", {lrn}},
       {"nn.max_pool1d", {with<pool, PoolKind::max, 1>}},
       {"nn.max_pool2d", {with<pool, PoolKind::max, 2>}},
+      {"nn.max_pool3d", {with<pool, PoolKind::max, 3>}},
       {"nn.pad", {pad_axes, 2}},
       {"nn.prelu", {prelu, 2, per_channel_shape}},
       {"nn.relu", {relu}},
       {"nn.softmax", {softmax}},
       {"nn.space_to_depth", {to_depth}},
-      {"nn.upsampling", {upsampling}},
+      {"nn.upsampling", {with<upsampling, 2>}},
+      {"nn.upsampling3d", {with<upsampling, 3>}},
       {"not_equal", {with<comparison, Relation::unequal>, 2}},
       {"power", {with<arithmetic, Arithmetic::power>, 2}},
       {"qnn.add", {with<qnn_arithmetic, Arithmetic::add>, 8}},

@@ -114,12 +114,17 @@ DType integer_out_dtype(Node& node, std::string_view fallback) {
 
 ValueId factor(Node& node, size_t index, ValueId value, std::optional<int> axis) {
   if (is_float(node.dtype(value))) return value;
-  if (size_of(node.dtype(value)) != 1)
-    throw refusal("it multiplies {}, but integers must have 8 bits", name_of(node.dtype(value)));
+  if (size_of(node.dtype(value)) > 2)
+    throw refusal("it multiplies {}, but integers must have 8 or 16 bits", name_of(node.dtype(value)));
   const std::optional<ValueId> zero = node.optional_input(index + 2);
   const graph::Quantization unit{{1}, zero ? zero_points_of(node, *zero) : std::vector{0}, axis.value_or(0)};
   if (unit.per_channel() && !axis) throw refusal("argument {} must have a single zero point", index);
   return node.reinterpret(value, {node.dtype(value), unit});
+}
+
+std::optional<ValueId> bias_for(Node& node, int64_t outputs) {
+  if (node.dtype(node.input(0)) != DType::int16) return std::nullopt;
+  return node.add_constant(node.budget().allocate(DType::int32, {outputs}));
 }
 
 std::optional<graph::Element> sum_element(Node& node) {
@@ -193,6 +198,21 @@ ValueId fixed_point_multiply(Node& node) {
     throw refusal("the multiplier {} must fit int32, and the shift {} must be from -32 to 30", multiplier, shift);
   const auto scalar = [&](int64_t value) { return along(node, data, 0, DType::int32, std::vector{value}); };
   return node.add(graph::Rescale{}, {data, scalar(multiplier), scalar(31 - shift)}, graph::Element{node.dtype(data)});
+}
+
+/// The arguments after the data are the multipliers and the shifts to the left and to the right.
+ValueId fixed_point_multiply_per_axis(Node& node) {
+  const ValueId data = node.input(0);
+  const int axis = normalize_axis(node.attributes.integers("axes", 1)[0], node.rank(data));
+  const auto list = [&](size_t k) {
+    return aligned_at(node, node.reshape(node.input(k), {element_count(node.shape(node.input(k)))}), axis,
+                      node.rank(data));
+  };
+  node.attributes.ignore("is_rshift_required");
+  ValueId shifts = number_step(node, graph::Binary::Kind::add, list(3), 31);
+  if (node.attributes.flag("is_lshift_required"))
+    shifts = binary_step(node, graph::Binary::Kind::subtract, shifts, list(2));
+  return node.add(graph::Rescale{}, {data, list(1), shifts}, graph::Element{node.dtype(data)});
 }
 
 ValueId qnn_arithmetic(Node& node, graph::Binary::Kind kind) {

@@ -20,8 +20,12 @@ ValueId quantize(Node& node);
 ValueId dequantize(Node& node);
 ValueId requantize(Node& node);
 ValueId fixed_point_multiply(Node& node);
+ValueId fixed_point_multiply_per_axis(Node& node);
 /// Adds, subtracts or multiplies.
 ValueId qnn_arithmetic(Node& node, graph::Binary::Kind kind);
 ValueId qnn_concatenate(Node& node);
+
+/// For a layer on int16 data, a bias of zeros: that is what gives it 32-bit sums in the graph.
+std::optional<ValueId> bias_for(Node& node, int64_t outputs);
 
 }  // namespace convmill::importer::relay

@@ -4,15 +4,43 @@
 #include <cctype>
 
 #include "graph/passes/passes.h"
+#include "import/common/dataflow.h"
 #include "import/common/refusal.h"
 #include "import/relay/boxed.h"
 #include "import/relay/inliner.h"
 #include "import/relay/metadata.h"
 #include "import/relay/operators.h"
 #include "import/relay/parser.h"
+#include "support/overloaded.h"
 
 namespace convmill::importer::relay {
 namespace {
+
+/// The variables of the entry that come just before its unsupported operators.
+std::vector<std::string> cut_before_unsupported(const Function& entry) {
+  Dataflow flow;
+  std::map<int64_t, std::string_view> names;
+  for (const Step& step : entry.steps) {
+    const std::vector<Slot> inputs = std::visit(Overloaded{[](const CallOperator& call) { return call.arguments; },
+                                                           [](const CallFunction& call) { return call.arguments; },
+                                                           [](const MakeTuple& make) { return make.fields; },
+                                                           [](const GetField& get) { return std::vector{get.tuple}; },
+                                                           [](const auto& /*other*/) { return std::vector<Slot>{}; }},
+                                                step.action);
+    flow.steps.push_back({{inputs.begin(), inputs.end()}, {step.result}});
+    if (!step.name.empty()) names[step.result] = step.name;
+  }
+  Dataflow::Tensors parameters;
+  for (const Parameter& parameter : entry.parameters) parameters.push_back(parameter.slot);
+  const auto is_unsupported = [&](size_t k) {
+    const auto* call = std::get_if<CallOperator>(&entry.steps[k].action);
+    return call != nullptr && find_operator(call->op) == nullptr;
+  };
+  std::vector<std::string> cut;
+  for (const int64_t slot : flow.cut_before(flow.all_steps(), is_unsupported, parameters, {}))
+    if (names.contains(slot)) cut.emplace_back(names.at(slot));
+  return cut;
+}
 
 void check_operators(const Program& program) {
   UnsupportedOperators unsupported;
@@ -24,7 +52,7 @@ void check_operators(const Program& program) {
   };
   check(program.entry);
   std::ranges::for_each(program.functions, check);
-  unsupported.refuse();
+  if (!unsupported.empty()) unsupported.refuse(cut_before_unsupported(program.entry));
 }
 
 /// TVM prints a `v` before a name that does not start with a letter, but saves its parameter without.
@@ -46,7 +74,7 @@ DeclaredInput declared_input(const Parameter& parameter, const ImportOptions& op
 
 graph::Graph translate(std::string_view text, std::string_view file, const ImportOptions& options, Budget& budget) {
   Program program = parse(text, file, budget);
-  check_operators(program);
+  if (options.outputs.empty()) check_operators(program);
   Metadata metadata;
   if (!program.metadata.empty())
     metadata = blame(to_string(program.metadata_position), "#[metadata]",

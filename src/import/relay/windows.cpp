@@ -9,38 +9,16 @@
 #include "import/common/composites.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
-#include "import/common/resize.h"
 #include "import/common/shapes.h"
+#include "import/common/volumes.h"
 #include "import/common/windows.h"
+#include "import/relay/layouts.h"
 #include "import/relay/quantized.h"
 
 namespace convmill::importer::relay {
 namespace {
 
-/// A 2-D layout, without its rows if the window is 1-D.
-std::string in_dimensions(std::string layout, size_t dimensions) {
-  if (dimensions == 1) std::erase(layout, 'H');
-  return layout;
-}
-
-/// A layout with a letter for each of the window's axes and two more. `standard` is the default in 2-D.
-std::string layout_of(Node& node, std::string_view attribute, const std::string& standard, size_t dimensions) {
-  const std::string fallback = in_dimensions(standard, dimensions);
-  std::string layout = node.attributes.text(attribute, fallback);
-  axes_between(layout, fallback);
-  return layout;
-}
-
-/// Runs `operation` on the data as an NHWC image, and gives its result the layout that the call asks for.
-template <class Operation>
-ValueId on_image(Node& node, std::string_view attribute, size_t dimensions, const Operation& operation) {
-  const std::string layout = layout_of(node, attribute, "NCHW", dimensions);
-  const std::string out_layout = node.attributes.text("out_layout", "");
-  if (!out_layout.empty()) axes_between(out_layout, layout);
-  return from_nhwc(node, operation(to_nhwc(node, node.input(0), layout)), out_layout.empty() ? layout : out_layout);
-}
-
-std::array<graph::Slide, 2> slides_of(Node& node, size_t dimensions) {
+Slides slides_of(Node& node, size_t dimensions) {
   const std::vector<int64_t> given = node.attributes.integers("padding");
   std::vector<int64_t> pads(2 * dimensions);
   if (given.size() > 1 && given.size() != dimensions && given.size() != pads.size())
@@ -57,7 +35,7 @@ int64_t groups_of(Node& node, int64_t channels) {
   return groups;
 }
 
-/// A rank-4 filter, with a letter for each of its axes.
+/// A filter of rank 4 or 5, with a letter for each of its axes.
 struct Kernel {
   ValueId value = 0;
   std::string layout;
@@ -70,7 +48,7 @@ Kernel kernel_of(Node& node, size_t dimensions, const std::string& standard = "O
   const Shape shape = node.shape(kernel.value);
   if (shape.size() != kernel.layout.size())
     throw refusal("the kernel has the shape {}, but must be {}", to_string(shape), kernel.layout);
-  if (dimensions == 2) return kernel;
+  if (dimensions > 1) return kernel;
   const size_t columns = kernel.layout.find('W');
   return {node.reshape(kernel.value, unsqueezed(shape, {static_cast<int64_t>(columns)})),
           kernel.layout.insert(columns, "H")};
@@ -99,8 +77,8 @@ void check_kernel(Node& node, const Kernel& kernel, size_t dimensions, int64_t c
   const int64_t outputs = kernel.extent(node, 'O');
   if (const int64_t stated = node.attributes.integer("channels", outputs); stated != outputs)
     throw misread(refusal("channels is {}, but the kernel gives {}", stated, outputs));
-  Shape taps{kernel.extent(node, 'W')};
-  if (dimensions == 2) taps.insert(taps.begin(), kernel.extent(node, 'H'));
+  Shape taps;
+  for (const char axis : in_dimensions("HW", dimensions)) taps.push_back(kernel.extent(node, axis));
   if (const Shape stated = node.attributes.integers("kernel_size"); !stated.empty() && stated != taps)
     throw misread(refusal("kernel_size is {}, but the kernel has {}", to_string(stated), to_string(taps)));
 }
@@ -148,24 +126,6 @@ ValueId pool_with_empty_windows(Node& node, graph::Pool2d op, ValueId image) {
   return pad(node, pooled, {0, 0, above, below, left, right, 0, 0}, op.kind == graph::Pool2d::Kind::max ? least : 0);
 }
 
-/// TVM's nearest pixels. It works out places in float32, and gives `floor` and `ceil` some slack for that. Where an
-/// asymmetric resize multiplies an extent by a whole number, it repeats each pixel whatever the rounding.
-Positions tvm_nearest(Node& node, const Resizing& along, std::string_view coordinates, std::string_view rounding) {
-  constexpr float slack = 1e-5F;
-  const int64_t extent = along.extent, outputs = along.outputs;
-  if (coordinates == "asymmetric" && outputs % extent == 0) return nearest_positions(node, along, coordinates, "floor");
-  if (rounding.empty()) rounding = coordinates == "align_corners" ? "round" : "floor";
-  const int64_t ends = coordinates == "align_corners" && outputs > 1 ? 1 : 0;
-  const float step = static_cast<float>(extent - ends) / static_cast<float>(outputs - ends);
-  const bool is_centred = coordinates == "half_pixel" || (coordinates == "pytorch_half_pixel" && outputs > 1);
-  const float before = is_centred || coordinates == "tf_half_pixel_for_nn" ? 0.5F : 0, after = is_centred ? 0.5F : 0;
-  const float nudge = rounding == "floor" ? slack : rounding == "ceil" ? -slack : 0;
-  return positions_of(node, outputs, [&](int64_t k) {
-    const auto scaled = static_cast<float>(round_to(DType::float32, (static_cast<double>(k) + before) * step));
-    return nearest_pixel(scaled - after + nudge, extent, rounding);
-  });
-}
-
 }  // namespace
 
 ValueId conv(Node& node, size_t dimensions) {
@@ -173,16 +133,25 @@ ValueId conv(Node& node, size_t dimensions) {
   for (const char* ignored : {"auto_scheduler_rewritten_layout", "meta_schedule_original_shape"})
     node.attributes.ignore(ignored);
   return on_image(node, "data_layout", dimensions, [&](ValueId image) {
-    const int64_t channels = node.shape(image)[3], groups = groups_of(node, channels);
+    const int64_t channels = node.shape(image).back(), groups = groups_of(node, channels);
     Kernel kernel = kernel_of(node, dimensions);
     if (groups > 1 && groups == channels && kernel.extent(node, 'O') == channels && kernel.extent(node, 'I') > 1)
       kernel = grouped_form(node, kernel);
     check_kernel(node, kernel, dimensions, channels, groups);
-    const auto [rows, columns] = slides_of(node, dimensions);
+    const Slides slides = slides_of(node, dimensions);
+    const ValueId data = factor(node, 0, image),
+                  filter = factor(node, 1, kernel.value, static_cast<int>(kernel.layout.find('O')));
+    const std::optional<ValueId> bias = bias_for(node, kernel.extent(node, 'O'));
+    if (dimensions == 3)
+      return in_out_dtype(
+          node, conv3d(node, slides, groups, data, node.transpose(filter, axes_between(kernel.layout, "ODHWI")), bias,
+                       sum_element(node)));
+    const auto [rows, columns] = on_plane(slides);
     const std::vector<int> axes = axes_between(kernel.layout, "OHWI");
-    const graph::Conv2d op{rows, columns, groups, {axes[0], axes[1], axes[2], axes[3]}};
-    const std::vector<ValueId> factors{factor(node, 0, image), factor(node, 1, kernel.value, axes[0])};
-    return in_out_dtype(node, node.add(op, factors, sum_element(node)));
+    std::vector<ValueId> inputs{data, filter};
+    if (bias) inputs.push_back(*bias);
+    return in_out_dtype(node, node.add(graph::Conv2d{rows, columns, groups, {axes[0], axes[1], axes[2], axes[3]}},
+                                       inputs, sum_element(node)));
   });
 }
 
@@ -190,30 +159,37 @@ ValueId conv(Node& node, size_t dimensions) {
 ValueId conv_transpose(Node& node, size_t dimensions) {
   return on_image(node, "data_layout", dimensions, [&](ValueId image) {
     const Shape data = node.shape(image);
-    const int64_t groups = groups_of(node, data[3]);
+    const int64_t groups = groups_of(node, data.back());
     Kernel kernel = kernel_of(node, dimensions, "IOHW");
-    if (kernel.extent(node, 'I') != data[3]) kernel = kernel_of(node, dimensions, "OIHW");
-    const ValueId iohw = node.transpose(kernel.value, axes_between(kernel.layout, "IOHW"));
+    if (kernel.extent(node, 'I') != data.back()) kernel = kernel_of(node, dimensions, "OIHW");
+    const ValueId iohw = node.transpose(kernel.value, axes_between(kernel.layout, dimensions == 3 ? "IODHW" : "IOHW"));
     const Shape f = node.shape(iohw), taps(f.end() - static_cast<int>(dimensions), f.end());
     const Shape stated = node.attributes.integers("kernel_size");
-    if (f[0] != data[3] || node.attributes.integer("channels", f[1] * groups) != f[1] * groups ||
+    if (f[0] != data.back() || node.attributes.integer("channels", f[1] * groups) != f[1] * groups ||
         (!stated.empty() && stated != taps))
       throw refusal("the kernel {}, read as {}, does not fit the data's {} channels, channels or kernel_size",
-                    to_string(node.shape(node.input(1))), kernel.layout, data[3]);
+                    to_string(node.shape(node.input(1))), kernel.layout, data.back());
 
-    const auto [rows, columns] = slides_of(node, dimensions);
+    const Slides slides = slides_of(node, dimensions);
     Shape extras = node.attributes.integers("output_padding");
     check_shape("", extras, DType::int8, 0);
     extras.resize(dimensions, extras.empty() ? 0 : extras[0]);
-    const auto outputs = [&](const graph::Slide& slide, int64_t extent, int64_t size, int64_t extra) {
-      check_slide(slide, size);
-      return slide.stride * (extent - 1) + slide.span(size) - slide.pad_before - slide.pad_after + extra;
-    };
+    Shape extents;
+    for (size_t k = 0; k < dimensions; ++k) {
+      const graph::Slide& slide = slides[k];
+      check_slide(slide, taps[k]);
+      extents.push_back(slide.stride * (data[data.size() - 1 - dimensions + k] - 1) + slide.span(taps[k]) -
+                        slide.pad_before - slide.pad_after + extras[k]);
+    }
     const ValueId filter =
         factor(node, 1, in_groups(node, iohw, groups), groups == 1 ? std::optional{1} : std::nullopt);
-    return in_out_dtype(node, transposed_conv(node, {rows, columns}, factor(node, 0, image), filter, {},
-                                              outputs(rows, data[1], f[2], dimensions == 2 ? extras[0] : 0),
-                                              outputs(columns, data[2], f[3], extras.back()), sum_element(node)));
+    image = factor(node, 0, image);
+    const std::optional<ValueId> bias = bias_for(node, f[1] * groups);
+    if (dimensions == 3)
+      return in_out_dtype(node, transposed_conv3d(node, slides, image, filter, bias, extents, sum_element(node)));
+    const auto [rows, columns] = on_plane(slides);
+    return in_out_dtype(node, transposed_conv(node, {rows, columns}, image, filter, bias,
+                                              dimensions == 2 ? extents[0] : 1, extents.back(), sum_element(node)));
   });
 }
 
@@ -232,10 +208,17 @@ std::optional<Shape> kernel_shape(Node& node, size_t dimensions, bool is_transpo
 }
 
 ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions) {
-  graph::Pool2d op = pool_from(kind, node.attributes.integers("pool_size", dimensions), slides_of(node, dimensions));
-  op.count_padding = kind == graph::Pool2d::Kind::average && node.attributes.flag("count_include_pad");
+  const Shape taps = node.attributes.integers("pool_size", dimensions);
+  const Slides slides = slides_of(node, dimensions);
+  const bool count_padding = kind == graph::Pool2d::Kind::average && node.attributes.flag("count_include_pad"),
+             ceil_mode = node.attributes.flag("ceil_mode");
   return on_image(node, "layout", dimensions, [&](ValueId image) {
-    const bool ceil_mode = node.attributes.flag("ceil_mode");
+    if (dimensions == 3)
+      return pool3d(node,
+                    {kind, taps, slides, count_padding, ceil_mode ? std::optional{EmptyWindow::keep} : std::nullopt},
+                    image);
+    graph::Pool2d op = pool_from(kind, taps, slides);
+    op.count_padding = count_padding;
     return pool_with_empty_windows(node, ceil_mode ? in_ceil_mode(op, node.shape(image), EmptyWindow::keep) : op,
                                    image);
   });
@@ -262,47 +245,18 @@ ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind) {
   });
 }
 
-/// TVM rounds the new extents with ties to even.
-ValueId upsampling(Node& node) {
-  const bool is_bilinear = node.attributes.choice("method", {"nearest_neighbor", "bilinear"}) == "bilinear";
-  const std::string_view coordinates = node.attributes.flag("align_corners") ? "align_corners" : "asymmetric";
-  return on_image(node, "layout", 2, [&](ValueId image) {
-    const auto along = [&](int axis, std::string_view attribute) {
-      const int64_t extent = node.shape(image)[axis];
-      const double scale = round_to(DType::float32, node.attributes.real(attribute, 1));
-      const double outputs = std::nearbyint(round_to(DType::float32, static_cast<double>(extent) * scale));
-      if (!(outputs >= 1 && outputs <= max_tensor_bytes)) throw refusal("{} gives an extent of {}", attribute, outputs);
-      return Resizing{extent, static_cast<int64_t>(outputs)};
-    };
-    const Resizing rows = along(1, "scale_h"), columns = along(2, "scale_w");
-    if (is_bilinear) return bilinear(node, image, rows, columns, coordinates);
-    const auto nearest = [&](const Resizing& axis) { return tvm_nearest(node, axis, coordinates, ""); };
-    return take(node, image, {{1, nearest(rows)}, {2, nearest(columns)}});
-  });
-}
-
-ValueId resize(Node& node) {
-  Attributes& attributes = node.attributes;
-  const std::string method = attributes.choice("method", {"linear", "nearest_neighbor", "cubic"});
-  const std::string coordinates =
-      attributes.choice("coordinate_transformation_mode",
-                        {"half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners", "asymmetric"});
-  const std::string rounding = attributes.text("rounding_method", "round");
-  const Cubic kernel{attributes.real("cubic_alpha", -0.5)};
-  if (attributes.flag("cubic_exclude") && method == "cubic") throw refusal("cubic_exclude is not supported");
-  for (const auto* unused : {"roi", "extrapolation_value"}) attributes.ignore(unused);
-  const Shape size = attributes.integers("size", 2);
-  check_shape("", size, DType::int8);
-  const DType dtype = node.out_element().value_or(graph::Element{node.dtype(node.input(0))}).dtype;
-  return on_image(node, "layout", 2, [&](ValueId image) {
-    const Resizing rows{node.shape(image)[1], size[0]}, columns{node.shape(image)[2], size[1]};
-    const auto nearest = [&](const Resizing& axis) { return tvm_nearest(node, axis, coordinates, rounding); };
-    if (method == "nearest_neighbor")
-      return cast(node, take(node, image, {{1, nearest(rows)}, {2, nearest(columns)}}), dtype);
-    image = cast(node, image, DType::float32);
-    if (method == "linear") return cast(node, bilinear(node, image, rows, columns, coordinates), dtype);
-    image = cubic_along(node, image, 1, rows, coordinates, kernel);
-    return cast(node, cubic_along(node, image, 2, columns, coordinates, kernel), dtype);
+ValueId adaptive_pool3d(Node& node, graph::Pool2d::Kind kind) {
+  return on_image(node, "layout", 3, [&](ValueId volume) {
+    const Shape data = node.shape(volume), given = node.attributes.integers("output_size");
+    Pool3d pool{kind};
+    for (size_t k = 0; k < 3; ++k) {
+      const int64_t extent = data[1 + k], outputs = given.empty() ? extent : given[k % given.size()];
+      if (outputs < 1 || extent % outputs != 0)
+        throw refusal("output_size is {}, but must divide the data's extents", to_string(given));
+      pool.taps.push_back(extent / outputs);
+      pool.slides.push_back({extent / outputs});
+    }
+    return pool3d(node, pool, volume);
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include "import/relay/operators.h"
 
-/// The operators that slide a window along `dimensions` axes, which is 1 or 2.
+/// The operators that slide a window along `dimensions` axes, which is 1, 2 or 3.
 namespace convmill::importer::relay {
 
 ValueId conv(Node& node, size_t dimensions);
@@ -14,8 +14,7 @@ ValueId pool(Node& node, graph::Pool2d::Kind kind, size_t dimensions);
 ValueId pool_whole(Node& node, graph::Pool2d::Kind kind);
 ValueId adaptive_pool(Node& node, graph::Pool2d::Kind kind);
 
-ValueId upsampling(Node& node);
-ValueId resize(Node& node);
+ValueId adaptive_pool3d(Node& node, graph::Pool2d::Kind kind);
 ValueId to_space(Node& node);
 ValueId to_depth(Node& node);
 

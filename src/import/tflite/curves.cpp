@@ -12,6 +12,38 @@ int32_t logistic_knot(int k) {
   return k == 255 ? 65535 : static_cast<int32_t>(std::lround(at(k) + (at(k + 0.5) - (at(k) + at(k + 1)) / 2) / 2));
 }
 
+/// 512 pieces over the data's range, whose knots TFLite works out in float32.
+graph::Curve fitted_curve(const RealFunction& function, const graph::Element& from, const graph::Element& to) {
+  const float first = from.scale() * INT16_MIN, last = from.scale() * INT16_MAX, step = (last - first) / 512;
+  const float inverse = 65536 / (to.scale() * INT16_MAX - to.scale() * INT16_MIN);
+  const auto at = [&](float x) { return function(x) * inverse; };
+  const auto limited = [](float value) {
+    return static_cast<int32_t>(std::fmax(std::fmin(value, INT16_MAX), INT16_MIN));
+  };
+  const auto knot = [&](int k) {
+    if (k == 512) return limited(std::round(at(last)));
+    const float x = first + static_cast<float>(k) * step, start = std::round(at(x));
+    const float chord = std::round((at(first + static_cast<float>(k + 1) * step) + start) / 2);
+    const float error = chord - std::round(at(x + step / 2));
+    return limited(start - std::round(error / 2));
+  };
+  graph::Curve curve{.offset = 32768, .bits = 7, .result_shift = 7};
+  for (int k = 0; k < 512; ++k) curve.above.push_back({knot(k) * 128 + 64, knot(k + 1) - knot(k)});
+  return curve;
+}
+
+/// The result's element, once the curve is paid for.
+graph::Element curve_result(Operator& op) {
+  graph::Element to = element_of(op.output());
+  if (!to.quantization || !std::isnormal(to.scale()) || to.scale() < 0 || op.type(op.input(0)).zero_point() != 0 ||
+      to.zero_point() != 0)
+    throw refusal("int16 data and its result must have scales, and zero points of 0");
+  op.budget().spend(512 * sizeof(graph::Curve::Piece));
+  return to;
+}
+
+}  // namespace
+
 /// Both work in steps of 1/12288, and share their knots, since tanh(x) is 2 * logistic(2 * x) - 1.
 graph::Curve sigmoid_curve(float scale, bool is_tanh) {
   graph::Curve curve{.bits = is_tanh ? 8 : 9, .result_shift = is_tanh ? 8 : 10};
@@ -35,38 +67,6 @@ graph::Curve sigmoid_curve(float scale, bool is_tanh) {
   }
   return curve;
 }
-
-/// 512 pieces over the data's range, whose knots TFLite works out in float32.
-graph::Curve fitted_curve(const RealFunction& function, const graph::Element& from, const graph::Element& to) {
-  const float first = from.scale() * INT16_MIN, last = from.scale() * INT16_MAX, step = (last - first) / 512;
-  const float inverse = 65536 / (to.scale() * INT16_MAX - to.scale() * INT16_MIN);
-  const auto at = [&](float x) { return function(x) * inverse; };
-  const auto limited = [](float value) {
-    return static_cast<int32_t>(std::fmax(std::fmin(value, INT16_MAX), INT16_MIN));
-  };
-  const auto knot = [&](int k) {
-    if (k == 512) return limited(std::round(at(last)));
-    const float x = first + static_cast<float>(k) * step, start = std::round(at(x));
-    const float chord = std::round((at(first + static_cast<float>(k + 1) * step) + start) / 2);
-    const float error = chord - std::round(at(x + step / 2));
-    return limited(start - std::round(error / 2));
-  };
-  graph::Curve curve{.offset = 32768, .bits = 7, .result_shift = 7};
-  for (int k = 0; k < 512; ++k) curve.above.push_back({knot(k) * 128 + 64, knot(k + 1) - knot(k)});
-  return curve;
-}
-
-/// The result's element, once the curve is paid for.
-graph::Element curve_result(Operator& op) {
-  graph::Element to = element_of(op.output);
-  if (!to.quantization || !std::isnormal(to.scale()) || to.scale() < 0 || op.type(op.input(0)).zero_point() != 0 ||
-      to.zero_point() != 0)
-    throw refusal("int16 data and its result must have scales, and zero points of 0");
-  op.budget().spend(512 * sizeof(graph::Curve::Piece));
-  return to;
-}
-
-}  // namespace
 
 ValueId int16_sigmoid(Operator& op, bool is_tanh) {
   const graph::Element to = curve_result(op);

@@ -22,24 +22,19 @@ void Dilations::note(ValueId batches, ValueId image, Blocking blocking) {
   sources_.emplace(batches, Source{image, std::move(blocking)});
 }
 
-const graph::Node* Dilations::producer(ValueId value) const {
-  const auto found = std::ranges::lower_bound(graph_.nodes(), value, {}, &graph::Node::output);
-  return found != graph_.nodes().end() && found->output == value ? &*found : nullptr;
-}
-
 std::optional<ValueId> Dilations::fold(Builder& builder, ValueId batches, const Blocking& blocking,
                                        const Shape& result) const {
   // A 1-D convolution has a Reshape on each side, and any may have a fused activation.
-  const graph::Node* node = producer(batches);
-  if (node != nullptr && graph::is_any<graph::Reshape>(node->op)) node = producer(node->inputs[0]);
+  const graph::Node* node = graph_.producer(batches);
+  if (node != nullptr && graph::is_any<graph::Reshape>(node->op)) node = graph_.producer(node->inputs[0]);
   std::optional<graph::Clamp> activation;
   if (node != nullptr && graph::is_any<graph::Clamp>(node->op)) {
     activation = std::get<graph::Clamp>(node->op);
-    node = producer(node->inputs[0]);
+    node = graph_.producer(node->inputs[0]);
   }
   if (node == nullptr || !graph::is_any<graph::Conv2d>(node->op)) return std::nullopt;
   auto source = sources_.find(node->inputs[0]);
-  if (const graph::Node* before = producer(node->inputs[0]);
+  if (const graph::Node* before = graph_.producer(node->inputs[0]);
       source == sources_.end() && before != nullptr && graph::is_any<graph::Reshape>(before->op))
     source = sources_.find(before->inputs[0]);
   if (source == sources_.end() || source->second.blocking.block != blocking.block) return std::nullopt;

@@ -32,8 +32,6 @@ class Dilations {
     Blocking blocking;
   };
 
-  const graph::Node* producer(ValueId value) const;
-
   const graph::Graph& graph_;
   std::map<ValueId, Source> sources_;
 };

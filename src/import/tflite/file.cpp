@@ -19,6 +19,7 @@ DType dtype_of(schema::TensorType type) {
     case schema::TensorType::INT64: return DType::int64;
     case schema::TensorType::FLOAT16: return DType::float16;
     case schema::TensorType::BFLOAT16: return DType::bfloat16;
+    case schema::TensorType::COMPLEX64:
     case schema::TensorType::FLOAT32: return DType::float32;
     case schema::TensorType::FLOAT64: return DType::float64;
     default: throw refusal("element type {} {} is not supported", static_cast<int>(type), EnumNameTensorType(type));
@@ -57,16 +58,19 @@ int known_option_count(schema::Options kind) {
   constexpr schema::Options split{35}, cast{37}, arg_max{40}, shape{55}, arg_min{57}, split_v{79};
   using enum schema::Options;
   const auto is = [&](auto... kinds) { return ((kind == kinds) || ...); };
+  if (is(Conv3dOptions)) return 8;
   if (is(ConvOptions, DepthwiseOptions)) return 7;
-  if (is(PoolOptions, FullyConnectedOptions, StridedSliceOptions)) return 6;
-  if (is(TransposeConvOptions)) return 5;
-  if (is(LocalNormOptions, BilinearOptions)) return 4;
-  if (is(BatchMatMulOptions)) return 3;
-  if (is(ConcatOptions, AddOptions, SubOptions, GatherOptions, PackOptions, UnpackOptions, NearestOptions, cast))
+  if (is(PoolOptions, FullyConnectedOptions, StridedSliceOptions, SequenceLstmOptions, BidirectionalLstmOptions))
+    return 6;
+  if (is(TransposeConvOptions, LstmOptions)) return 5;
+  if (is(LocalNormOptions, BilinearOptions, BidirectionalRnnOptions)) return 4;
+  if (is(BatchMatMulOptions, SvdfOptions, SequenceRnnOptions)) return 3;
+  if (is(ConcatOptions, AddOptions, SubOptions, GatherOptions, PackOptions, UnpackOptions, NearestOptions, cast,
+         RnnOptions, CumsumOptions, IfOptions, WhileOptions, VarHandleOptions))
     return 2;
   return is(SoftmaxOptions, L2NormOptions, ReshapeOptions, SpaceToDepthOptions, MulOptions, ReducerOptions, DivOptions,
-            SqueezeOptions, LeakyReluOptions, MirrorPadOptions, DepthToSpaceOptions, GeluOptions, split, arg_max, shape,
-            arg_min, split_v)
+            SqueezeOptions, LeakyReluOptions, MirrorPadOptions, DepthToSpaceOptions, GeluOptions, OneHotOptions,
+            CallOnceOptions, split, arg_max, shape, arg_min, split_v)
              ? 1
              : 0;
 }
@@ -78,8 +82,8 @@ std::vector<int64_t> short_list(const flatbuffers::Vector<int32_t>* list) {
   return list == nullptr ? std::vector<int64_t>{} : std::vector<int64_t>(list->begin(), list->end());
 }
 
-graph::Element element_of(const schema::Tensor& tensor) {
-  const DType dtype = dtype_of(tensor.type());
+graph::Element element_of(const schema::Tensor& tensor, bool is_constant) {
+  const DType dtype = is_constant && tensor.type() == schema::TensorType::INT4 ? DType::int8 : dtype_of(tensor.type());
   const schema::Quantization* stored = tensor.quantization();
   const bool narrow = dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16;
   if (!narrow || stored == nullptr) return {dtype};
@@ -104,6 +108,13 @@ File::File(std::string_view bytes, std::string_view signature_key) : bytes_{byte
   model_ = schema::GetModel(bytes.data());
   if (model_->version() != 3) throw refusal("the TFLite format has version {}, but must be 3", model_->version());
   signature_ = chosen_signature(*model_, signature_key);
+  if (signature_ != nullptr) subgraph_ = signature_->subgraph();
+}
+
+File File::at_subgraph(int64_t index) const {
+  File other = *this;
+  other.subgraph_ = index;
+  return other;
 }
 
 flatbuffers::Verifier File::verifier() const {

@@ -28,7 +28,8 @@ auto element_at(const flatbuffers::Vector<T>* list, int64_t index, std::string_v
 std::vector<int64_t> short_list(const flatbuffers::Vector<int32_t>* list);
 
 /// The type of a tensor's elements. Only 8-bit and 16-bit integers keep their scales: a bias's follow from the others.
-graph::Element element_of(const schema::Tensor& tensor);
+/// For a complex tensor it is that of each part. A constant may have 4 bits, and is then held as int8.
+graph::Element element_of(const schema::Tensor& tensor, bool is_constant = false);
 
 /// A verified .tflite file, whose accessors throw ModelError for an index that is out of range.
 class File {
@@ -39,15 +40,16 @@ class File {
   /// Null if the model has none.
   const schema::Signature* signature() const { return signature_; }
 
-  const schema::Subgraph& subgraph() const {
-    return *element_at(model_->subgraphs(), signature_ == nullptr ? 0 : signature_->subgraph(), "subgraph");
-  }
+  /// At first that of the signature.
+  const schema::Subgraph& subgraph() const { return *element_at(model_->subgraphs(), subgraph_, "subgraph"); }
+  int64_t subgraph_index() const { return subgraph_; }
+  File at_subgraph(int64_t index) const;
   const schema::Tensor& tensor(int64_t index) const { return *element_at(subgraph().tensors(), index, "tensor"); }
   /// The tensor's own name or, for want of one, a name made of its index.
   std::string tensor_name(int64_t index) const;
   /// The bytes of a constant; empty for any other tensor.
   std::string_view data_of(const schema::Tensor& tensor) const;
-  /// Such as "CONV_2D".
+  /// Such as "CONV_2D", or "CUSTOM 'MaxUnpooling2D'".
   std::string kind_of(const schema::Operator& op) const;
   /// Throws ModelError if the operator sets an option that is newer than those that we know.
   void check_options(const schema::Operator& op) const;
@@ -58,6 +60,7 @@ class File {
   std::string_view bytes_;
   const schema::Model* model_ = nullptr;
   const schema::Signature* signature_ = nullptr;
+  int64_t subgraph_ = 0;
 };
 
 }  // namespace convmill::importer::tflite

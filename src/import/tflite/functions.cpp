@@ -17,7 +17,7 @@ using Function = graph::Unary::Kind;
 
 /// A Lookup, from a function that takes each stored value to the result's steps above its zero point.
 ValueId tabulated(Operator& op, ValueId data, const std::function<double(int64_t)>& steps) {
-  const graph::Element from = op.type(data), to = element_of(op.output);
+  const graph::Element from = op.type(data), to = element_of(op.output());
   if (!from.quantization || !to.quantization || size_of(from.dtype) != 1 || to.dtype != from.dtype)
     throw refusal("the data is {}, but it and the result must be float or quantised to 8 bits",
                   to_string(op.type(data)));
@@ -35,7 +35,7 @@ ValueId tabulated(Operator& op, ValueId data, const std::function<double(int64_t
 ValueId through_floats(Operator& op, const RealFunction& function) {
   const graph::Element data = op.type(op.input(0));
   if (data.dtype == DType::int16) return int16_curve(op, function);
-  const float inverse = 1 / element_of(op.output).scale();
+  const float inverse = 1 / element_of(op.output()).scale();
   return tabulated(op, op.input(0), [&](int64_t stored) {
     return function(data.scale() * static_cast<float>(stored - data.zero_point())) * inverse;
   });
@@ -56,7 +56,7 @@ float approximate_gelu(float x) {
 
 /// TFLite drops the fraction of a step, and refuses a negative number, for which we give 0.
 ValueId square_root(Operator& op) {
-  const graph::Element from = op.type(op.input(0)), to = element_of(op.output);
+  const graph::Element from = op.type(op.input(0)), to = element_of(op.output());
   if (from.dtype != DType::int16) {
     return tabulated(op, op.input(0), [&](int64_t stored) {
       return std::trunc(std::sqrt(std::max(from.scale() * static_cast<float>(stored - from.zero_point()), 0.0F)) /
@@ -75,7 +75,7 @@ ValueId square_root(Operator& op) {
 
 /// Where there is no logarithm, the result is the least that there is.
 ValueId logarithm(Operator& op) {
-  const graph::Element to = element_of(op.output);
+  const graph::Element to = element_of(op.output());
   const float least = (static_cast<float>(lowest(to.dtype)) - static_cast<float>(to.zero_point())) * to.scale();
   return through_floats(op, [=](float x) { return x > 0 ? static_cast<float>(std::log(double{x})) : least; });
 }
@@ -93,7 +93,7 @@ int64_t times_leading(int64_t value, const graph::Multiplier& multiplier) {
 /// TFLite forms x and the gate, (x / 3 limited to [-1, 1] + 1) / 2, as 16-bit fixed-point numbers.
 ValueId hard_swish(Operator& op) {
   const graph::Element data = op.type(op.input(0));
-  const float fine = data.scale() / 128, ratio = fine / element_of(op.output).scale();
+  const float fine = data.scale() / 128, ratio = fine / element_of(op.output()).scale();
   if (!(ratio > 0 && ratio < 1 && fine < 1)) throw refusal("the scales are out of the range of TFLite's kernel");
   const graph::Multiplier to_result{ratio}, to_gate{fine / (3.0F / 32768)};
   return tabulated(op, op.input(0), [&](int64_t stored) {
@@ -114,7 +114,7 @@ ValueId with_slope(Operator& op, float alpha) {
                             ? op.add_constant(Array::of(data.dtype, {}, {zero + sign}),
                                               graph::Quantization{{alpha == 0 ? 1 : std::abs(alpha)}, {zero}})
                             : op.add_scalar(data.dtype, alpha);
-  return binary(op, graph::Binary::Kind::prelu, op.input(0), slope, element_of(op.output));
+  return binary(op, graph::Binary::Kind::prelu, op.input(0), slope, element_of(op.output()));
 }
 
 }  // namespace
@@ -133,7 +133,7 @@ ValueId unary(Operator& op, Function kind) {
   if (kind == Function::tanh || kind == Function::logistic) return int16_sigmoid(op, kind == Function::tanh);
   // TFLite has no int16 kernel for hard swish.
   const ValueId real = op.add_step(graph::Convert{}, {op.input(0)}, graph::Element{DType::float32});
-  return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output));
+  return op.add_step(graph::Convert{}, {op.add(graph::Unary{kind}, {real})}, element_of(op.output()));
 }
 
 ValueId gelu_of(Operator& op) {
@@ -150,7 +150,7 @@ ValueId elu_of(Operator& op) {
 
 /// Zero gives the most that there is, and so does a negative number, which TFLite refuses.
 ValueId rsqrt(Operator& op) {
-  const graph::Element from = op.type(op.input(0)), to = element_of(op.output);
+  const graph::Element from = op.type(op.input(0)), to = element_of(op.output());
   if (!from.quantization) return inverse_root(op, op.input(0));
   if (from.dtype == DType::int16)
     return int16_curve(op, [&](float x) { return x > 0 ? 1 / std::sqrt(x) : INT16_MAX * to.scale(); });
@@ -167,7 +167,7 @@ ValueId prelu(Operator& op) {
   if (const graph::Element own = op.type(slopes); own.dtype == DType::int8 && op.dtype(op.input(0)) == DType::int16)
     slopes =
         op.add_step(graph::Convert{}, {slopes}, graph::Element{DType::int16, graph::Quantization{{own.scale()}, {0}}});
-  return binary(op, graph::Binary::Kind::prelu, op.input(0), slopes, element_of(op.output));
+  return binary(op, graph::Binary::Kind::prelu, op.input(0), slopes, element_of(op.output()));
 }
 
 ValueId leaky_relu(Operator& op) {
@@ -180,7 +180,7 @@ ValueId abs_of(Operator& op) {
 }
 
 ValueId rescaled_part(Operator& op, ValueId part) {
-  const graph::Element from = op.type(part), to = element_of(op.output);
+  const graph::Element from = op.type(part), to = element_of(op.output());
   if (from == to) return part;
   if (from.dtype != DType::uint8) return op.add_step(graph::Convert{}, {part}, to);
   const float ratio = from.scale() * (1 / to.scale());

@@ -7,6 +7,7 @@
 #include "import/common/composites.h"
 #include "import/common/movement.h"
 #include "import/common/shapes.h"
+#include "import/tflite/indexing.h"
 
 namespace convmill::importer::tflite {
 namespace {
@@ -101,9 +102,10 @@ struct Blocks {
 ValueId reshape(Operator& op) {
   const auto* options = optional_options<schema::ReshapeOptions>(op);
   const std::optional<ValueId> given = op.optional_input(1);
-  const Shape target = given && op.rank(*given) == 1 ? op.integers(1, "the shape")
-                       : options != nullptr          ? short_list(options->new_shape())
-                                                     : short_list(op.output.shape());
+  Shape target = given && op.rank(*given) == 1 ? op.integers(1, "the shape")
+                 : options != nullptr          ? short_list(options->new_shape())
+                                               : short_list(op.output().shape());
+  if (target == Shape{0} && !given) target.clear();  // That is how the oldest files write a scalar.
   return op.add(graph::Reshape{infer_extent(op.shape(op.input(0)), target)}, {op.input(0)});
 }
 
@@ -134,10 +136,31 @@ ValueId mirror_pad(Operator& op) {
 
 ValueId shape_of(Operator& op) {
   const Shape shape = op.shape(op.input(0));
-  return op.add_constant(Array::of(element_of(op.output).dtype, {std::ssize(shape)}, {shape.begin(), shape.end()}));
+  return op.add_constant(Array::of(element_of(op.output()).dtype, {std::ssize(shape)}, {shape.begin(), shape.end()}));
+}
+
+ValueId rank_of(Operator& op) { return op.add_number(DType::int32, op.rank(op.any_input(0))); }
+
+ValueId broadcast_args(Operator& op) {
+  Shape shape = op.integers(0, "the first shape"), other = op.integers(1, "the second shape");
+  if (shape.size() < other.size()) std::swap(shape, other);
+  other.insert(other.begin(), shape.size() - other.size(), 1);
+  for (size_t k = 0; k < shape.size(); ++k) {
+    if (shape[k] != other[k] && shape[k] != 1 && other[k] != 1)
+      throw refusal("the shapes {} and {} do not broadcast", to_string(shape), to_string(other));
+    if (shape[k] == 1) shape[k] = other[k];
+  }
+  check_shape("", shape, DType::int8, 0);
+  return op.add_constant(Array::of(element_of(op.output()).dtype, {std::ssize(shape)}, {shape.begin(), shape.end()}));
+}
+
+ValueId zeros_like(Operator& op) {
+  const graph::Element element = element_of(op.output());
+  return op.add_constant(op.budget().allocate(element.dtype, op.shape(op.any_input(0))), element.quantization);
 }
 
 ValueId slice(Operator& op) {
+  if (!op.is_constant(op.input(1)) || !op.is_constant(op.input(2))) return moving_slice(op);
   const Shape shape = op.shape(op.input(0)), starts = op.integers(1, "the start"), sizes = op.integers(2, "the size");
   if (starts.size() != shape.size() || sizes.size() != shape.size())
     throw refusal("the start {} and the size {} do not fit the shape {}", to_string(starts), to_string(sizes),
@@ -203,7 +226,7 @@ ValueId split_evenly(Operator& op) { return split(op, op.input(1), op.integer(0,
 
 ValueId split_by_sizes(Operator& op) {
   const int axis = normalize_axis(op.integer(2, "the axis"), op.rank(op.input(0)));
-  Shape sizes = op.integers(1, "the sizes");
+  Shape sizes = op.long_list(1, "the sizes");
   int64_t rest = op.shape(op.input(0))[axis];
   for (const int64_t size : sizes) rest -= std::clamp<int64_t>(size, 0, max_tensor_bytes);
   std::ranges::replace(sizes, -1, rest);
@@ -212,10 +235,7 @@ ValueId split_by_sizes(Operator& op) {
 
 ValueId pack(Operator& op) {
   const auto* options = optional_options<schema::PackOptions>(op);
-  const int64_t axis = options == nullptr ? 0 : options->axis();
-  std::vector<ValueId> parts = op.all_inputs();
-  for (ValueId& part : parts) part = op.reshape(part, unsqueezed(op.shape(part), {axis}));
-  return concat(op, parts, axis);
+  return stack(op, op.all_inputs(), options == nullptr ? 0 : options->axis());
 }
 
 ValueId unpack(Operator& op) {
@@ -247,7 +267,7 @@ ValueId space_to_batch(Operator& op) {
   const Shape s = op.shape(padded), &b = blocks.size;
   const ValueId batches = blocks.restored(
       op, shuffle(op, padded, {s[0], s[1] / b[0], b[0], s[2] / b[1], b[1], s[3]}, {2, 4, 0, 1, 3, 5}, {3, 1, 1, 1}));
-  op.dilations.note(batches, op.input(0), blocks.stated);
+  op.model.dilations.note(batches, op.input(0), blocks.stated);
   return batches;
 }
 
@@ -258,7 +278,7 @@ ValueId batch_to_space(Operator& op) {
       shuffle(op, blocks.image, {b[0], b[1], s[0] / b[0] / b[1], s[1], s[2], s[3]}, {2, 3, 0, 4, 1, 5}, {1, 2, 2, 1});
   for (int64_t& margin : blocks.margins) margin = -margin;
   const ValueId result = blocks.restored(op, pad_from_data(op, whole, blocks.margins, Border::edge));
-  return op.dilations.fold(op, op.input(0), blocks.stated, op.shape(result)).value_or(result);
+  return op.model.dilations.fold(op, op.input(0), blocks.stated, op.shape(result)).value_or(result);
 }
 
 }  // namespace convmill::importer::tflite

@@ -12,6 +12,8 @@ ValueId reduce_sum(Operator& op);
 ValueId reduce_max(Operator& op);
 ValueId reduce_min(Operator& op);
 ValueId reduce_prod(Operator& op);
+ValueId reduce_any(Operator& op);
+ValueId reduce_all(Operator& op);
 ValueId arg_max(Operator& op);
 ValueId arg_min(Operator& op);
 ValueId l2_normalization(Operator& op);

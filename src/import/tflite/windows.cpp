@@ -3,25 +3,27 @@
 #include <type_traits>
 
 #include "import/common/composites.h"
+#include "import/common/movement.h"
 #include "import/common/shapes.h"
+#include "import/common/volumes.h"
 #include "import/common/windows.h"
 
 namespace convmill::importer::tflite {
 namespace {
 
-graph::Slide padded(schema::Padding padding, const graph::Slide& slide, int64_t extent, int64_t taps) {
-  if (padding == schema::Padding::SAME) return pad_same(slide, extent, taps);
-  if (padding != schema::Padding::VALID) throw refusal("there is no padding mode {}", static_cast<int>(padding));
-  return slide;
+/// A filter or a bias, which a float layer may store in another type.
+ValueId widened(Operator& op, ValueId weights, ValueId data) {
+  return op.dtype(data) == DType::float32 ? as_floats(op, weights) : weights;
 }
 
-/// A filter or a bias, which a float layer may store as int8 or float16. The oldest files call such int8 uint8.
-ValueId widened(Operator& op, ValueId weights, ValueId data) {
-  if (op.dtype(data) != DType::float32) return weights;
-  if (const graph::Element own = op.type(weights); own.dtype == DType::uint8 && own.zero_point() == 0)
-    weights = op.add_step(graph::Cast{}, {weights}, graph::Element{DType::int8, own.quantization});
-  if (op.dtype(weights) != DType::int8 && op.dtype(weights) != DType::float16) return weights;
-  return op.add_step(graph::Convert{}, {weights}, graph::Element{DType::float32});
+Slides volume_slides(const schema::Conv3dOptions& options, const Shape& volume, const Shape& filter) {
+  if (volume.size() != 5 || filter.size() != 5)
+    throw refusal("the shapes {} and {} must have rank 5", to_string(volume), to_string(filter));
+  Slides slides{{options.stride_d(), options.dilation_d()},
+                {options.stride_h(), options.dilation_h()},
+                {options.stride_w(), options.dilation_w()}};
+  for (size_t k = 0; k < 3; ++k) slides[k] = padded(options.padding(), slides[k], volume[1 + k], filter[k]);
+  return slides;
 }
 
 std::optional<ValueId> bias_of(Operator& op) {
@@ -34,7 +36,7 @@ std::optional<ValueId> bias_of(Operator& op) {
 /// graph goes by the bias, so a layer that has 32-bit sums and no bias gets one of zeros.
 std::optional<ValueId> with_stated_type(Operator& op, std::optional<ValueId> bias, schema::TensorType stated,
                                         int64_t outputs) {
-  if (element_of(op.output).dtype != DType::int16 || stated == schema::TensorType::FLOAT32) return bias;
+  if (element_of(op.output()).dtype != DType::int16 || stated == schema::TensorType::FLOAT32) return bias;
   const DType dtype = stated == schema::TensorType::INT32 ? DType::int32 : DType::int64;
   if ((dtype == DType::int64 && stated != schema::TensorType::INT64) || (bias && op.dtype(*bias) != dtype))
     throw refusal("quantized_bias_type is {}, but must be INT32 or INT64, as the bias is", EnumNameTensorType(stated));
@@ -59,7 +61,7 @@ ValueId convolution(Operator& op) {
   if constexpr (std::is_same_v<Options, schema::ConvOptions>)
     bias = with_stated_type(op, bias, options.quantized_bias_type(), filter[layout.o]);
   if (bias) inputs.push_back(*bias);
-  return activated(op, op.add(conv, inputs, element_of(op.output)), options.activation());
+  return activated(op, op.add(conv, inputs, element_of(op.output())), options.activation());
 }
 
 ValueId pool(Operator& op, graph::Pool2d::Kind kind) {
@@ -75,13 +77,19 @@ ValueId pool(Operator& op, graph::Pool2d::Kind kind) {
 
 }  // namespace
 
+graph::Slide padded(schema::Padding padding, const graph::Slide& slide, int64_t extent, int64_t taps) {
+  if (padding == schema::Padding::SAME) return pad_same(slide, extent, taps);
+  if (padding != schema::Padding::VALID) throw refusal("there is no padding mode {}", static_cast<int>(padding));
+  return slide;
+}
+
 ValueId conv(Operator& op) { return convolution<schema::ConvOptions, graph::ohwi>(op); }
 ValueId depthwise_conv(Operator& op) { return convolution<schema::DepthwiseOptions, graph::ihwo>(op); }
 
 /// A shape that comes at run time must be the one that the model declares for the result, or the run fails.
 ValueId transpose_conv(Operator& op) {
   const auto& options = options_of<schema::TransposeConvOptions>(op);
-  const Shape result = op.is_constant(op.input(0)) ? op.integers(0, "the shape") : short_list(op.output.shape());
+  const Shape result = op.is_constant(op.input(0)) ? op.integers(0, "the shape") : short_list(op.output().shape());
   rank4_shape(op, 2, "the data");
   const Shape filter = rank4_shape(op, 1, "the filter");
   check_shape("", result, DType::int8);
@@ -93,10 +101,36 @@ ValueId transpose_conv(Operator& op) {
   const std::optional<ValueId> bias =
       with_stated_type(op, op.optional_input(3), options.quantized_bias_type(), filter[0]);
   const ValueId image =
-      transposed_conv(op, conv, op.input(2), weights, bias, result[1], result[2], element_of(op.output));
+      transposed_conv(op, conv, op.input(2), weights, bias, result[1], result[2], element_of(op.output()));
   if (!op.is_constant(op.input(0)))
     op.add_step(graph::Check{graph::Check::Kind::shape, op.shape(image), op.shape(image)}, {op.input(0)});
   return activated(op, image, options.activation());
+}
+
+/// The filter is DHWIO.
+ValueId conv_3d(Operator& op) {
+  const auto& options = options_of<schema::Conv3dOptions>(op);
+  const ValueId data = op.input(0), filter = widened(op, op.input(1), data);
+  const Slides slides = volume_slides(options, op.shape(data), op.shape(filter));
+  const std::optional<ValueId> bias = bias_of(op);
+  return activated(op,
+                   conv3d(op, slides, op.shape(data)[4] / op.shape(filter)[3], data, move_axis(op, filter, 4, 0), bias,
+                          element_of(op.output())),
+                   options.activation());
+}
+
+/// The filter is DHWOI.
+ValueId conv_3d_transpose(Operator& op) {
+  const auto& options = options_of<schema::Conv3dOptions>(op);
+  const Shape result = op.integers(0, "the shape");
+  check_shape("", result, DType::int8);
+  const ValueId data = op.input(2), stored = widened(op, op.input(1), data);
+  const Slides slides = volume_slides(options, result, op.shape(stored));
+  const ValueId filter = move_axis(op, stored, 3, 0);
+  return activated(op,
+                   transposed_conv3d(op, slides, data, op.reshape(filter, unsqueezed(op.shape(filter), {0})),
+                                     op.optional_input(3), {result[1], result[2], result[3]}, element_of(op.output())),
+                   options.activation());
 }
 
 ValueId fully_connected(Operator& op) {
@@ -111,7 +145,7 @@ ValueId fully_connected(Operator& op) {
   ValueId data = op.input(0);
   if ((options == nullptr || !options->keep_num_dims()) && op.rank(weights.matrix) == 2)
     data = op.reshape(data, infer_extent(op.shape(data), {-1, op.shape(weights.matrix)[1]}));
-  return activated(op, dense(op, data, weights, bias, element_of(op.output)),
+  return activated(op, dense(op, data, weights, bias, element_of(op.output())),
                    options == nullptr ? schema::Activation::NONE : options->activation());
 }
 
@@ -125,7 +159,7 @@ ValueId batch_matmul(Operator& op) {
   };
   const ValueId a = factor(op.input(0), options != nullptr && options->transposes_a());
   const ValueId b = factor(widened(op, op.input(1), a), options != nullptr && options->transposes_b());
-  return matrix_product(op, a, b, element_of(op.output), op.type(a).quantization.has_value());
+  return matrix_product(op, a, b, element_of(op.output()), op.type(a).quantization.has_value());
 }
 
 ValueId average_pool(Operator& op) { return pool(op, graph::Pool2d::Kind::average); }
