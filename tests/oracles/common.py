@@ -12,12 +12,12 @@ CONVMILL = os.environ.get("CONVMILL", str(Path(__file__).resolve().parents[2] / 
 TARGET = os.environ.get("TARGET", "native")
 
 
-def run(name, model, inputs):
+def run(name, model, inputs, *options):
     """The outputs of a model, given as the name and the bytes of its file."""
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         (folder / name).write_bytes(model)
-        words = [CONVMILL, "run", folder / name, "--target", TARGET, "-o", folder]
+        words = [CONVMILL, "run", folder / name, "--target", TARGET, "-o", folder, *options]
         for k, array in enumerate(inputs):
             np.save(folder / f"input{k}.npy", array)
             words += ["--input", folder / f"input{k}.npy"]

@@ -1,10 +1,11 @@
 """State, loops, detection heads and volumes in generated code, against ONNX's own evaluator."""
 
-import convmill
 import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+
+import convmill
 
 rng = np.random.default_rng(0)
 
