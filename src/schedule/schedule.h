@@ -74,8 +74,10 @@ class Schedule {
   /// The parameter or allocation of this name. Where `partition` has made several, it is the largest.
   Buffer buffer(const std::string& name) const;
 
-  /// `for i < n` becomes `for outer < n / factor: for inner < factor`. Either may keep the old name.
-  Schedule& split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail = Tail::shorten);
+  /// `for i < n` becomes `for outer < n / factor: for inner < factor`. Either may keep the old name. An overrun
+  /// reads zeros from `zeroed` even where the index does not use the loop, as it may not if that ran once.
+  Schedule& split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail = Tail::shorten,
+                  std::string_view zeroed = {});
   /// `for outer < m: for inner < n` becomes `for fused < m * n`.
   Schedule& fuse(const Var& outer, const Var& inner, const Var& fused);
   Schedule& rename(const Site& site, const Var& renamed);

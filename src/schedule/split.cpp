@@ -54,11 +54,12 @@ Expr zero_unless(const Expr& inside, const Expr& value) {
 }
 
 /// Makes iterations past the loop's end harmless. `outside` are the buffers from outside the loop that it writes.
-void allow_overrun(Block& block, const For& loop, const std::set<std::string>& outside) {
+void allow_overrun(Block& block, const For& loop, const std::set<std::string>& outside, std::string_view zeroed) {
   const Expr inside = less(loop.var, loop.extent);
   const std::function<Expr(const Expr&)> read_zeros = [&](const Expr& expr) {
     if (expr.as<Load>() == nullptr) return map_children(expr, read_zeros);
-    return uses(expr, loop.var) ? select(inside, expr, expr.as<Load>()->fill.value_or(0)) : expr;
+    const bool is_zeroed = uses(expr, loop.var) || expr.as<Load>()->ref.buffer->name == zeroed;
+    return is_zeroed ? select(inside, expr, expr.as<Load>()->fill.value_or(0)) : expr;
   };
   for (Stmt& stmt : block) {
     auto* step = stmt.as<Reduce>();
@@ -68,7 +69,7 @@ void allow_overrun(Block& block, const For& loop, const std::set<std::string>& o
     });
     if (!is_result) {
       change_own_exprs(stmt, read_zeros);
-      for (Block* inner : blocks_of(stmt)) allow_overrun(*inner, loop, outside);
+      for (Block* inner : blocks_of(stmt)) allow_overrun(*inner, loop, outside, zeroed);
     } else if (product != nullptr && !uses(load(step->target), loop.var)) {
       step->value = zero_unless(inside, product->args[0]) * zero_unless(inside, product->args[1]);
     } else {
@@ -87,7 +88,8 @@ Schedule& Schedule::rename(const Site& site, const Var& renamed) {
   });
 }
 
-Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail) {
+Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail,
+                          std::string_view zeroed) {
   if (factor < 1 || outer == inner) throw ScheduleError{"split", "it takes a positive factor and two different names"};
   derive({outer, inner}, {site.loop});
   return rewrite("split", site, [&](For loop, const Scope& scope) -> Block {
@@ -99,7 +101,7 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
       throw ScheduleError{"split", "{} does not divide {}, the extent of {}", factor, to_string(loop.extent),
                           loop.var.name};
     if (!divides && tail == Tail::pad) add_zero_past_end(loop.body, loop);
-    if (!divides && tail == Tail::overrun) allow_overrun(loop.body, loop, written_buffers(loop.body));
+    if (!divides && tail == Tail::overrun) allow_overrun(loop.body, loop, written_buffers(loop.body), zeroed);
     const Expr extent = divides || tail != Tail::shorten ? Expr{factor} : min(factor, loop.extent - outer * factor);
     Block body = substitute(std::move(loop.body), loop.var, outer * factor + inner);
     return {For{outer, (loop.extent + (factor - 1)) / factor, {For{inner, extent, std::move(body)}}}};

@@ -69,6 +69,31 @@ TEST(CudaResNet50, EveryLayerIsOneLaunchOfTheBestInstruction) {
   }
 }
 
+/// Small extents let the simplifier drop tests and quotients, which the match with TMA's meaning must survive.
+TEST(CudaSchedules, NoShapeThatTmaCanAddressDropsToAnotherInstruction) {
+  for (unsigned seed = 0; seed < 70; ++seed) {
+    Network net{seed, {DType::float16}};
+    const int64_t groups = net.pick({1, 1, 2}), channels = net.pick({16, 32, 48, 512});
+    const auto slide = [&] {
+      return Slide{net.pick({1, 1, 2, 3}), net.pick({1, 1, 2}), net.pick({0, 0, 1, 2}), net.pick({0, 0, 1})};
+    };
+    const Conv2d op{slide(), slide(), groups};
+    const Shape filter{groups * net.pick({2, 8, 100}), net.pick({1, 1, 2, 3}), net.pick({1, 1, 3}), channels};
+    const auto extent = [&](const Slide& along, int64_t taps) {
+      return std::max<int64_t>(1, along.span(taps) - along.pad_before - along.pad_after) + net.pick({0, 0, 1, 2, 20});
+    };
+    const Shape data{net.pick({1, 1, 2, 9}), extent(op.rows, filter[1]), extent(op.columns, filter[2]),
+                     groups * channels};
+    net.add(op, {net.input(data), net.input(filter)});
+    const Scheduled scheduled = schedule_layer(target_named(seed % 2 == 0 ? "cuda-sm90a" : "cuda-sm100a"), net.graph,
+                                               {.nodes = net.graph.nodes()});
+    if (has_sum(scheduled.kernel)) {
+      EXPECT_THAT(scheduled.declined, testing::IsEmpty())
+          << "seed " << seed << ": " << to_string(data) << " by " << to_string(filter);
+    }
+  }
+}
+
 /// Without multicast it is 4.4 GB.
 TEST(CudaResNet50, ABatchOf32ReadsLittleFromTheCache) {
   int64_t bytes = 0, layers = 0;

@@ -62,7 +62,7 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
     s.split_sum(m, part, "partial");
     outer.insert(outer.begin(), part);
   }
-  s.split(m, mo, m, tile.all_rows(), Tail::overrun).split(k, ko, k, tile.all_columns(), Tail::overrun);
+  s.split(m, mo, m, tile.all_rows(), Tail::overrun, "data").split(k, ko, k, tile.all_columns(), Tail::overrun);
   s.reorder(concatenated<Var>({outer, {m, k}}));
   for (const Var& loop : outer) s.bind(loop, blocks);
   if (tile.adds_in_cluster) {
