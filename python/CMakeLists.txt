@@ -1,6 +1,6 @@
 # The package is gathered in this folder of the build, where the tests import it. The install component `python` is
 # what a wheel holds.
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 convmill_require(Python_FOUND "Python's headers" python3-dev)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -10,8 +10,11 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # it is not ours to lint
+# From Python 3.12 on, one wheel serves every later version.
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
+if(TARGET nanobind-static)
+  set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)  # it is not ours to lint
+endif()
 convmill_group_by_folder(_core)
 target_link_libraries(_core PRIVATE convmill_cli convmill_api_emulator)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY convmill INSTALL_RPATH "$ORIGIN")

@@ -1,47 +1,63 @@
 """Whole models."""
 
-import json
+import contextlib
+import copy
 import os
-import tempfile
-import zipfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from convmill import _core
-from convmill._errors import Error, UsageError
+from convmill._built import read_built, write_built
+from convmill._errors import ModelError, UsageError
+from convmill._source import OPEN, DeclaredInput, File, Source
+from convmill._variant import Shape, Variant
 
-File = str | os.PathLike[str]
 Stage = Literal["graph", "loops", "scheduled", "source"]
+MOST_LOADED_SHAPES = 256
+
+
+class Module(Protocol):
+    """A torch.nn.Module."""
+
+    training: bool
 
 
 class Model:
-    """What `compile` gives. Its code is built when it is first called, and any number of threads may call it."""
+    """What `compile` and `load` give. Any number of threads may call it.
 
-    def __init__(self, compiled: _core.Model) -> None:
-        self._compiled = compiled
-        self._manifest = compiled.manifest()
-        self._outputs = [(port["dtype"], port["shape"]) for port in self.manifest["outputs"]]
-        self._counts = {
-            k: port["rows_output"] for k, port in enumerate(self.manifest["outputs"]) if "rows_output" in port
-        }
+    Its code is built when it is first called. If the model has dynamic extents, that happens for each new shape.
+    """
+
+    def __init__(self, source: Source | None, loaded: Sequence[Variant] = ()) -> None:
+        self._source = source
+        self._lock = threading.Lock()
+        self._variants = {(str(k),): variant for k, variant in enumerate(loaded)}
+        self._is_dynamic = source is not None and any(map(_is_open, source.inputs))
+        self._default = loaded[0] if loaded else None
+        # The runner of the last call. It gives None unless the inputs suit it as they are.
+        self._run_again: Callable[[tuple[Any, ...], _core.State | None], list[NDArray[Any]] | None] = lambda *_: None
+        if source is not None and all(each["default_shape"] is not None for each in source.inputs):
+            self._usual()  # so that what is wrong with the model is said now
 
     @property
     def manifest(self) -> dict[str, Any]:
         """The content of NAME.json."""
-        return dict(json.loads(self._manifest))
+        return dict(copy.deepcopy(self._usual().description["manifest"]))
 
     @property
     def runs_on(self) -> str:
         """Such as "cortex-m4 code on QEMU's mps2-an386"."""
-        return self._compiled.runs_on()
+        return str(self._usual().description["runs_on"] or self._usual().compiled().runs_on())
 
     def __call__(self, *inputs: ArrayLike) -> Any:
         """As `run`, but gives a model's only output on its own, and several as a tuple."""
-        return _alone_or_tuple(self.run(*inputs))
+        outputs = self._run_again(inputs, None) or self._run(inputs, None)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
         """Runs the generated code, without the GIL.
@@ -50,28 +66,11 @@ class Model:
         results. Other floats are converted or quantised first. A bfloat16 output comes as float32, and one of
         varying length is cut to its valid rows. A model with state starts from a reset; see `stream`.
         """
-        return self._run(inputs, _core.State())
+        return self._run_again(inputs, None) or self._run(inputs, None)
 
     def stream(self) -> "Stream":
         """Starts a sequence of calls, each of which finds the state that the one before left."""
         return Stream(self)
-
-    def _run(self, inputs: Sequence[ArrayLike], state: _core.State) -> list[NDArray[Any]]:
-        arrays = [np.asarray(given) for given in inputs]
-        arrays = [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in arrays]
-        outputs = [np.empty(shape, "int16" if dtype == "bfloat16" else dtype) for dtype, shape in self._outputs]
-        self._compiled.run(
-            [_core.Tensor(f"input {k}", array) for k, array in enumerate(arrays)],
-            [_core.Tensor.writable("an output", array) for array in outputs],
-            state,
-        )
-        for k, count in self._counts.items():
-            outputs[k] = outputs[k][: outputs[count].item()]
-        return [
-            (array.astype(np.int32) << 16).view(np.float32) if dtype == "bfloat16" else array
-            for k, (array, (dtype, _)) in enumerate(zip(outputs, self._outputs, strict=True))
-            if k not in self._counts.values()
-        ]
 
     def show(self, stage: Stage) -> str:
         """One stage of the compilation, as `convmill show` prints it."""
@@ -79,19 +78,76 @@ class Model:
             raise UsageError(
                 f"show: error: there is no stage {stage!r}; there are {', '.join(_core.Stage.__members__)}"
             )
-        return self._compiled.show(_core.Stage[stage])
+        return self._usual().compiled().show(_core.Stage[stage])
 
     def report(self) -> str:
         """The HTML page that `convmill compile --report` writes."""
-        return self._compiled.report()
+        return self._usual().compiled().report()
 
     def save(self, folder: File) -> list[Path]:
         """Writes the sources, the header and the manifest, as `convmill compile` does, and gives their paths."""
-        return [Path(folder, name) for name in self._compiled.save(os.fsencode(folder))]
+        return [Path(folder, name) for name in self._usual().compiled().save(os.fsencode(folder))]
+
+    def save_built(self, file: File) -> None:
+        """Writes one file for `load`, with the built code and its weights, for each shape that has been used."""
+        with self._lock:
+            variants = list(self._variants.values())
+        write_built(file, [variant.built() for variant in variants or [self._usual()]])
 
     def __repr__(self) -> str:
-        manifest = self.manifest
+        if self._default is None:
+            return "<convmill.Model with dynamic shapes>"
+        manifest = self._default.description["manifest"]
         return f"<convmill.Model {manifest['name']} for {manifest['target']}>"
+
+    def _usual(self) -> Variant:
+        """For the model's own shapes, with an open batch as 1."""
+        self._default = self._default or self._variant(())
+        return self._default
+
+    def _variant(self, shapes: tuple[str, ...]) -> Variant:
+        assert self._source is not None
+        with self._lock:
+            variant = self._variants.pop(shapes, None) or Variant(self._source, shapes)
+            self._variants[shapes] = variant
+            if len(self._variants) > MOST_LOADED_SHAPES:
+                del self._variants[next(iter(self._variants))]
+            return variant
+
+    def _variant_for(self, shapes: Sequence[Shape], dtypes: Sequence[np.dtype[Any]]) -> Variant:
+        count = len(self._source.inputs if self._source and self._is_dynamic else self._usual().inputs)
+        if len(shapes) != count:
+            raise UsageError(f"--input: error: the model takes {count} inputs, not {len(shapes)}")
+        if self._source is None:
+            return self._loaded_for(shapes)
+        if not self._is_dynamic:
+            return self._usual()
+        inputs = list(zip(self._source.inputs, shapes, dtypes, strict=True))
+        for declared, shape, _ in inputs:
+            _check_shape(declared, shape)
+        # A batch runs on the code for one sample, if the model keeps its samples apart.
+        one = tuple(word for declared, shape, dtype in inputs for word in _fixing(declared, shape, dtype, batch=1))
+        whole = tuple(word for declared, shape, dtype in inputs for word in _fixing(declared, shape, dtype))
+        if one != whole and whole not in self._variants:
+            with contextlib.suppress(ModelError):
+                if self._variant(one).samples_in(shapes) is not None:
+                    return self._variant(one)
+        return self._variant(whole)
+
+    def _loaded_for(self, shapes: Sequence[Shape]) -> Variant:
+        for variant in self._variants.values():
+            if variant.samples_in(shapes) is not None or len(self._variants) == 1:
+                return variant
+        known = [[tuple(port["shape"]) for port in variant.inputs] for variant in self._variants.values()]
+        raise UsageError(f"convmill: error: the inputs are {list(shapes)}, but the file has code only for {known}")
+
+    def _run(self, inputs: Sequence[ArrayLike], state: _core.State | None) -> list[NDArray[Any]]:
+        arrays = [np.asarray(given) for given in inputs]
+        variant = self._variant_for([array.shape for array in arrays], [array.dtype for array in arrays])
+        outputs = variant.run(arrays, state)
+        if variant.is_library and variant.has_plain_outputs:
+            self._run_again = variant.runner().run
+        return outputs
 
 
 class Stream:
@@ -102,23 +158,45 @@ class Stream:
         self._state = _core.State()
 
     def __call__(self, *inputs: ArrayLike) -> Any:
-        return _alone_or_tuple(self.run(*inputs))
+        outputs = self.run(*inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
-        return self._model._run(inputs, self._state)
+        return self._model._run_again(inputs, self._state) or self._model._run(inputs, self._state)
 
     def reset(self) -> None:
         self._state = _core.State()
 
 
-def _alone_or_tuple(outputs: list[NDArray[Any]]) -> Any:
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+def _is_open(declared: DeclaredInput) -> bool:
+    return declared["shape"] is None or OPEN in declared["shape"]
+
+
+def _check_shape(declared: DeclaredInput, shape: Shape) -> None:
+    wanted = declared["shape"]
+    if wanted is None:
+        return
+    if len(wanted) != len(shape) or any(a not in (OPEN, b) for a, b in zip(wanted, shape, strict=True)):
+        pattern = ", ".join("?" if extent == OPEN else str(extent) for extent in wanted)
+        raise UsageError(f"{declared['name']}: error: the input is {shape}, but the model takes ({pattern})")
+
+
+def _fixing(declared: DeclaredInput, shape: Shape, dtype: np.dtype[Any], batch: int | None = None) -> list[str]:
+    """The value of --input-shape, if one is needed."""
+    if batch is not None and len(shape) > 1 and (declared["shape"] or [1])[0] == OPEN:
+        shape = (batch, *shape[1:])
+    if list(shape) == declared["default_shape"]:
+        return []
+    # NumPy makes float64 unless it is told otherwise.
+    kind = "" if declared["dtype"] or dtype == np.float64 else f":{dtype.name}"
+    return [f"{declared['name']}={'x'.join(map(str, shape))}{kind}"]
 
 
 def compile(
-    model: File | bytes | bytearray | memoryview,
+    model: File | bytes | bytearray | memoryview | Module,
     target: str = "native",
     *,
+    example_inputs: Any = None,
     name: str | None = None,
     input_shapes: Mapping[str, Sequence[int] | str] | None = None,
     params: File | Mapping[str, ArrayLike] | None = None,
@@ -136,15 +214,26 @@ def compile(
     accelerator: File | None = None,
     requantize: Literal["exact", "hardware"] = "exact",
 ) -> Model:
-    """Compiles a .tflite, .onnx or .relay file, or the bytes of one.
+    """Compiles a .tflite, .onnx or .relay file, the bytes of one, or a PyTorch module with its `example_inputs`.
 
     The options are the command line's. A value of `input_shapes` is a shape, or text such as "1x3x224x224:int8".
     `params` is a file, or arrays by name. `state` maps the names of outputs to those of the inputs that they feed.
     """
+    if not isinstance(model, str | os.PathLike | bytes | bytearray | memoryview):
+        from convmill._torch import exported
+
+        model = exported(model, example_inputs)
+    shapes = {
+        key: each if isinstance(each, str) else "x".join(map(str, each)) for key, each in (input_shapes or {}).items()
+    }
     options = {
         "target": target,
         "name": name,
+        "input-shape": [f"{key}={shape}" for key, shape in shapes.items()],
+        "params": params,
         "signature": signature,
+        "output": list(outputs),
+        "state": [f"{output}={fed}" for output, fed in (state or {}).items()],
         "precision": precision,
         "optimize": optimize,
         "max-ram": max_ram,
@@ -156,36 +245,12 @@ def compile(
         "accelerator": accelerator,
         "requantize": requantize,
     }
-    with tempfile.TemporaryDirectory() as folder:
-        if isinstance(model, bytes | bytearray | memoryview):
-            model = _save_model(bytes(model), folder)
-        options["params"] = _save_params(params, folder) if isinstance(params, Mapping) else params
-        words = [word for flag, value in options.items() if value is not None for word in (f"--{flag}", value)]
-        for key, shape in (input_shapes or {}).items():
-            words += ["--input-shape", f"{key}={shape if isinstance(shape, str) else 'x'.join(map(str, shape))}"]
-        words += [f"--output={output}" for output in outputs]
-        words += [f"--state={output}={fed}" for output, fed in (state or {}).items()]
-        encoded = [os.fsencode(word if isinstance(word, os.PathLike) else str(word)) for word in [*words, "--", model]]
-        try:
-            return Model(_core.Model(encoded))
-        except Error as error:
-            raise type(error)(str(error).replace(folder + os.sep, "")) from None
+    return Model(Source(model, options))
 
 
-def _save_model(content: bytes, folder: str) -> Path:
-    """TFLite has a mark, and ONNX starts with its field 1, the version."""
-    file = Path(
-        folder, "model." + ("tflite" if content[4:8] == b"TFL3" else "onnx" if content[:1] == b"\x08" else "relay")
-    )
-    file.write_bytes(content)
-    return file
-
-
-def _save_params(params: Mapping[str, ArrayLike], folder: str) -> Path:
-    """np.savez would take a tensor named "file" for its own argument."""
-    file = Path(folder, "params.npz")
-    with zipfile.ZipFile(file, "w") as archive:
-        for key, array in params.items():
-            with archive.open(f"{key}.npy", "w") as member:
-                np.save(member, array, allow_pickle=False)
-    return file
+def load(file: File) -> Model:
+    """Loads what `Model.save_built` wrote, with no C compiler. That runs its code, so the file must be trusted."""
+    variants = [Variant(built) for built in read_built(file)]
+    for variant in variants:
+        variant.runner()
+    return Model(None, variants)

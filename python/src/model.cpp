@@ -1,96 +1,114 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "cli/load.h"
 #include "cli/report.h"
 #include "driver/host.h"
 #include "driver/library.h"
-#include "emit/package.h"
-#include "support/error.h"
+#include "emit/status.h"
+#include "import/interface.h"
 #include "tensor.h"
 
 namespace convmill::python {
 namespace {
 
-/// What a stream keeps between its runs.
-struct State {
-  std::mutex running;
-  std::string bytes;
-};
+using Json = nlohmann::json;
+using Released = nb::call_guard<nb::gil_scoped_release>;
 
-/// A compiled model, which is built when it is first run.
-class Model {
+/// Names from a model may hold any bytes.
+std::string as_text(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+/// `words` are the command line's: the options, and the model's file.
+Request request_of(const std::vector<nb::bytes>& words, bool opens_extents) {
+  std::vector<std::string> line{"show", "--stage", "graph"};
+  std::ranges::transform(words, std::back_inserter(line), from_bytes);
+  Request request = parse_request(line).value();
+  request.opens_extents = opens_extents;
+  target_named(request.options.target);
+  return request;
+}
+
+std::string inputs_of(const Request& request, const Blob& model) {
+  Json all = Json::array();
+  for (const importer::DeclaredInput& input : declared_inputs(request.model, model.bytes(), import_options(request))) {
+    const std::optional<Shape> usual = input.default_shape();
+    all.push_back({{"name", input.name},
+                   {"dtype", input.element ? Json(name_of(input.element->dtype)) : Json{}},
+                   {"shape", input.shape ? Json(*input.shape) : Json{}},
+                   {"default_shape", usual ? Json(*usual) : Json{}}});
+  }
+  return as_text(all);
+}
+
+/// A model, compiled for one set of shapes.
+class Compiled {
  public:
-  /// `words` are the command line's: the options, and the model's file.
-  explicit Model(const std::vector<nb::bytes>& words) {
-    std::vector<std::string> line{"show", "--stage", "graph"};
-    std::ranges::transform(words, std::back_inserter(line), from_bytes);
-    const nb::gil_scoped_release released;
-    Job job = read_job(parse_request(line).value());
-    compilation = compile(std::move(job.model), job.options);
+  Compiled(const Request& request, const Blob& model) {
+    Job job = read_job(request, model.bytes());
+    external_files = {job.external_files.begin(), job.external_files.end()};
+    compilation = load(std::move(job)).compilation;
   }
 
-  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, State& state) {
-    const std::scoped_lock lock{state.running};
-    const Program& program = compilation.program;
-    std::vector<graph::TensorType> types;
-    std::vector<void*> ports;
-    std::vector<Array> converted;
-    for (const Tensor& input : inputs) {
-      const graph::TensorType& wanted = program.ports[std::min(ports.size(), program.input_count)].type;
-      const bool converts =
-          is_float(input.dtype) && input.dtype != wanted.dtype && (is_float(wanted.dtype) || wanted.quantization);
-      types.push_back({{converts ? wanted.dtype : input.dtype}, input.shape});
-      ports.push_back(converts ? converted.emplace_back(converted_to(input.copy(), wanted)).elements<char>().data()
-                               : input.data());
-    }
-    check_inputs(program, types);
-    for (const Tensor& output : outputs) ports.push_back(output.data());
-    if (Library::suits(compilation))
-      library().run(ports, &state.bytes);
-    else
-      run_elsewhere(ports, state.bytes);
+  /// All that Python needs to know of it once it is built.
+  std::string description() const {
+    Json failures = Json::array();
+    for (const auto& [layer, error] : possible_failures(compilation.program))
+      failures.push_back({layer, error.where(), error.message()});
+    return as_text({{"manifest", Json::parse(make_package(compilation.program).manifest)},
+                    {"runs_on", Library::suits(compilation) ? Json(how_it_runs_here(compilation)) : Json{}},
+                    {"needs", compilation.target->summary},
+                    {"failures", failures}});
   }
 
   std::string runs_on() {
     const std::scoped_lock lock{building_};
-    return Library::suits(compilation) ? how_it_runs_here(compilation) : built().description();
+    return built().description();
+  }
+
+  /// For the targets that do not suit a library. A build passes its tensors through files of its own, so it runs for
+  /// one thread at a time.
+  void run(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs, State& state) {
+    std::vector<Array> arrays;
+    for (const Tensor& input : inputs) {
+      const graph::TensorType& type = compilation.program.ports.at(arrays.size()).type;
+      arrays.emplace_back(type.dtype, type.shape, input.copy().bytes());
+    }
+    const std::scoped_lock lock{state.running, building_};
+    auto next = outputs.begin();
+    for (const Array& output : built().run(arrays, &state.bytes))
+      std::memcpy(next++->data(), output.bytes().data(), output.bytes().size());
   }
 
   Compilation compilation;
+  std::vector<std::string> external_files;
 
  private:
-  const Library& library() {
-    const std::scoped_lock lock{building_};
-    return library_ ? *library_ : library_.emplace(compilation);
-  }
-
   const Build& built() {
     if (!build_) build_ = build(compilation);
     return *build_;
   }
 
-  /// A build passes its tensors through files of its own, so it runs for one thread at a time.
-  void run_elsewhere(const std::vector<void*>& ports, std::string& state) {
-    std::vector<Array> inputs;
-    for (size_t k = 0; k < compilation.program.input_count; ++k) {
-      const graph::TensorType& type = compilation.program.ports[k].type;
-      inputs.emplace_back(type.dtype, type.shape, std::string_view(static_cast<char*>(ports[k]), type.bytes()));
-    }
-    const std::scoped_lock lock{building_};
-    size_t next = inputs.size();
-    for (const Array& output : built().run(inputs, &state))
-      std::memcpy(ports.at(next++), output.bytes().data(), output.bytes().size());
-  }
-
   std::mutex building_;
-  std::optional<Library> library_;
   std::unique_ptr<Build> build_;
 };
+
+std::vector<std::string> save(const Compiled& compiled, const nb::bytes& folder) {
+  const std::string path = from_bytes(folder);
+  const nb::gil_scoped_release released;
+  const Program& program = compiled.compilation.program;
+  const Package package = make_package(program);
+  write_files(path, package.files, [&](const auto& file) { return is_generated_source(file, program.name); });
+  std::vector<std::string> names;
+  for (const OutputFile& file : package.files) names.push_back(file.name);
+  return names;
+}
 
 }  // namespace
 
@@ -100,25 +118,31 @@ void bind_model(nb::module_& module) {
       .value("loops", Stage::loops)
       .value("scheduled", Stage::scheduled)
       .value("source", Stage::source);
-  nb::class_<State>(module, "State").def(nb::init<>());
-  nb::class_<Model>(module, "Model")
-      .def(nb::init<const std::vector<nb::bytes>&>())
-      .def("run", &Model::run, nb::call_guard<nb::gil_scoped_release>())
-      .def("runs_on", &Model::runs_on, nb::call_guard<nb::gil_scoped_release>())
+  nb::class_<Request>(module, "Request").def(nb::new_(&request_of)).def("inputs", inputs_of, Released{});
+  module.def("describe_onnx", [](const nb::bytes& file, const Blob& model) {
+    return as_text(describe_onnx(from_bytes(file), model.bytes()));
+  });
+  module.def("describe_tflite", [](const nb::bytes& file, const Blob& model) {
+    return as_text(describe_tflite(from_bytes(file), model.bytes()));
+  });
+  nb::class_<Compiled>(module, "Compiled")
+      .def(nb::init<const Request&, const Blob&>(), Released{})
+      .def("external_files",
+           [](const Compiled& compiled) {
+             std::vector<nb::bytes> names;
+             for (const std::string& name : compiled.external_files) names.emplace_back(name.data(), name.size());
+             return names;
+           })
+      .def("description", &Compiled::description, Released{})
+      .def("run", &Compiled::run, Released{})
+      .def("runs_on", &Compiled::runs_on, Released{})
       .def(
-          "manifest", [](const Model& model) { return make_package(model.compilation.program).manifest; },
-          nb::call_guard<nb::gil_scoped_release>())
-      .def("show", [](const Model& model, Stage stage) { return to_str(show(model.compilation, stage)); })
-      .def("report", [](const Model& model) { return to_str(html_report(model.compilation)); })
-      .def("save", [](const Model& model, const nb::bytes& folder) {
-        const std::string path = from_bytes(folder);
-        const nb::gil_scoped_release released;
-        const Package package = make_package(model.compilation.program);
-        write_files(path, package.files);
-        std::vector<std::string> names;
-        for (const OutputFile& file : package.files) names.push_back(file.name);
-        return names;
-      });
+          "library_sources", [](const Compiled& compiled) { return Library::package_of(compiled.compilation); },
+          Released{})
+      .def("weights", [](const Compiled& compiled) { return Library::weights_of(compiled.compilation); })
+      .def("show", [](const Compiled& compiled, Stage stage) { return to_str(show(compiled.compilation, stage)); })
+      .def("report", [](const Compiled& compiled) { return to_str(html_report(compiled.compilation)); })
+      .def("save", save);
 }
 
 }  // namespace convmill::python

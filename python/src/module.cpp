@@ -44,6 +44,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = CONVMILL_VERSION;
   module.def("command_line", command_line);
   bind_tensor(module);
+  bind_library(module);
   bind_model(module);
   bind_conv2d(module);
 }

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/cuda_driver.h"
+#include "import/image.h"
 #include "support/error.h"
 
 namespace convmill::python {
@@ -42,6 +43,14 @@ Tensor moved(const Tensor& from) {
   gpu::call_driver(from.gpu ? "cuMemcpyDtoH" : "cuMemcpyHtoD", to.data(), from.data(), from.bytes());
   gpu::call_driver("cuCtxSynchronize");  // a copy to the GPU may return once it is staged
   return to;
+}
+
+/// Fills `result` with the same numbers as a model's input of this type holds them.
+void convert_to(const Tensor& floats, const Tensor& result, const std::string& dtype, std::optional<float> scale,
+                int32_t zero_point) {
+  graph::Element element{dtype_named(dtype).value()};
+  if (scale) element.quantization = {{*scale}, {zero_point}};
+  converted_to(floats.copy(), element).bytes().copy(static_cast<char*>(result.data()), result.bytes());
 }
 
 }  // namespace
@@ -102,6 +111,7 @@ void bind_tensor(nb::module_& module) {
       .def_ro("shape", &Tensor::shape)
       .def_ro("gpu", &Tensor::gpu)
       .def("moved", moved)
+      .def("convert_to", convert_to, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def(
           "shared", [](const Tensor& tensor) { return nb::ndarray<nb::array_api>{tensor.array}; },
           nb::rv_policy::reference);

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <mutex>
 #include <optional>
 
 #include "support/array.h"
@@ -30,6 +31,12 @@ struct Tensor {
   std::optional<int> gpu;
 };
 
+/// What a stream keeps between its runs.
+struct State {
+  std::mutex running;
+  std::string bytes;
+};
+
 /// Names from a model may hold any bytes.
 nb::str to_str(const std::string& text);
 inline std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -37,6 +44,7 @@ inline std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), b
 /// Each adds its part of the module.
 void bind_tensor(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_library(nb::module_& module);
 void bind_conv2d(nb::module_& module);
 
 }  // namespace convmill::python

@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "api/cuda_driver.h"
-#include "support/error.h"
-#include "support/files.h"
+#include "support/cache.h"
 
 namespace convmill::gpu {
 namespace {
@@ -64,39 +63,16 @@ class Nvrtc {
   fs::path headers_;
 };
 
-std::optional<fs::path> cache_folder() {
-  for (const auto& [variable, below] :
-       {std::pair{"CONVMILL_CACHE", "."}, {"XDG_CACHE_HOME", "convmill"}, {"HOME", ".cache/convmill"}})
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
-      return fs::path{folder} / below;
-  return {};
-}
-
-std::string digest(std::string_view bytes) { return fmt::format("{:016x}", std::hash<std::string_view>{}(bytes)); }
-
 }  // namespace
 
-/// A file holds all that was compiled, a digest of the result, and the result; so neither a clash of names nor damage
-/// can give wrong code. Files appear whole, and a cache that cannot be used costs only time.
 std::string compile_at_run_time(const std::string& source, const std::string& architecture) {
   static const Nvrtc nvrtc;
-  const std::string key = fmt::format("NVRTC {} {} {}\n{}", nvrtc.version, architecture, source.size(), source),
-                    name = digest(key);
-  const std::optional<fs::path> folder = cache_folder();
-  std::error_code absent;
-  if (folder && fs::is_regular_file(*folder / name, absent)) {
-    try {
-      const std::string kept = read_file(*folder / name);
-      const std::string code = kept.substr(std::min(kept.size(), key.size() + name.size()));
-      if (kept == key + digest(code) + code) return code;
-    } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch)
-    }
-  }
+  const Cache cache;
+  const std::string key = fmt::format("NVRTC {} {}\n{}", nvrtc.version, architecture, source);
+  if (const std::optional<Blob> kept = cache.get(key)) return std::string{kept->bytes()};
   const std::string code = nvrtc.compile(source, architecture);
-  try {
-    if (folder) write_files(*folder, {{name, key + digest(code) + code}});
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
+  cache.put(key, code);
+  cache.trim();
   return code;
 }
 

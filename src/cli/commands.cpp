@@ -16,6 +16,7 @@
 #include "emit/package.h"
 #include "import/npy.h"
 #include "import/operators.h"
+#include "support/cache.h"
 #include "support/text.h"
 
 namespace convmill {
@@ -103,7 +104,8 @@ int compile_command(const Request& request) {
       fmt::print(stderr, "layer {}: {} {}\n", k, styled(stderr, Style::warning, "warning:"), *warning);
   fmt::print("target     {}\n", program.target);
   for (const auto& [name, batch] : loaded.open_batches)
-    fmt::print("batch      dynamic in '{}', and fixed at {}; --input-shape sets another\n", printable(name), batch);
+    fmt::print("batch      dynamic in '{}', and fixed at {}; {}\n", printable(name), batch,
+               program.runs_batches() ? program.name + "_run_batch takes any other" : "--input-shape sets another");
   fmt::print("{}wrote     ", size_summary(compilation));
   for (const OutputFile& file : package.files) fmt::print(" {}", file.name);
   fmt::print(" in {}\n", printable(request.folder));
@@ -150,6 +152,17 @@ int verify_command(const Request& request) {
 
 int show_command(const Request& request) {
   fmt::print("{}", show(load(request).compilation, request.stage));
+  return 0;
+}
+
+int cache_command(const Request& request) {
+  const Cache cache;
+  if (request.clears) cache.clear();
+  const std::vector<Cache::Entry> entries = cache.entries();
+  uintmax_t bytes = 0;
+  for (const Cache::Entry& entry : entries) bytes += entry.bytes;
+  fmt::print("folder   {}\nentries  {}\nsize     {:.1f} MB of at most {}\n", printable(cache.folder().string()),
+             entries.size(), static_cast<double>(bytes) / 1e6, cache.limit() / 1'000'000);
   return 0;
 }
 

@@ -12,6 +12,7 @@ int bench_command(const Request& request);
 int show_command(const Request& request);
 int tune_command(const Request& request);
 int targets_command(const Request& request);
+int cache_command(const Request& request);
 int operators_command(const Request& request);
 
 }  // namespace convmill

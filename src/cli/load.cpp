@@ -7,7 +7,8 @@
 #include "cli/terminal.h"
 #include "driver/verify.h"
 #include "emit/package.h"
-#include "import/import.h"
+#include "graph/batch.h"
+#include "import/common/inputs.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -52,10 +53,39 @@ std::string default_name(const std::filesystem::path& model) {
   return is_system_header(name) ? "model_" + name : name;
 }
 
+/// The inputs with an open batch of 1, if the model keeps its samples apart.
+std::set<std::string> batched_inputs(const Request& request, std::string_view bytes, const graph::Graph& model,
+                                     const std::vector<importer::DeclaredInput>& inputs, ImportOptions options) {
+  std::set<std::string> names;
+  options.input_types.clear();
+  for (const importer::DeclaredInput& input : inputs) {
+    const Shape shape = input.default_shape().value();
+    if (input.has_open_batch && shape[0] == 1) names.insert(input.name);
+    options.input_types[input.name] = {shape, input.element.value_or(graph::Element{}).dtype};
+  }
+  if (names.empty() || !model.roles.states.empty()) return {};
+  const auto with_batch = [&](int64_t batch) {
+    for (const std::string& name : names) options.input_types.at(name).shape[0] = batch;
+    return import_model(request.model, bytes, options);
+  };
+  try {
+    const graph::Graph two = with_batch(2);
+    const auto is_twice = [&](const graph::Port& one, const graph::Port& both) {
+      Shape shape = model.type(one.value).shape;
+      if (!shape.empty()) shape[0] *= 2;
+      return shape == two.type(both.value).shape;
+    };
+    if (std::ranges::equal(model.outputs(), two.outputs(), is_twice) && graph::keeps_samples_apart(two, with_batch(3)))
+      return names;
+  } catch (const ModelError&) {
+    return {};  // only the shapes of its inputs are open
+  }
+  return {};
+}
+
 }  // namespace
 
-Job read_job(const Request& request) {
-  target_named(request.options.target);  // a mistyped name is reported before a large file is read
+ImportOptions import_options(const Request& request) {
   ImportOptions import{.signature = request.signature, .outputs = request.outputs};
   for (const std::string& text : request.states) {
     const size_t equals = text.find('=');
@@ -63,11 +93,22 @@ Job read_job(const Request& request) {
       throw UsageError{"--state", "cannot read '{}'", printable(text)}.hint("write OUTPUT=INPUT");
     import.states.push_back({text.substr(0, equals), text.substr(equals + 1)});
   }
+  import.opens_extents = request.opens_extents;
   for (const std::string& text : request.input_shapes) {
     if (!import.input_types.insert(parse_input_shape(text)).second)
       throw UsageError{"--input-shape", "'{}' names an input for the second time", printable(text)};
   }
   if (!request.params.empty()) import.params = read_params(request.params);
+  return import;
+}
+
+Job read_job(const Request& request) {
+  target_named(request.options.target);  // a mistyped name is reported before a large file is read
+  return read_job(request, read_file(request.model));
+}
+
+Job read_job(const Request& request, std::string_view model_bytes) {
+  ImportOptions import = import_options(request);
   std::vector<std::variant<Array, std::string>> given;  // An image stays encoded until the input's type is known.
   for (const std::string& file : request.inputs) {
     std::string bytes = read_file(file);
@@ -89,9 +130,12 @@ Job read_job(const Request& request) {
       import.positional_types.push_back({shape, is_wide ? std::nullopt : std::optional{array.dtype()}});
     }
   }
-  std::map<std::string, int64_t> open_batches;
-  import.on_open_batch = [&](const std::string& name, int64_t batch) { open_batches[name] = batch; };
-  const std::string model_bytes = read_file(request.model);
+  std::vector<importer::DeclaredInput> declared;
+  std::set<std::string> external_files;
+  import.on_inputs = [&](const auto& inputs) {
+    if (declared.empty()) declared = inputs;
+  };
+  import.on_external_file = [&](const std::string& file) { external_files.insert(file); };
   graph::Graph model = import_model(request.model, model_bytes, import);
   std::vector<Array> inputs;
   for (size_t k = 0; k < given.size(); ++k) {
@@ -103,16 +147,25 @@ Job read_job(const Request& request) {
   }
   CompileOptions options = request.options;
   if (options.name.empty()) options.name = default_name(request.model);
+  if (request.command == compile_command || request.command == show_command)
+    options.batched_inputs = batched_inputs(request, model_bytes, model, declared, import);
+  std::map<std::string, int64_t> open_batches;
+  for (const importer::DeclaredInput& input : declared)
+    if (input.has_open_batch && input.shape.value()[0] == importer::dynamic_extent)
+      open_batches[input.name] = input.default_shape().value().at(0);
   Tuning blank;
   if (!request.tuning.empty() || request.command == tune_command)
     blank = {fingerprint(model_bytes, model), target_named(options.target).name};
   if (!request.tuning.empty()) options.choices = read_tuning(request.tuning, blank).choices();
-  return {std::move(model), options, std::move(inputs), blank, open_batches};
+  return {std::move(model), options, std::move(inputs), blank, open_batches, external_files};
 }
 
 Loaded load(const Request& request) {
-  const Progress progress{"reading the model"};
-  Job job = read_job(request);
+  return load(with_progress("reading the model", [&] { return read_job(request); }));
+}
+
+Loaded load(Job job) {
+  const Progress progress{"optimising the graph"};
   job.options.on_layer = [](size_t layer, size_t count) {
     Progress::say(fmt::format("{} scheduling layer {} of {}", progress_bar(layer, count), layer + 1, count));
   };

@@ -134,6 +134,8 @@ void add_commands(CLI::App& app, Request& request) {
                        {"resnet.onnx -o resnet.tuning.json --seconds 120"});
   add("targets", targets_command, "List the targets, and what this machine can do with each");
   add("operators", operators_command, "List the operators that each format may use");
+  add("cache", cache_command, "Show the cache of built code")
+      .add_flag("--clear", request.clears, "Remove every entry first");
 
   for (CLI::App* command : {&compile, &execute})
     command->add_option("-o", request.folder, "The folder to write to")->required();

@@ -16,11 +16,13 @@ struct Request {
   /// Its name is empty if the user gave none.
   CompileOptions options{.name = ""};
   std::vector<std::string> input_shapes, inputs, outputs, states;
+  /// As in ImportOptions. Only Python sets it.
+  bool opens_extents = false;
   ImageOptions image;
   Stage stage = Stage::graph;
   uint64_t seed = 0;
   double seconds = 1, budget = 300;
-  bool json = false, stream = false;
+  bool json = false, stream = false, clears = false;
 };
 
 /// Reads the words after `convmill`. If they ask for help or the version, it prints that and gives nothing. Throws

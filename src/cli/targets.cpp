@@ -3,9 +3,9 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "driver/board.h"
+#include "driver/c_compiler.h"
 #include "driver/cross.h"
 #include "driver/cuda.h"
-#include "driver/host.h"
 
 namespace convmill {
 namespace {
@@ -15,14 +15,18 @@ std::string status_of(const OnHost& host) {
     if (!are_installed(*tools)) return fmt::format("source only: no {} or no {}", tools->compiler[0], tools->machine);
     return (tools->modelled_core ? "only emulated, on " : "builds and runs, on ") + tools->machine;
   }
-  return !has_c_compiler() ? "source only: no C compiler" : host.is_supported ? "builds and runs" : "only emulated";
+  return !c_compiler_identity() ? "source only: no C compiler"
+         : host.is_supported    ? "builds and runs"
+                                : "only emulated";
 }
 
 std::string status_of(const OnBoard&) {
   return has_board_tools() ? "only emulated, on QEMU" : "source only: no arm-none-eabi-gcc or no QEMU";
 }
 
-std::string status_of(const Simulator&) { return has_c_compiler() ? "only simulated" : "source only: no C compiler"; }
+std::string status_of(const Simulator&) {
+  return c_compiler_identity() ? "only simulated" : "source only: no C compiler";
+}
 
 std::string status_of(const OnGpu& runner) {
   const std::optional<Gpu> gpu = gpu_for(runner.architecture);

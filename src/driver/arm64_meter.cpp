@@ -7,9 +7,9 @@
 #include <map>
 #include <sstream>
 
+#include "driver/c_compiler.h"
 #include "driver/cross.h"
 #include "driver/harness.h"
-#include "driver/host.h"
 #include "support/lists.h"
 
 namespace convmill {

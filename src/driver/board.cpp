@@ -1,6 +1,6 @@
 #include "driver/board.h"
 
-#include "driver/host.h"
+#include "driver/c_compiler.h"
 #include "support/error.h"
 #include "support/process.h"
 

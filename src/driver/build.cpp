@@ -17,9 +17,10 @@ void check_inputs(const Program& program, const std::vector<graph::TensorType>& 
   if (inputs.size() != program.input_count)
     throw UsageError{"--input", "the model takes {} inputs, not {}", program.input_count, inputs.size()};
   for (size_t k = 0; k < inputs.size(); ++k) {
-    const auto& [name, wanted, offset] = program.ports[k];
+    const graph::TensorType& wanted = program.ports[k].type;
     if (inputs[k].dtype != wanted.dtype || inputs[k].shape != wanted.shape)
-      throw UsageError{name, "the input is {}, but the model takes {}", to_string(inputs[k]), to_string(wanted)};
+      throw UsageError{program.ports[k].name, "the input is {}, but the model takes {}", to_string(inputs[k]),
+                       to_string(wanted)};
   }
 }
 

@@ -69,6 +69,9 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
       if (options.ports_in_arena) program.ports.back().offset = plan.arena.offsets.at(home);
     }
   }
+  if (!options.batched_inputs.empty() && !options.ports_in_arena && !program.dialect.is_cuda)
+    for (size_t k = 0; k < program.ports.size(); ++k)
+      program.ports[k].is_batched = k >= program.input_count || options.batched_inputs.contains(program.ports[k].name);
   const std::vector<int64_t> state_offsets = graph::state_offsets(graph, target.alignment);
   program.state_bytes = state_offsets.back();
   for (size_t k = 0; k < graph.roles.states.size(); ++k) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "driver/footprint.h"
 #include "emit/program.h"
 #include "graph/layers.h"
@@ -19,6 +21,8 @@ struct CompileOptions {
   std::optional<int64_t> max_ram, max_flash;
   /// For layers by their `tuning_name`: what stands in for TargetOptions::tile.
   std::map<std::string, int> choices;
+  /// The inputs that have a batch of 1 whose samples the model keeps apart, if NAME_run_batch is wanted.
+  std::set<std::string> batched_inputs;
   /// If set, it is told of each layer, and how many there are, before that is scheduled.
   std::function<void(size_t, size_t)> on_layer;
 };

@@ -1,7 +1,10 @@
 #include "driver/cross.h"
 
+#include <fmt/ranges.h>
+
 #include "driver/harness.h"
 #include "emit/package.h"
+#include "support/cache.h"
 #include "support/error.h"
 #include "support/process.h"
 
@@ -31,7 +34,10 @@ void cross_compile(const CrossTools& tools, Program program, const std::string& 
   Package package = make_package(program);
   package.wrap("convmill-harness.c", harness);
   write_files(folder, package.files);
-  run_cross_tool(tools, concatenated({tools.compiler, package.arguments(), {"-o", "harness"}}), folder);
+  const std::vector<std::string> words = concatenated({tools.compiler, package.arguments(), {"-o", "harness"}});
+  const std::string version = run_cross_tool(tools, {tools.compiler[0], "--version"}, folder);
+  Cache{}.make_file(fmt::format("program\n{}\n{}\n{}", version, words, digest_of_files(folder)), folder / "harness",
+                    [&] { run_cross_tool(tools, words, folder); });
 }
 
 CrossBuild::CrossBuild(const Program& program, CrossTools tools) : TimedBuild{program}, tools_{std::move(tools)} {

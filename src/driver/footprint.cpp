@@ -4,7 +4,7 @@
 #include <sstream>
 #include <vector>
 
-#include "driver/host.h"
+#include "driver/c_compiler.h"
 #include "emit/flash.h"
 #include "emit/package.h"
 #include "support/error.h"

@@ -26,12 +26,4 @@ class HostBuild : public TimedBuild {
 Program for_this_cpu(const Compilation& compilation);
 std::string how_it_runs_here(const Compilation& compilation);
 
-bool has_c_compiler();
-/// Runs the C compiler in `folder`. Throws ToolError if there is none, or if it fails.
-void run_c_compiler(const std::vector<std::string>& arguments, const std::filesystem::path& folder);
-
-/// Builds "plugin.so" in `folder`, for the QEMU that printed this version.
-void build_qemu_plugin(const std::string& version, std::vector<std::string> arguments,
-                       const std::filesystem::path& folder);
-
 }  // namespace convmill

@@ -22,6 +22,11 @@ void @reset(void *state);
 
 )";
 
+constexpr std::string_view batch_declaration = R"(
+/* The same for a batch of any size. The samples of a tensor follow each other, and the macros above describe one.{} */
+{};
+)";
+
 std::string port_macros(const Program& program, size_t index) {
   const ProgramPort& port = program.ports[index];
   std::string text = fmt::format("\n/* {}: {} */\n", program.port_name(index), identifier(port.name));
@@ -46,8 +51,7 @@ std::string port_macros(const Program& program, size_t index) {
 
 }  // namespace
 
-std::string run_signature(const Program& program, std::string_view function) {
-  std::string parameters;
+std::string run_signature(const Program& program, std::string_view function, std::string parameters) {
   for (size_t k = 0; k < program.ports.size(); ++k) parameters += program.port_declaration(k) + ", ";
   return fmt::format("int {}_{}({}{}{})", program.name, function, parameters, program.memories("void *"),
                      program.dialect.is_cuda ? ", cudaStream_t stream" : "");
@@ -55,8 +59,13 @@ std::string run_signature(const Program& program, std::string_view function) {
 
 std::string c_header(const Program& program) {
   const bool is_cuda = program.dialect.is_cuda;
-  std::string ports;
-  for (size_t k = 0; k < program.ports.size(); ++k) ports += port_macros(program, k);
+  std::string ports, shared, batch;
+  for (size_t k = 0; k < program.ports.size(); ++k) {
+    ports += port_macros(program, k);
+    if (!program.ports[k].is_batched) shared += fmt::format("\n   One {} serves all samples.", program.port_name(k));
+  }
+  if (program.runs_batches())
+    batch = fmt::format(batch_declaration, shared, run_signature(program, "run_batch", "size_t count, "));
   const std::string text = fmt::format(
       R"(/* {name}, compiled by convmill for the target {target}. */
 #ifndef @H
@@ -76,7 +85,7 @@ extern "C" {{
 {load}{reset}/* {action} The arena has @ARENA_SIZE bytes, which may hold anything, at a multiple of
    @ARENA_ALIGN. {rule} */
 {signature};
-{wait}
+{batch}{wait}
 #ifdef __cplusplus
 }}
 #endif
@@ -88,7 +97,10 @@ extern "C" {{
       fmt::arg("rule", program.ports.back().offset
                            ? "Pass the arena plus its offset for each tensor; the inputs are overwritten."
                            : "No output may overlap another argument."),
-      fmt::arg("runtime", is_cuda ? "#include <cuda_runtime_api.h>\n" : ""),
+      fmt::arg("runtime", is_cuda         ? "#include <cuda_runtime_api.h>\n"
+                          : batch.empty() ? ""
+                                          : "#include <stddef.h>\n"),
+      fmt::arg("batch", batch),
       fmt::arg("load", is_cuda ? "/* Readies the current GPU and copies the weights to it. Returns 0, or a "
                                  "cudaError_t. */\nint @load(void);\n\n"
                                : ""),

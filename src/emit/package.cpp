@@ -27,6 +27,7 @@ Json describe(const ProgramPort& port) {
     entry["zero_point"] = port.type.zero_point();
   }
   if (port.offset) entry["offset"] = *port.offset;
+  if (port.is_batched) entry["batched"] = true;
   return entry;
 }
 
@@ -63,6 +64,7 @@ std::string manifest(const Program& program, const Package& package) {
            {"arena_align", program.arena_align},
            {"weight_bytes", program.weight_bytes()},
            {"layers", Json::array()}};
+  if (package.weights_file) all["weights_file"] = *package.weights_file;
   if (program.stack_bytes) all["stack_bytes"] = *program.stack_bytes;
   for (size_t k = 0; k < program.ports.size(); ++k)
     all[k < program.input_count ? "inputs" : "outputs"].push_back(describe(program.ports[k]));
@@ -74,9 +76,9 @@ std::string manifest(const Program& program, const Package& package) {
 
 }  // namespace
 
-Package make_package(const Program& program) {
+Package make_package(const Program& program, size_t most_units) {
   const bool is_cuda = program.dialect.is_cuda;
-  Source source = is_cuda ? Source{cuda_source(program)} : c_source(program);
+  Source source = is_cuda ? Source{cuda_source(program)} : c_source(program, most_units);
   Package package{{}, {program.name + (is_cuda ? ".cu" : ".c")}, program.dialect.cflags, source.ldflags};
   for (const std::string& flag : program.dialect.ldflags) package.ldflags.push_back(with_prefix(flag, program.name));
   if (program.threads > 1) {
@@ -86,9 +88,16 @@ Package make_package(const Program& program) {
   package.files.emplace_back(program.name + ".h", c_header(program));
   if (program.epilogue) package.files.emplace_back(program.name + ".cuh", cuda_epilogue_header(program));
   package.files.emplace_back(package.sources[0], std::move(source.text));
-  if (program.weight_bytes() > 0) {
-    package.files.emplace_back(package.sources.emplace_back(program.name + "_weights.c"),
-                               [&program](std::ostream& out) { Weights{program}.write(out); });
+  for (size_t k = 0; k < source.units.size(); ++k) {
+    package.sources.push_back(fmt::format("{}-unit{}.c", program.name, k + 1));
+    package.files.emplace_back(package.sources.back(), std::move(source.units[k]));
+  }
+  for (OutputFile& file : Weights{program}.files()) {
+    if (file.name.ends_with(".c"))
+      package.sources.push_back(file.name);
+    else
+      package.weights_file = file.name;
+    package.files.push_back(std::move(file));
   }
   if (const auto& companion = program.dialect.companion)
     package.files.emplace_back(program.name + companion->first, companion->second(program));
@@ -99,7 +108,7 @@ Package make_package(const Program& program) {
 
 bool is_generated_source(const std::filesystem::path& file, const std::string& name) {
   const auto is_named = [&](const char* ending) { return file.filename() == name + ending; };
-  if (!std::ranges::any_of(std::array{".c", "_weights.c", ".cu", ".cuh"}, is_named)) return false;
+  if (!std::ranges::any_of(std::array{".c", "_weights.c", "_weights.c.bin", ".cu", ".cuh"}, is_named)) return false;
   std::ifstream text{file};
   std::string banner;
   std::getline(text, banner);

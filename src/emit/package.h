@@ -14,6 +14,8 @@ struct Package {
   std::vector<std::string> sources;
   std::vector<std::string> cflags, ldflags;
 
+  /// The binary file that one of the sources includes, if there is one.
+  std::optional<std::string> weights_file;
   /// The text of NAME.json.
   std::string manifest;
 
@@ -23,7 +25,8 @@ struct Package {
   std::vector<std::string> arguments() const { return concatenated({cflags, sources, ldflags}); }
 };
 
-Package make_package(const Program& program);
+/// Large code is dealt out to so many sources at most, which can be compiled at once.
+Package make_package(const Program& program, size_t most_units = 1);
 
 /// Whether a file is a source that convmill wrote for a model of this name.
 bool is_generated_source(const std::filesystem::path& file, const std::string& name);

@@ -14,6 +14,14 @@ namespace convmill {
 
 struct Program;
 
+/// How the constants reach the code.
+enum class WeightForm : uint8_t {
+  arrays,   ///< Typed arrays, as all weights under 1 MB are.
+  strings,  ///< Little-endian string literals, which are plain C and compile twenty times as fast.
+  binary,   ///< A file that the assembler includes, and that the compiler never sees.
+  table,    ///< Whoever loads the code points `NAME_weights` at a list of their addresses, however small they are.
+};
+
 /// What a target adds to plain C. In all of it, `@` stands for the prefix of the model's symbols.
 struct Dialect {
   /// Text before and after the kernels.
@@ -31,6 +39,7 @@ struct Dialect {
   std::vector<std::string> ldflags;
   /// A further file to write: the end of its name, and what makes its text.
   std::optional<std::pair<std::string, std::string (*)(const Program&)>> companion;
+  WeightForm large_weights = WeightForm::strings;
 };
 
 /// Where a tensor lies while the model runs.
@@ -52,6 +61,8 @@ struct ProgramPort {
   graph::TensorType type;
   /// Set if the port lies in the arena.
   std::optional<int64_t> offset;
+  /// Whether `NAME_run_batch` takes one of these for each sample. If any port does, every output does.
+  bool is_batched = false;
 };
 
 /// How a layer fares on an accelerator.
@@ -134,6 +145,7 @@ struct Program {
   std::string port_name(size_t index) const;
   /// The same as a parameter of the run function, such as "const float *input0".
   std::string port_declaration(size_t index) const;
+  bool runs_batches() const { return ports.back().is_batched; }
   /// What the run function takes after the ports: "arena" or "arena, state", with this before each.
   std::string memories(std::string_view each = "") const;
   int64_t weight_bytes() const;

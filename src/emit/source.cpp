@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "emit/c_kernel.h"
@@ -46,6 +47,48 @@ std::string run_function(const Program& program, const std::string& body) {
       dialect.cpu_condition, arguments + program.memories());
 }
 
+/// NAME_run_batch, which takes the samples one at a time.
+std::string batch_function(const Program& program) {
+  if (!program.runs_batches()) return "";
+  std::string arguments;
+  for (size_t k = 0; k < program.ports.size(); ++k) {
+    const ProgramPort& port = program.ports[k];
+    arguments +=
+        program.port_name(k) + (port.is_batched ? fmt::format(" + k * {}, ", element_count(port.type.shape)) : ", ");
+  }
+  return fmt::format(R"(
+{}{} {{
+  int status = 0;
+  for (size_t k = 0; k < count && status == 0; ++k) status = @run({}arena);
+  return status;
+}}
+)",
+                     program.dialect.baseline_attributes, run_signature(program, "run_batch", "size_t count, "),
+                     arguments);
+}
+
+/// A kernel's name, and its text from the parenthesis after that.
+using KernelText = std::pair<std::string, std::string>;
+
+/// The kernels of each unit, in shares of about one length. The first also declares those of the others.
+std::vector<std::string> dealt_out(const Dialect& dialect, std::vector<KernelText> kernels, size_t most_units) {
+  // Each unit reads the compiler's headers again, which takes as long as this much text.
+  constexpr size_t least_unit_bytes = 30'000;
+  size_t bytes = 0;
+  for (const auto& [name, text] : kernels) bytes += text.size();
+  std::vector<std::string> units(std::clamp<size_t>(bytes / least_unit_bytes, 1, most_units));
+  const bool is_split = units.size() > 1;
+  if (is_split) std::ranges::stable_sort(kernels, std::greater{}, [](const auto& each) { return each.second.size(); });
+  std::string declarations;
+  for (const auto& [name, text] : kernels) {
+    *std::ranges::min_element(units, {}, &std::string::size) +=
+        fmt::format("\n{}{}void {}{}", dialect.kernel_attributes, is_split ? "" : "static ", name, text);
+    if (is_split) declarations += fmt::format("void {}{};\n", name, text.substr(0, text.find('{')));
+  }
+  units[0] += declarations;
+  return units;
+}
+
 }  // namespace
 
 std::string c_address(const Program& program, const Location& location) {
@@ -61,12 +104,13 @@ std::string c_pointer(const Program& program, const Location& location, DType dt
                                                    : address;
 }
 
-Source c_source(const Program& program) {
+Source c_source(const Program& program, size_t most_units) {
   const Weights weights{program};
   Prelude prelude;
   std::map<std::string, std::string> names;  // by text, so that layers of one shape share a kernel
   std::map<size_t, std::string> shared_calls;
-  std::string kernels, calls = "  (void)arena;\n";
+  std::vector<KernelText> kernels;
+  std::string calls = "  (void)arena;\n";
   for (size_t k = 0; k < program.ports.size(); ++k) calls += fmt::format("  (void){};\n", program.port_name(k));
   calls += program.dialect.entry;
   std::vector<std::string> step_calls;
@@ -74,8 +118,7 @@ Source c_source(const Program& program) {
     const Step& step = program.steps[index];
     const auto [entry, is_new] =
         names.try_emplace(c_kernel(step.kernel, program.arena_align, prelude), "@" + step.kernel.name);
-    if (is_new)
-      kernels += fmt::format("\n{}static void {}{}", program.dialect.kernel_attributes, entry->second, entry->first);
+    if (is_new) kernels.emplace_back(entry->second, entry->first);
     std::string call = fmt::format("{}({});", entry->second, call_arguments(program, weights, index));
     if (is_threaded(step.kernel)) shared_calls[index] = std::exchange(call, fmt::format("@share(&job, {});", index));
     step_calls.push_back(guarded(program, step, call));
@@ -96,8 +139,9 @@ Source c_source(const Program& program) {
   }
   const std::string reset = reset_function(program, prelude);
   const ThreadedText threaded = threaded_text(program, shared_calls);
-  const std::string text = fmt::format(
-      R"(/* {name}, compiled by convmill for the target {target}. */
+  const auto file_of = [&](const std::string& code) {
+    return with_prefix(fmt::format(
+                           R"(/* {name}, compiled by convmill for the target {target}. */
 #include "{name}.h"
 
 {math}#include <stddef.h>
@@ -119,21 +163,25 @@ Source c_source(const Program& program) {
 #define @AFTER_BAND(index, rows, bytes) ((void)0)
 #endif
 
-{weights}{helpers}{kernels}
-{run}
+{weights}{helpers}{code}
 #undef @AFTER_BAND
 #undef @AFTER_LAYER
 #undef @RESTRICT
 {epilogue})",
-      fmt::arg("name", program.name), fmt::arg("target", program.target),
-      fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
-      fmt::arg("string", program.chains.empty() && reset.empty() ? "" : "#include <string.h>\n"),
-      fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
-      fmt::arg("helpers", prelude.text()), fmt::arg("kernels", kernels + threaded.definitions),
-      fmt::arg("run", run_function(program, threaded.start + calls) + reset),
-      fmt::arg("epilogue", program.dialect.epilogue));
-  return {with_prefix(text, program.name),
-          prelude.uses_math ? std::vector<std::string>{"-lm"} : std::vector<std::string>{}};
+                           fmt::arg("name", program.name), fmt::arg("target", program.target),
+                           fmt::arg("math", prelude.uses_math ? "#include <math.h>\n" : ""),
+                           fmt::arg("string", program.chains.empty() && reset.empty() ? "" : "#include <string.h>\n"),
+                           fmt::arg("prologue", program.dialect.prologue), fmt::arg("weights", weights.declarations()),
+                           fmt::arg("helpers", prelude.text()), fmt::arg("code", code),
+                           fmt::arg("epilogue", program.dialect.epilogue)),
+                       program.name);
+  };
+  const std::vector<std::string> units = dealt_out(program.dialect, std::move(kernels), most_units);
+  Source source{file_of(units[0] + threaded.definitions + '\n' + run_function(program, threaded.start + calls) +
+                        batch_function(program) + reset)};
+  if (prelude.uses_math) source.ldflags.emplace_back("-lm");
+  std::ranges::transform(std::span{units}.subspan(1), std::back_inserter(source.units), file_of);
+  return source;
 }
 
 }  // namespace convmill

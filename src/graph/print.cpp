@@ -50,7 +50,13 @@ std::string attributes(const Gather& gather) {
   return text;
 }
 
-/// The attributes that the result's type does not show, each after a comma.
+std::string definition(const Graph& graph, ValueId id, std::string_view meaning) {
+  const Value& value = graph.value(id);
+  return fmt::format("%{} = {}: {}  # {}\n", id, meaning, graph::to_string(value.type), printable(value.name));
+}
+
+}  // namespace
+
 std::string attributes_of(const Op& op) {
   return std::visit(
       Overloaded{
@@ -98,13 +104,6 @@ std::string attributes_of(const Op& op) {
           [](const auto& /*plain*/) { return std::string{}; }},
       op);
 }
-
-std::string definition(const Graph& graph, ValueId id, std::string_view meaning) {
-  const Value& value = graph.value(id);
-  return fmt::format("%{} = {}: {}  # {}\n", id, meaning, graph::to_string(value.type), printable(value.name));
-}
-
-}  // namespace
 
 std::string_view name_of(const Op& op) {
   static constexpr std::array binaries{"add",     "subtract", "multiply", "divide",      "minimum",

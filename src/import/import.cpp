@@ -1,5 +1,7 @@
 #include "import/import.h"
 
+#include <algorithm>
+
 #include "import/common/refusal.h"
 #include "import/npy.h"
 #include "import/npz.h"
@@ -49,9 +51,10 @@ graph::Graph translate(const fs::path& file, std::string_view bytes, const Impor
   budget.allow_for_file(std::ssize(bytes));
   const ModelFormat format = format_of(file, bytes);
   if (format == ModelFormat::tflite) return importer::tflite::translate(bytes, options, budget);
-  if (format == ModelFormat::onnx)
-    return importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
-  return importer::relay::translate(bytes, file.string(), options, budget);
+  if (format == ModelFormat::relay) return importer::relay::translate(bytes, file.string(), options, budget);
+  graph::Graph graph = importer::onnx::translate(bytes, fs::absolute(file).parent_path(), options, budget);
+  if (options.on_external_file) std::ranges::for_each(budget.external_files, options.on_external_file);
+  return graph;
 }
 
 }  // namespace

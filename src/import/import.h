@@ -12,6 +12,10 @@
 
 namespace convmill {
 
+namespace importer {
+struct DeclaredInput;
+}
+
 /// A shape, and perhaps a type, that the user gives to an input.
 struct InputType {
   Shape shape;
@@ -31,10 +35,14 @@ struct ImportOptions {
   /// The same by position among the inputs that `params` leaves unbound: either empty, or one for each. Here a
   /// float type leaves a quantised input as it is.
   std::vector<InputType> positional_types;
+  /// Takes every extent of the inputs for an open one, as LiteRT does when it is told to resize them.
+  bool opens_extents = false;
   /// Inputs to bind to constants, by name.
   std::map<std::string, Array> params;
-  /// If set, it is told of each input whose batch neither the model nor these options give, and what that became.
-  std::function<void(const std::string&, int64_t)> on_open_batch;
+  /// If set, it is told of the inputs that `params` leaves unbound, before any weight is decoded.
+  std::function<void(const std::vector<importer::DeclaredInput>&)> on_inputs;
+  /// If set, it is told of each other file that the model takes data from, by its path from the model's folder.
+  std::function<void(const std::string&)> on_external_file;
   /// The key of the signature to compile, for a .tflite file that has several.
   std::string signature;
   /// The names of the tensors that take the place of the model's own outputs, if there are any.

@@ -120,6 +120,10 @@ TemporaryFolder::TemporaryFolder(const fs::path& parent) {
   path_ = name;
 }
 
+bool TemporaryFolder::has_name_of(const fs::path& folder) {
+  return folder.filename().string().starts_with(".convmill-");
+}
+
 void TemporaryFolder::remove() const {
   // During an interrupt, files may still be appearing in it.
   constexpr int most_attempts = 10;

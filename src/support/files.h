@@ -39,6 +39,7 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() { remove(); }
 
+  static bool has_name_of(const std::filesystem::path& folder);
   const std::filesystem::path& path() const { return path_; }
 
  private:

@@ -324,10 +324,9 @@ TEST_F(Api, TheDiskKeepsCodeAndSurvivesDamage) {
   const std::string source = "extern \"C\" __global__ void nothing() {}", code = compile_at_run_time(source, "sm_90a");
   EXPECT_EQ(code.substr(1, 3), "ELF");
   const std::filesystem::path file = cached().at(0);
-  const auto long_ago = std::filesystem::last_write_time(file) - std::chrono::hours{1};
-  std::filesystem::last_write_time(file, long_ago);
+  std::filesystem::create_hard_link(file, file.parent_path() / "link");
   EXPECT_EQ(compile_at_run_time(source, "sm_90a"), code);
-  EXPECT_EQ(std::filesystem::last_write_time(file), long_ago);
+  EXPECT_EQ(std::filesystem::hard_link_count(file), 2) << "it was written again";
   std::filesystem::resize_file(file, std::filesystem::file_size(file) - 100);
   EXPECT_EQ(compile_at_run_time(source, "sm_90a"), code);
   setenv("CONVMILL_CACHE", (file / "not a folder").c_str(), 1);

@@ -50,7 +50,7 @@ def test_says_why_a_run_fails():
     lookup = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text)
     model, table = convmill.compile(lookup.SerializeToString(), "c"), np.float32([10, 20, 30])
     for index in (3, -4, 2**32):
-        with pytest.raises(convmill.UsageError, match="y/check: .* out of range: it must be from -3 to 2"):
+        with pytest.raises(convmill.UsageError, match=r"y/check: .* out of range: it must be from -3 to 2"):
             model(table, np.int64([0, index]))
     assert model(table, np.int64([-3, 2])).tolist() == [10, 30]
 
@@ -151,6 +151,7 @@ def test_errors_have_the_commands_messages(shapes, command, options, kind):
 
 
 def test_errors_name_what_is_wrong(shapes, monkeypatch):
+    monkeypatch.setenv("CONVMILL_CACHE_MB", "0")
     with pytest.raises(convmill.ModelError, match=r"^model\.relay:1:.*data has 3 channels, but the kernel takes 4"):
         convmill.compile(CONV, input_shapes={"data": (1, 8, 8, 3), "file": (3, 3, 4, 8)})
     with pytest.raises(convmill.UsageError, match=r"absent\\xff\.onnx"):

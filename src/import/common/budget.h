@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <string>
 #include <string_view>
 
 #include "support/array.h"
@@ -30,6 +32,9 @@ class Budget {
   Array copy(DType dtype, const Shape& shape, std::string_view bytes);
   /// The same for 4-bit integers, two to a byte with the first in the lower half, which become int8 or uint8.
   Array unpack_nibbles(DType dtype, const Shape& shape, std::string_view bytes);
+
+  /// The other files that are part of the model, as it names them.
+  std::set<std::string> external_files;
 
  private:
   int64_t limit_, spent_ = 0;

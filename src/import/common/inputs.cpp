@@ -49,25 +49,35 @@ void narrow(DeclaredInput& input, const InputType& given) {
   if (!input.element && given.dtype) input.element = graph::Element{*given.dtype};
 }
 
-Shape fixed_shape(const DeclaredInput& input) {
-  if (input.usual_shape) return *input.usual_shape;
-  if (!input.shape)
-    throw refusal("the model does not give its shape")
-        .hint("give it with --input-shape {}=1x3x224x224, for example", printable(input.name));
-  Shape shape = *input.shape;
+Shape with_batch_of_1(Shape shape) {
   if (shape.size() > 1 && shape[0] == dynamic_extent) shape[0] = 1;
-  if (std::ranges::count(shape, dynamic_extent) > 0)
-    throw refusal("its shape, {}, has open extents", pattern(*input.shape))
-        .hint("fix them with --input-shape {}={}, with a number for each ?", printable(input.name), pattern(shape));
   return shape;
 }
 
+Shape fixed_shape(const DeclaredInput& input) {
+  if (const std::optional<Shape> shape = input.default_shape()) return *shape;
+  if (!input.shape)
+    throw refusal("the model does not give its shape")
+        .hint("give it with --input-shape {}=1x3x224x224, for example", printable(input.name));
+  throw refusal("its shape, {}, has open extents", pattern(*input.shape))
+      .hint("fix them with --input-shape {}={}, with a number for each ?", printable(input.name),
+            pattern(with_batch_of_1(*input.shape)));
+}
+
 }  // namespace
+
+std::optional<Shape> DeclaredInput::default_shape() const {
+  if (usual_shape || !shape) return usual_shape;
+  const Shape fixed = with_batch_of_1(*shape);
+  return std::ranges::count(fixed, dynamic_extent) == 0 ? std::optional{fixed} : std::nullopt;
+}
 
 void apply_options(std::vector<DeclaredInput>& inputs, const ImportOptions& options) {
   check_names(inputs, options);
   std::vector<DeclaredInput*> unbound;
   for (DeclaredInput& input : inputs) {
+    if (options.opens_extents && input.shape) std::ranges::fill(*input.shape, dynamic_extent);
+    input.has_open_batch = input.shape && with_batch_of_1(*input.shape) != *input.shape;
     if (const auto given = options.input_types.find(input.name); given != options.input_types.end())
       narrow(input, given->second);
     if (const auto bound = options.params.find(input.name); bound != options.params.end())
@@ -75,23 +85,24 @@ void apply_options(std::vector<DeclaredInput>& inputs, const ImportOptions& opti
     else if (std::ranges::count(options.states, input.name, &StatePorts::input) == 0)
       unbound.push_back(&input);
   }
-  if (options.positional_types.empty()) return;
-  if (options.positional_types.size() != unbound.size())
+  if (!options.positional_types.empty() && options.positional_types.size() != unbound.size())
     throw refusal("{} inputs were given, but the model takes {}", options.positional_types.size(), unbound.size());
-  for (size_t k = 0; k < unbound.size(); ++k) {
+  for (size_t k = 0; k < options.positional_types.size(); ++k) {
     InputType given = options.positional_types[k];
     const std::optional<graph::Element>& element = unbound[k]->element;
     if (element && element->quantization && given.dtype && is_float(*given.dtype)) given.dtype.reset();
     if (!given.as_declared) narrow(*unbound[k], given);
   }
+  if (!options.on_inputs) return;
+  std::vector<DeclaredInput> told;
+  for (const DeclaredInput* input : unbound) told.push_back(*input);
+  options.on_inputs(told);
 }
 
 ValueId add_input(graph::Graph& graph, const DeclaredInput& input, const ImportOptions& options) {
   return blame("input " + quote(input.name), [&] {
     const graph::TensorType type{input.element.value_or(graph::Element{}), fixed_shape(input)};
     check_shape("", type.shape, type.dtype);
-    if (options.on_open_batch && input.shape && input.shape->size() > 1 && input.shape->front() == dynamic_extent)
-      options.on_open_batch(input.name, type.shape.empty() ? 1 : type.shape[0]);
     const auto bound = options.params.find(input.name);
     return bound == options.params.end() ? graph.add_input(input.name, type)
                                          : graph.add_constant(input.name, bound->second, type.quantization);

@@ -20,6 +20,11 @@ struct DeclaredInput {
   std::optional<graph::Element> element;
   /// The shape to use if the user gives none, where the model has one for that purpose.
   std::optional<Shape> usual_shape;
+  /// Whether the model leaves the first of several axes open. `apply_options` sets it.
+  bool has_open_batch = false;
+
+  /// With an open batch as 1. Nothing if other extents are open too.
+  std::optional<Shape> default_shape() const;
 };
 
 /// Gives `inputs` the shapes and types that the user asks for. Throws ModelError if the options name no input or

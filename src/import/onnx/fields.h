@@ -8,7 +8,8 @@ namespace convmill::importer::onnx {
 using Field = uint32_t;
 
 struct ModelField {
-  static constexpr Field graph = 7, opset_import = 8, functions = 25;
+  static constexpr Field producer = 2, domain = 4, version = 5, description = 6, graph = 7, opset_import = 8,
+                         metadata = 14, functions = 25;
 };
 struct FunctionField {
   static constexpr Field name = 1, input = 4, output = 5, node = 7, opset_import = 9, domain = 10, defaults = 11,
@@ -21,7 +22,8 @@ struct OpsetField {
   static constexpr Field domain = 1, version = 2;
 };
 struct GraphField {
-  static constexpr Field node = 1, initializer = 5, input = 11, output = 12, sparse_initializer = 15;
+  static constexpr Field node = 1, name = 2, initializer = 5, description = 10, input = 11, output = 12,
+                         sparse_initializer = 15;
 };
 struct NodeField {
   static constexpr Field input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7, overload = 8;
@@ -50,7 +52,7 @@ struct ShapeField {
   static constexpr Field dim = 1;
 };
 struct DimensionField {
-  static constexpr Field value = 1;
+  static constexpr Field value = 1, name = 2;
 };
 
 /// The values of an attribute's `type`.

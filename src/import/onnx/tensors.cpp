@@ -118,6 +118,7 @@ Array TensorReader::read_external(const Message& tensor, DType dtype, const Shap
     throw refusal("cannot read the external data {}: {}", quote(location), failure.message())
         .hint("it belongs in the same folder as the model");
   if (external_files_.insert(file).second) budget_.allow_for_file(file_bytes);
+  budget_.external_files.emplace(location);
 
   const int64_t needed = element_count(shape) * size_of(dtype);
   const int64_t offset = parse_count(entries["offset"], 0), length = parse_count(entries["length"], needed);

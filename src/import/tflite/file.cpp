@@ -34,6 +34,21 @@ int32_t zero_point_at(const flatbuffers::Vector<int64_t>& list, size_t index) {
   return static_cast<int32_t>(value);
 }
 
+flatbuffers::Verifier verifier_of(std::string_view bytes) {
+  return flatbuffers::Verifier{reinterpret_cast<const uint8_t*>(bytes.data()),
+                               std::min<size_t>(bytes.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)};
+}
+
+const schema::Model& verified_model(std::string_view bytes) {
+  if (bytes.size() < 8 || !schema::ModelBufferHasIdentifier(bytes.data()))
+    throw refusal("this is not a TFLite model: it lacks the mark TFL3");
+  flatbuffers::Verifier whole = verifier_of(bytes);
+  if (!schema::VerifyModelBuffer(whole)) throw refusal("the TFLite model is damaged or cut short");
+  const schema::Model& model = *schema::GetModel(bytes.data());
+  if (model.version() != 3) throw refusal("the TFLite format has version {}, but must be 3", model.version());
+  return model;
+}
+
 const schema::Signature* chosen_signature(const schema::Model& model, std::string_view key) {
   constexpr size_t most_listed = 20;
   const int64_t count = length(model.signatures());
@@ -100,14 +115,8 @@ graph::Element element_of(const schema::Tensor& tensor, bool is_constant) {
   return {dtype, std::move(quantization)};
 }
 
-File::File(std::string_view bytes, std::string_view signature_key) : bytes_{bytes} {
-  if (bytes.size() < 8 || !schema::ModelBufferHasIdentifier(bytes.data()))
-    throw refusal("this is not a TFLite model: it lacks the mark TFL3");
-  flatbuffers::Verifier whole = verifier();
-  if (!schema::VerifyModelBuffer(whole)) throw refusal("the TFLite model is damaged or cut short");
-  model_ = schema::GetModel(bytes.data());
-  if (model_->version() != 3) throw refusal("the TFLite format has version {}, but must be 3", model_->version());
-  signature_ = chosen_signature(*model_, signature_key);
+File::File(std::string_view bytes, std::string_view signature_key)
+    : bytes_{bytes}, model_{&verified_model(bytes)}, signature_{chosen_signature(*model_, signature_key)} {
   if (signature_ != nullptr) subgraph_ = signature_->subgraph();
 }
 
@@ -117,15 +126,17 @@ File File::at_subgraph(int64_t index) const {
   return other;
 }
 
-flatbuffers::Verifier File::verifier() const {
-  return flatbuffers::Verifier{reinterpret_cast<const uint8_t*>(bytes_.data()),
-                               std::min<size_t>(bytes_.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1)};
+std::vector<std::string> File::signature_keys(std::string_view bytes) {
+  const auto* signatures = verified_model(bytes).signatures();
+  std::vector<std::string> keys(std::max<int64_t>(length(signatures), 1));
+  for (int64_t k = 0; k < length(signatures); ++k) keys[k] = flatbuffers::GetString(signatures->Get(k)->key());
+  return keys;
 }
 
 void File::check_options(const schema::Operator& op) const {
   const auto* table = static_cast<const flatbuffers::Table*>(op.options());
   if (table == nullptr || op.options_type() == schema::Options::NONE) return;
-  flatbuffers::Verifier of_table = verifier();
+  flatbuffers::Verifier of_table = verifier_of(bytes_);
   if (!table->VerifyTableStart(of_table)) throw refusal("its options are damaged");
   const int fields = flatbuffers::ReadScalar<flatbuffers::voffset_t>(table->GetVTable()) / 2 - 2;
   for (int field = known_option_count(op.options_type()); field < fields; ++field) {

@@ -37,6 +37,9 @@ class File {
   /// `bytes` must outlive the object. A model with several signatures needs the key of one.
   explicit File(std::string_view bytes, std::string_view signature_key = {});
 
+  /// Those that the constructor takes: the keys of the signatures, or an empty one if there are none.
+  static std::vector<std::string> signature_keys(std::string_view bytes);
+
   /// Null if the model has none.
   const schema::Signature* signature() const { return signature_; }
 
@@ -55,8 +58,6 @@ class File {
   void check_options(const schema::Operator& op) const;
 
  private:
-  flatbuffers::Verifier verifier() const;
-
   std::string_view bytes_;
   const schema::Model* model_ = nullptr;
   const schema::Signature* signature_ = nullptr;

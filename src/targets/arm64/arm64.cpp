@@ -117,6 +117,7 @@ Target level_target(const TargetOptions& options) {
   target.dialect = cpu::generic_dialect(isa, fmt::format(includes, architecture.feature, architecture.summary),
                                         {"-O2", "-ftree-vectorize", fmt::format("-march={}", architecture.march)});
   target.dialect.prologue += prologue;
+  target.dialect.large_weights = WeightForm::binary;
   if (level != Level::neon) add_cpu_check(target.dialect, architecture.needs);
   target.dialect.epilogue += "#ifndef __clang__\n#pragma GCC pop_options\n#endif\n";
   target.runner = OnHost{this_cpu_has(architecture.needs),

@@ -50,6 +50,7 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
   // Later GPUs can run this PTX, but not that of an architecture whose name ends in "a".
   if (gpu.generation < 90)
     target.dialect.cflags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture));
+  target.dialect.large_weights = WeightForm::binary;
   target.choices = 8;  // the fewest tiles that any of the kernels has
   if (gpu.generation == 100) target.strategies.push_back({"tcgen05", is_product, on(schedule_tcgen05)});
   if (gpu.generation == 90) target.strategies.push_back({"wgmma", is_product, on(schedule_wgmma)});

@@ -68,7 +68,7 @@ std::string module_text(const Program& program) {
   std::string inputs, outputs;
   int64_t end = program.arena_bytes;
   for (size_t k = 0; k < program.ports.size(); ++k) {
-    const auto& [name, type, in_arena] = program.ports[k];
+    const auto& [name, type, in_arena, is_batched] = program.ports[k];
     const int64_t offset = in_arena.value_or(round_up(end, program.arena_align));
     end = std::max(end, offset + type.bytes());
     (k < program.input_count ? inputs : outputs) += fmt::format(

@@ -59,6 +59,7 @@ static int @cpu_suits(void) __attribute__((ifunc("@ask_cpu")));
   return {supported};
 }}
 #endif
+#undef @BASELINE
 )";
 
 }  // namespace
@@ -81,9 +82,8 @@ void add_cpu_check(Dialect& dialect) {
   }
   dialect.prologue += fmt::format(check_text, fmt::arg("tests", tests), fmt::arg("state", state),
                                   fmt::arg("supported", fmt::format("{}", fmt::join(supported, " && "))));
-  dialect.epilogue += "#undef @BASELINE\n";
   dialect.cpu_condition = "@cpu_suits()";
-  dialect.baseline_attributes = "@BASELINE ";
+  dialect.baseline_attributes = "__attribute__((target(\"no-sse3,no-bmi,no-bmi2\"))) ";
 }
 
 }  // namespace convmill::x86

@@ -28,7 +28,8 @@ Target make_target(const cpu::Isa& isa, const TargetOptions& options, std::strin
                         .epilogue = "#pragma GCC diagnostic pop\n",
                         .kernel_attributes = "__attribute__((noinline)) ",
                         .constant_attributes = "__attribute__((aligned(64))) ",
-                        .cflags = std::move(cflags)};
+                        .cflags = std::move(cflags),
+                        .large_weights = WeightForm::binary};
   Target target = cpu::vector_target(isa, options);
   target.name = "x86-" + isa.name;
   target.summary = std::move(summary);
