@@ -28,7 +28,7 @@ class _Subgraph:
 
     def allocate(self) -> None:
         shapes = [self.shapes[port["index"]] for port in self.inputs]
-        variant = self._model._variant_for(shapes, [np.dtype(port["dtype"]) for port in self.inputs])
+        variant = self._model._variant_for(shapes, [port["dtype"] for port in self.inputs])
         for port, shape in zip(self.outputs, variant.output_shapes(variant.samples_in(shapes)), strict=False):
             self.shapes[port["index"]] = shape
         if {index: array.shape for index, array in self.tensors.items()} != self.shapes:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from convmill import _core
 from convmill._built import read_built, write_built
+from convmill._dlpack import borrow, current_stream, empty_like, is_on_gpu
 from convmill._errors import ModelError, UsageError
 from convmill._source import OPEN, DeclaredInput, File, Source
 from convmill._variant import Shape, Variant
@@ -54,19 +55,22 @@ class Model:
         """Such as "cortex-m4 code on QEMU's mps2-an386"."""
         return str(self._usual().description["runs_on"] or self._usual().compiled().runs_on())
 
-    def __call__(self, *inputs: ArrayLike) -> Any:
+    def __call__(self, *inputs: ArrayLike, stream: int | None = None) -> Any:
         """As `run`, but gives a model's only output on its own, and several as a tuple."""
-        outputs = self._run_again(inputs, None) or self._run(inputs, None)
+        outputs = self._run_again(inputs, None) or self._run(inputs, None, stream)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def run(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
+    def run(self, *inputs: ArrayLike, stream: int | None = None) -> list[Any]:
         """Runs the generated code, without the GIL.
 
         On this CPU it reads contiguous arrays of the model's own types where they lie, and writes straight to the
         results. Other floats are converted or quantised first. A bfloat16 output comes as float32, and one of
         varying length is cut to its valid rows. A model with state starts from a reset; see `stream`.
+
+        On a CUDA target, tensors on a GPU give tensors there, and the work is only queued: in `stream`, or else in the
+        current stream of their library.
         """
-        return self._run_again(inputs, None) or self._run(inputs, None)
+        return self._run_again(inputs, None) or self._run(inputs, None, stream)
 
     def stream(self) -> "Stream":
         """Starts a sequence of calls, each of which finds the state that the one before left."""
@@ -114,7 +118,7 @@ class Model:
                 del self._variants[next(iter(self._variants))]
             return variant
 
-    def _variant_for(self, shapes: Sequence[Shape], dtypes: Sequence[np.dtype[Any]]) -> Variant:
+    def _variant_for(self, shapes: Sequence[Shape], dtypes: Sequence[str]) -> Variant:
         count = len(self._source.inputs if self._source and self._is_dynamic else self._usual().inputs)
         if len(shapes) != count:
             raise UsageError(f"--input: error: the model takes {count} inputs, not {len(shapes)}")
@@ -128,7 +132,7 @@ class Model:
         # A batch runs on the code for one sample, if the model keeps its samples apart.
         one = tuple(word for declared, shape, dtype in inputs for word in _fixing(declared, shape, dtype, batch=1))
         whole = tuple(word for declared, shape, dtype in inputs for word in _fixing(declared, shape, dtype))
-        if one != whole and whole not in self._variants:
+        if one != whole and whole not in self._variants and not self._source.is_for_gpu:
             with contextlib.suppress(ModelError):
                 if self._variant(one).samples_in(shapes) is not None:
                     return self._variant(one)
@@ -141,12 +145,22 @@ class Model:
         known = [[tuple(port["shape"]) for port in variant.inputs] for variant in self._variants.values()]
         raise UsageError(f"convmill: error: the inputs are {list(shapes)}, but the file has code only for {known}")
 
-    def _run(self, inputs: Sequence[ArrayLike], state: _core.State | None) -> list[NDArray[Any]]:
+    def _run(self, inputs: Sequence[ArrayLike], state: _core.State | None, stream: int | None = None) -> list[Any]:
+        if inputs and is_on_gpu(inputs[0]):
+            return self._run_on_gpu(inputs, state, current_stream(inputs[0]) if stream is None else stream)
         arrays = [np.asarray(given) for given in inputs]
-        variant = self._variant_for([array.shape for array in arrays], [array.dtype for array in arrays])
+        variant = self._variant_for([array.shape for array in arrays], [array.dtype.name for array in arrays])
         outputs = variant.run(arrays, state)
         if variant.is_library and variant.has_plain_outputs:
             self._run_again = variant.runner().run
+        return outputs
+
+    def _run_on_gpu(self, inputs: Sequence[Any], state: _core.State | None, stream: int) -> list[Any]:
+        tensors = [borrow(f"input {k}", given, stream) for k, given in enumerate(inputs)]
+        variant = self._variant_for([tuple(each.shape) for each in tensors], [each.dtype for each in tensors])
+        outputs = [empty_like(inputs[0], port["dtype"], port["shape"]) for port in variant.outputs]
+        tensors += [borrow("an output", each, stream, writable=True) for each in outputs]
+        variant.compiled().run_on_gpu(tensors, state, stream)
         return outputs
 
 
@@ -181,14 +195,14 @@ def _check_shape(declared: DeclaredInput, shape: Shape) -> None:
         raise UsageError(f"{declared['name']}: error: the input is {shape}, but the model takes ({pattern})")
 
 
-def _fixing(declared: DeclaredInput, shape: Shape, dtype: np.dtype[Any], batch: int | None = None) -> list[str]:
+def _fixing(declared: DeclaredInput, shape: Shape, dtype: str, batch: int | None = None) -> list[str]:
     """The value of --input-shape, if one is needed."""
     if batch is not None and len(shape) > 1 and (declared["shape"] or [1])[0] == OPEN:
         shape = (batch, *shape[1:])
     if list(shape) == declared["default_shape"]:
         return []
     # NumPy makes float64 unless it is told otherwise.
-    kind = "" if declared["dtype"] or dtype == np.float64 else f":{dtype.name}"
+    kind = "" if declared["dtype"] or dtype == "float64" else f":{dtype}"
     return [f"{declared['name']}={'x'.join(map(str, shape))}{kind}"]
 
 

@@ -49,6 +49,7 @@ class Source:
         self, model: File | bytes | bytearray | memoryview, options: Mapping[str, Any], *, opens_extents: bool = False
     ) -> None:
         self.given, self.content = read_model(model)
+        self.is_for_gpu = str(options.get("target")).startswith("cuda")
         self._opens_extents = opens_extents
         self._options = {flag: value for flag, value in options.items() if value is not None}
         # Later compilations must find the same files, whatever the working folder is by then.

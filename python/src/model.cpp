@@ -6,10 +6,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
+#include "api/workspace.h"
 #include "cli/load.h"
 #include "cli/report.h"
+#include "driver/cuda_library.h"
 #include "driver/host.h"
 #include "driver/library.h"
 #include "emit/status.h"
@@ -86,6 +89,33 @@ class Compiled {
       std::memcpy(next++->data(), output.bytes().data(), output.bytes().size());
   }
 
+  /// Queues a run on the GPU that has the tensors, which are the inputs and then the outputs.
+  void run_on_gpu(const std::vector<Tensor>& tensors, State* state, uintptr_t stream) {
+    const Program& program = compilation.program;
+    std::vector<void*> ports;
+    for (const Tensor& tensor : tensors) {
+      const auto& [name, type, offset, is_batched] = program.ports.at(ports.size());
+      if (tensor.gpu != tensors[0].gpu) throw UsageError{name, "it lies on another device than the first input"};
+      if (tensor.dtype != type.dtype || tensor.shape != type.shape)
+        throw UsageError{name, "the input is {}{}, but the model takes {}", name_of(tensor.dtype),
+                         to_string(tensor.shape), to_string(type)};
+      if (reinterpret_cast<uintptr_t>(tensor.data()) % 16 != 0)
+        throw UsageError{name, "its address on the GPU is not a multiple of 16"}.hint("make a copy");
+      ports.push_back(tensor.data());
+    }
+    const gpu::DeviceScope scope{tensors[0].gpu.value()};
+    const gpu::Device device = gpu::current_device();
+    State fresh;
+    State& kept = state != nullptr ? *state : fresh;
+    const std::scoped_lock lock{kept.running};
+    const bool resets = program.state_bytes > 0 && !kept.on_gpu;
+    if (resets) kept.on_gpu = gpu::allocate(program.state_bytes);
+    const CudaLibrary& library = library_on(device);
+    auto* const queue = std::bit_cast<gpu::Stream>(stream);
+    const gpu::Workspace arena{device, queue, static_cast<size_t>(program.arena_bytes)};
+    gpu::check_result("the model's launch", library.run({ports, arena.data(), kept.on_gpu.get()}, resets, queue));
+  }
+
   Compilation compilation;
   std::vector<std::string> external_files;
 
@@ -95,7 +125,13 @@ class Compiled {
     return *build_;
   }
 
+  const CudaLibrary& library_on(const gpu::Device& device) {
+    const std::scoped_lock lock{building_};
+    return on_gpus_.try_emplace(device.id, compilation, device.capability, device.is_emulated).first->second;
+  }
+
   std::mutex building_;
+  std::map<uint64_t, CudaLibrary> on_gpus_;
   std::unique_ptr<Build> build_;
 };
 
@@ -135,6 +171,7 @@ void bind_model(nb::module_& module) {
            })
       .def("description", &Compiled::description, Released{})
       .def("run", &Compiled::run, Released{})
+      .def("run_on_gpu", &Compiled::run_on_gpu, nb::arg(), nb::arg().none(), nb::arg(), Released{})
       .def("runs_on", &Compiled::runs_on, Released{})
       .def(
           "library_sources", [](const Compiled& compiled) { return Library::package_of(compiled.compilation); },

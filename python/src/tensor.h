@@ -35,6 +35,8 @@ struct Tensor {
 struct State {
   std::mutex running;
   std::string bytes;
+  /// In place of those, where the tensors lie on a GPU.
+  std::shared_ptr<void> on_gpu;
 };
 
 /// Names from a model may hold any bytes.

@@ -26,22 +26,16 @@ std::optional<Gpu> first_gpu() {
   return Gpu{name.data(), 10 * major + minor};
 }
 
-/// The package's sources and flags, without those that choose the architecture or optimise the host's code.
-std::vector<std::string> package_arguments(const Package& package) {
-  std::vector<std::string> arguments = package.arguments();
-  std::erase_if(arguments,
-                [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("-O"); });
-  return arguments;
-}
-
 }  // namespace
+
+bool can_run(int capability, const std::string& architecture) {
+  return architecture.ends_with('a') ? capability == std::stoi(architecture) : capability >= std::stoi(architecture);
+}
 
 std::optional<Gpu> gpu_for(const std::string& architecture) {
   if (std::getenv("CONVMILL_EMULATE") != nullptr) return {};
   static const std::optional<Gpu> gpu = first_gpu();
-  const int needed = std::stoi(architecture);
-  return gpu && (architecture.ends_with('a') ? gpu->capability == needed : gpu->capability >= needed) ? gpu
-                                                                                                      : std::nullopt;
+  return gpu && can_run(gpu->capability, architecture) ? gpu : std::nullopt;
 }
 
 CudaBuild::CudaBuild(const Program& program, const std::string& architecture, cudasim::Options emulated)
@@ -50,15 +44,13 @@ CudaBuild::CudaBuild(const Program& program, const std::string& architecture, cu
   Package package = make_package(program_);
   package.wrap("convmill-harness.cu", cuda_harness_source(program_));
   write_files(folder_.path(), package.files);
-  std::vector<std::string> arguments = package_arguments(package);
+  std::vector<std::string> arguments = nvcc_arguments(package);
   if (!gpu_) {
     library_.emplace(folder_.path(), architecture, std::move(arguments));
     return;
   }
-  const std::string code = architecture.ends_with('a') ? architecture : std::to_string(gpu_->capability);
-  arguments.insert(arguments.end(),
-                   {fmt::format("-gencode=arch=compute_{},code=sm_{}", architecture, code), "-o", "harness"});
-  run_nvcc(std::move(arguments), folder_.path());
+  arguments.push_back(code_for(gpu_->capability, architecture));
+  build_with_nvcc(std::move(arguments), folder_.path(), "harness");
 }
 
 std::string CudaBuild::description() const {

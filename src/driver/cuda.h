@@ -12,6 +12,8 @@ struct Gpu {
   int capability;
 };
 
+/// Whether a device of this capability runs code for an architecture such as "90a".
+bool can_run(int capability, const std::string& architecture);
 /// The first device, if it can run code for the architecture and CONVMILL_EMULATE is not set.
 std::optional<Gpu> gpu_for(const std::string& architecture);
 

@@ -1,10 +1,12 @@
 #include "driver/nvcc.h"
 
 #include <dlfcn.h>
+#include <fmt/ranges.h>
 
 #include <sstream>
 
 #include "cuda/emulator.h"
+#include "support/cache.h"
 #include "support/error.h"
 #include "support/process.h"
 
@@ -20,6 +22,38 @@ std::string run_nvcc(std::vector<std::string> arguments, const std::filesystem::
         "install the CUDA toolkit, 13 or later, and put its bin folder in PATH");
   if (result->status != 0) throw ToolError{"nvcc", "it failed:\n{}", result->output.substr(0, 4000)};
   return result->output;
+}
+
+void build_with_nvcc(std::vector<std::string> arguments, const std::filesystem::path& folder,
+                     const std::string& result) {
+  arguments.insert(arguments.end(), {"-o", result});
+  const std::string key =
+      fmt::format("{}\n{}\n{}", run_nvcc({"--version"}, folder), arguments, digest_of_files(folder));
+  Cache{}.make_file(key, folder / result, [&] { run_nvcc(arguments, folder); });
+}
+
+std::shared_ptr<void> nvcc_library(const std::filesystem::path& folder, std::vector<std::string> arguments) {
+  // -Bsymbolic keeps its calls in the runtime that it was linked with, even if this process has another.
+  arguments.insert(arguments.end(), {"--shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic"});
+  build_with_nvcc(std::move(arguments), folder, "library.so");
+  void* handle = dlopen((folder / "library.so").c_str(), RTLD_NOW);
+  if (handle == nullptr)
+    throw ToolError{"nvcc", "cannot load the compiled code: {}", dlerror()}.hint(
+        "TMPDIR must be a folder where programs may run, and emulated code may call only what sim/cuda/host/runtime.c "
+        "has");
+  return {handle, dlclose};
+}
+
+std::vector<std::string> nvcc_arguments(const Package& package) {
+  std::vector<std::string> arguments = package.arguments();
+  std::erase_if(arguments,
+                [](const std::string& word) { return word.starts_with("-gencode") || word.starts_with("-O"); });
+  return arguments;
+}
+
+std::string code_for(int capability, const std::string& architecture) {
+  return fmt::format("-gencode=arch=compute_{},code=sm_{}", architecture,
+                     architecture.ends_with('a') ? architecture : std::to_string(capability));
 }
 
 Assembly assemble(const Package& package) {
@@ -48,17 +82,9 @@ EmulatedLibrary::EmulatedLibrary(const std::filesystem::path& folder, const std:
 #include "embedded/cuda/host.inc"
   };
   write_files(folder / "emulator", runtime);
-  // -Bsymbolic keeps the calls in the stand-in, even if this process has the real runtime too.
-  arguments.insert(arguments.end(),
-                   {fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture), "--no-compress",
-                    "--cudart=none", "--cudadevrt=none", "--shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic",
-                    "emulator/runtime.c", "-o", "emulator/library.so"});
-  run_nvcc(std::move(arguments), folder);
-  void* handle = dlopen((folder / "emulator/library.so").c_str(), RTLD_NOW);
-  if (handle == nullptr)
-    throw ToolError{"the CUDA emulator", "cannot load the compiled code: {}", dlerror()}.hint(
-        "TMPDIR must be a folder where programs may run, and the code may call only what sim/cuda/host/runtime.c has");
-  handle_.reset(handle, dlclose);
+  arguments.insert(arguments.end(), {fmt::format("-gencode=arch=compute_{0},code=compute_{0}", architecture),
+                                     "--no-compress", "--cudart=none", "--cudadevrt=none", "emulator/runtime.c"});
+  handle_ = nvcc_library(folder, std::move(arguments));
 }
 
 void* EmulatedLibrary::attached(const std::string& name) const {

@@ -11,6 +11,17 @@ bool has_nvcc();
 /// Runs nvcc in `folder`, and gives what it printed. Throws ToolError if there is none, or if it fails.
 std::string run_nvcc(std::vector<std::string> arguments, const std::filesystem::path& folder);
 
+/// Has nvcc build the file `result` from those in `folder`, unless the cache has it.
+void build_with_nvcc(std::vector<std::string> arguments, const std::filesystem::path& folder,
+                     const std::string& result);
+/// The same for a shared object, which it loads.
+std::shared_ptr<void> nvcc_library(const std::filesystem::path& folder, std::vector<std::string> arguments);
+
+/// A package's sources and flags, without those that choose the architecture or optimise the host's code.
+std::vector<std::string> nvcc_arguments(const Package& package);
+/// The flag that makes machine code for a device of this capability, such as 86.
+std::string code_for(int capability, const std::string& architecture);
+
 /// What ptxas says of a package's kernels.
 struct Assembly {
   std::string ptx, log;

@@ -1,12 +1,15 @@
 """The package under test is on PYTHONPATH, or installed."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import onnx
 import pytest
+
+import convmill
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -55,3 +58,10 @@ def compiler_runs(tmp_path, monkeypatch):
         return runs
 
     return count
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    if not shutil.which("nvcc"):
+        pytest.skip("there is no CUDA toolkit")
+    convmill.gpu.emulate(90)

@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pytest
 
@@ -22,13 +20,6 @@ def reference(image, filter, padding=(0, 0, 0, 0), stride=(1, 1), dilation=(1, 1
     ]
     parts = zip(np.split(windows, groups, axis=3), np.split(filter, groups), strict=True)
     return np.concatenate([np.einsum("nyxcrs,fcrs->nyxf", *part) for part in parts], axis=3)
-
-
-@pytest.fixture(scope="session")
-def emulator():
-    if not shutil.which("nvcc"):
-        pytest.skip("there is no CUDA toolkit")
-    gpu.emulate(90)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

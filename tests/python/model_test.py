@@ -11,6 +11,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import convmill
+from convmill import gpu
 
 CONV = b'fn (%data, %file) { nn.conv2d(%data, %file, data_layout="NHWC", kernel_layout="HWIO") }'
 LABELS = ["circle", "square", "triangle", "cross"]
@@ -43,6 +44,27 @@ def test_takes_bytes_and_converts_floats(shapes, file, target):
     for index, label in enumerate(LABELS):
         picture = np.load(shapes / f"{label}.npy").reshape(model.manifest["inputs"][0]["shape"])
         assert model(picture.astype(">f8")).argmax() == index
+
+
+def test_tensors_on_a_gpu_stay_there(onnx_model, emulator):
+    content = onnx_model(
+        "net (float[4] x, int64[2] at, float[2] b) => (y, z) { y = Gather(x, at) z = Add(b, y) }"
+    ).SerializeToString()
+    model = convmill.compile(content, "cuda-sm80")
+    table, sums = gpu.to_cuda(np.float32([10, 20, 30, 40])), gpu.to_cuda(np.float32([1, 2]))
+    picked, total = model(table, gpu.to_cuda(np.int64([3, 0])), sums)
+    assert picked.__dlpack_device__() == (2, 0)
+    assert (gpu.to_numpy(picked).tolist(), gpu.to_numpy(total).tolist()) == ([40, 10], [41, 12])
+    with pytest.raises(convmill.UsageError, match="out of range"):
+        model(table, gpu.to_cuda(np.int64([4, 0])), sums)
+    with pytest.raises(convmill.UsageError, match="another device"):
+        model(table, np.int64([3, 0]), sums)
+    with pytest.raises(convmill.UsageError, match="capability 90, which cannot run code for c"):
+        convmill.compile(content, "c")(table, gpu.to_cuda(np.int64([3, 0])), sums)
+
+    summing = onnx_model("net (float[2] x, float[2] sum) => (y, next) { next = Add(x, sum) y = Neg(next) }")
+    stream = convmill.compile(summing.SerializeToString(), "cuda-sm90a", state={"next": "sum"}).stream()
+    assert [gpu.to_numpy(stream(sums)).tolist() for _ in range(2)] == [[-1, -2], [-2, -4]]
 
 
 def test_says_why_a_run_fails():
