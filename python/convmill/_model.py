@@ -37,7 +37,7 @@ class Model:
     def __init__(self, source: Source | None, loaded: Sequence[Variant] = ()) -> None:
         self._source = source
         self._lock = threading.Lock()
-        self._variants = {(str(k),): variant for k, variant in enumerate(loaded)}
+        self._variants: dict[tuple[str, ...], Variant] = {(str(k),): variant for k, variant in enumerate(loaded)}
         self._is_dynamic = source is not None and any(map(_is_open, source.inputs))
         self._default = loaded[0] if loaded else None
         # The runner of the last call. It gives None unless the inputs suit it as they are.

@@ -59,7 +59,7 @@ class Source:
         self._path = self._folder / Path(os.fsdecode(self.given)).name
         if isinstance(self._options.get("params"), Mapping):
             self._options["params"] = _save_params(self._options["params"], self._own_folder)
-        self._files = {
+        self._files: dict[str, Path] = {
             flag: Path(self._options.pop(flag)).absolute()
             for flag in ("params", "tuning", "accelerator")
             if flag in self._options
