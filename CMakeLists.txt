@@ -112,11 +112,11 @@ target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/g
 # FlexBuffers then needs its headers alone.
 target_compile_definitions(convmill_import PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 
-add_subdirectory(bench/gpu)
 add_subdirectory(cmake)
 if(CONVMILL_PYTHON_MODULE)
   add_subdirectory(python)
 endif()
+add_subdirectory(bench/gpu)
 
 # It has libFuzzer's `main`, so only the preset `fuzz` builds it.
 add_executable(fuzzer EXCLUDE_FROM_ALL tests/fuzz/readers.cpp)

@@ -1,11 +1,20 @@
 # The install component gpu-bundle: everything that a machine with a GPU needs to check and time the CUDA targets.
 add_executable(emulate emulate.cpp)
 target_link_libraries(emulate PRIVATE convmill_driver)
+add_executable(conv2d ${PROJECT_SOURCE_DIR}/examples/conv2d/main.cpp)
+target_link_libraries(conv2d PRIVATE convmill_api_emulator)
 
-set_property(TARGET convmill emulate PROPERTY INSTALL_RPATH "$ORIGIN")
+set_property(TARGET convmill emulate conv2d PROPERTY INSTALL_RPATH "$ORIGIN")
 set(in_bundle DESTINATION . COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
-install(TARGETS convmill emulate RUNTIME_DEPENDENCY_SET bundle_libraries ${in_bundle})
+install(TARGETS convmill emulate conv2d RUNTIME_DEPENDENCY_SET bundle_libraries ${in_bundle})
 install(RUNTIME_DEPENDENCY_SET bundle_libraries ${convmill_carried_libraries} ${in_bundle})
 install(PROGRAMS run ${in_bundle})
-install(FILES bundle.py models.py results.py supervisor.py rival.py time_on_gpu.py time_on_emulator.py probes.cu
-  ../networks.py ../conv-layers.csv ${in_bundle})
+file(GLOB scripts CONFIGURE_DEPENDS *.py)
+install(FILES ${scripts} probes.cu ../networks.py ../conv-layers.csv ${in_bundle})
+
+if(TARGET _core)
+  set(in_package DESTINATION python/convmill COMPONENT gpu-bundle EXCLUDE_FROM_ALL)
+  install(TARGETS _core RUNTIME_DEPENDENCY_SET package_libraries LIBRARY ${in_package})
+  install(RUNTIME_DEPENDENCY_SET package_libraries ${convmill_carried_libraries} ${in_package})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/python/convmill/ ${in_package} FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
+endif()

@@ -1,6 +1,8 @@
 """The models that the bundle checks and times."""
 
 import csv
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +45,30 @@ def layer_rows(file: Path) -> dict[str, dict[str, int]]:
     return {row["name"]: {key: int(row[key]) for key in row if key not in ("name", "family")} for row in rows}
 
 
-def layer(row: dict[str, int], batch: int) -> onnx.ModelProto:
-    """A convolution with bias and ReLU."""
+def layer(row: dict[str, int], has_residual: bool, batch: int) -> onnx.ModelProto:
+    """A convolution with bias and ReLU, and perhaps a second input to add before that."""
     net = Network()
     y = net.listed_conv(Image("input", row["c"]), row, 1.4)
-    return in_half_nhwc(net.finish((1, row["c"], row["h"], row["w"]), net.relu(y)), batch, ends_in_image=True)
+    model = net.finish((1, row["c"], row["h"], row["w"]), net.relu(net.node("Add", y, "skip") if has_residual else y))
+    if has_residual:
+        rows, columns = (
+            (row[side] + 2 * row[f"pad_{side}"] - (row[f"k{side}"] - 1) * row[f"dilation_{side}"] - 1)
+            // row[f"stride_{side}"]
+            + 1
+            for side in "hw"
+        )
+        model.graph.input.append(helper.make_tensor_value_info("skip", TensorProto.FLOAT, (1, row["f"], rows, columns)))
+    return in_half_nhwc(model, batch, ends_in_image=True)
+
+
+def layers(file: Path) -> dict[str, Callable[[int], onnx.ModelProto]]:
+    """By name, what makes each at a given batch. Those that widen ResNet-50's channels come with a residual too."""
+    rows = layer_rows(file)
+    return {name: partial(layer, row, False) for name, row in rows.items()} | {
+        f"{name}+residual": partial(layer, row, True)
+        for name, row in rows.items()
+        if name.startswith("resnet50_") and row["f"] > row["c"]
+    }
 
 
 def resnet50(batch: int) -> onnx.ModelProto:
@@ -57,21 +78,19 @@ def resnet50(batch: int) -> onnx.ModelProto:
 def in_half_nhwc(model: onnx.ModelProto, batch: int, ends_in_image: bool) -> onnx.ModelProto:
     """The same model in float16, with its images NHWC at both ends, as suits both contenders."""
     graph = model.graph
-    _, c, h, w = (axis.dim_value for axis in graph.input[0].type.tensor_type.shape.dim)
-    nodes, last = (
-        [helper.make_node("Transpose", ["pixels"], ["input"], perm=[0, 3, 1, 2]), *graph.node],
-        graph.output[0].name,
-    )
+    nodes, inputs, last = list(graph.node), [], graph.output[0].name
+    for name, (_, c, h, w) in input_shapes(model).items():
+        inputs.append(helper.make_tensor_value_info(f"{name}_pixels", TensorProto.FLOAT16, (batch, h, w, c)))
+        nodes.insert(0, helper.make_node("Transpose", [inputs[-1].name], [name], perm=[0, 3, 1, 2]))
     if ends_in_image:
         nodes.append(helper.make_node("Transpose", [last], ["output"], perm=[0, 2, 3, 1]))
     constants = [
         numpy_helper.from_array(numpy_helper.to_array(t).astype(np.float16), t.name) for t in graph.initializer
     ]
-    pixels = helper.make_tensor_value_info("pixels", TensorProto.FLOAT16, (batch, h, w, c))
     output = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT16, None)
-    halved = helper.make_graph(nodes, graph.name, [pixels], [output], constants)
+    halved = helper.make_graph(nodes, graph.name, inputs, [output], constants)
     return helper.make_model(halved, ir_version=model.ir_version, opset_imports=model.opset_import)
 
 
-def input_shape(model: onnx.ModelProto) -> list[int]:
-    return [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
+def input_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    return {port.name: [axis.dim_value for axis in port.type.tensor_type.shape.dim] for port in model.graph.input}

@@ -6,6 +6,8 @@ from supervisor import Record
 
 TOLERANCE = 1e-2  # of the largest expected magnitude, in float16
 PROBE_TOLERANCE = 1e-5
+DEFAULT, CUDNN = "tile 0", ("fused", "unfused", "mixed")
+RESNET = ("resnet_", "resnet50_")  # how the names of ResNet-50's layers start
 
 
 def summary(microseconds: list[float]) -> Record:
@@ -31,35 +33,44 @@ def compare_probes(device: str, emulator: str) -> Record:
     return {"count": len(expected), "different": different, "float_errors": errors}
 
 
-def best(times: Record, *prefixes: str) -> str | None:
-    return min(
-        (name for name in times if name.startswith(prefixes)), key=lambda name: times[name]["median_us"], default=None
-    )
+def is_ours(contender: str) -> bool:
+    """Without the reference nothing of ours can be checked."""
+    return contender.startswith(("tile", "reference"))
 
 
-def ratio(job: Record, cache: str) -> float | None:
-    """cuDNN's best time for the whole layer over ours, so that above 1 we are faster."""
+def best(job: Record, cache: str, prefixes: str | tuple[str, ...]) -> Record | None:
     times = job.get(cache, {})
-    ours, theirs = best(times, "tile"), best(times, "fused", "unfused")
-    return times[theirs]["median_us"] / times[ours]["median_us"] if ours and theirs else None
+    valid = [times[name] for name in times if name.startswith(prefixes) and name not in job["failures"]]
+    return min(valid, key=lambda time: time["median_us"], default=None)
+
+
+def ratio(job: Record, cache: str, rivals: str | tuple[str, ...] = CUDNN) -> float | None:
+    """A rival's best time over that of our default tile, so that above 1 we are faster."""
+    ours, theirs = best(job, cache, DEFAULT), best(job, cache, rivals)
+    return theirs["median_us"] / ours["median_us"] if ours and theirs else None
+
+
+def doubt(job: Record) -> str:
+    """Why a ratio may flatter us, if it may."""
+    if failed := sorted({name.split()[0] for name in job["failures"] if name.startswith(CUDNN)}):
+        return f"cuDNN {' and '.join(failed)} failed"
+    return "" if job.get("is_complete") else "not finished"
 
 
 def table_row(job: Record) -> str:
-    times = job.get("warm", {})
-    ours = best(times, "tile")
-    cells = [
-        f"{times[name]['median_us']:.1f} ±{50 * times[name]['spread']:.0f}%" if name in times else ""
-        for name in (ours, "tile 0", best(times, "fused", "unfused"), "bare")
-    ]
-    ratios = [f"{value:.2f}" if (value := ratio(job, cache)) else "" for cache in ("warm", "cold")]
-    remark = "skipped for lack of time" if job.get("skipped") else "FAILED" if job["failures"] else ""
-    return format_row(job["name"], str(job["batch"]), ours or "", *cells, *ratios, remark)
+    times = [best(job, "warm", prefixes) for prefixes in (DEFAULT, "tile", CUDNN, "bare", "TensorRT")]
+    cells = [f"{time['median_us']:.1f} ±{50 * time['spread']:.0f}%" if time else "" for time in times]
+    ratios = ratio(job, "warm"), ratio(job, "cold"), ratio(job, "warm", "TensorRT")
+    remarks = ["FAILED" * any(map(is_ours, job["failures"])), doubt(job)]
+    remarks += ["TensorRT failed"] * ("TensorRT" in job["failures"])
+    cells += [f"{value:.2f}" if value else "" for value in ratios]
+    return format_row(job["name"], str(job["batch"]), *cells, "; ".join(filter(None, remarks)))
 
 
 def format_row(*cells: str) -> str:
-    widths = (6, 7, 14, 14, 14, 14, 6, 6)
+    widths = (6, 14, 14, 14, 14, 14, 6, 6, 6)
     middle = "".join(f" {cell}".rjust(width) for cell, width in zip(cells[1:-1], widths, strict=True))
-    return f"{cells[0]:26}{middle}  {cells[-1]}".rstrip()
+    return f"{cells[0]:35}{middle}  {cells[-1]}".rstrip()
 
 
 def problems(report: Record) -> list[str]:
@@ -68,30 +79,32 @@ def problems(report: Record) -> list[str]:
     ]
     lines += [f"probe differs from the emulator: {name}" for name in report.get("probes", {}).get("different", [])]
     for job in report["jobs"]:
-        lines += [f"{job['name']} at batch {job['batch']}, {name}: {why}" for name, why in job["failures"].items()]
+        ours = {name: why for name, why in job["failures"].items() if is_ours(name)}
+        lines += [f"{job['name']} at batch {job['batch']}, {name}: {why}" for name, why in ours.items()]
+    return lines
+
+
+def means(jobs: list[Record]) -> list[str]:
+    """A layer counts only if every form of cuDNN's was timed."""
+    lines = []
+    for batch in sorted({job["batch"] for job in jobs}):
+        for title, prefixes in [("layers", ("",)), ("layers of ResNet-50", RESNET)]:
+            layers = [j for j in jobs if j["batch"] == batch and j["is_layer"] and j["name"].startswith(prefixes)]
+            if ratios := [value for job in layers if not doubt(job) and (value := ratio(job, "warm"))]:
+                mean, losses = statistics.geometric_mean(ratios), sum(value < 1 for value in ratios)
+                lines.append(
+                    f"batch {batch}, {len(ratios)} of {len(layers)} {title}: geometric mean {mean:.2f}, {losses} lost"
+                )
     return lines
 
 
 def describe(report: Record) -> str:
-    lines = [
-        format_row(
-            "microseconds", "batch", "best", "convmill", "first choice", "cuDNN", "cuDNN bare", "warm", "cold", ""
-        )
-    ]
+    contenders = "convmill", "best tile", "cuDNN", "cuDNN bare", "TensorRT"
+    lines = [format_row("microseconds", "batch", *contenders, "warm", "cold", "TRT", "")]
     lines += [table_row(job) for job in report["jobs"]]
-    lines.append(
-        f"\n{report['target']} in float16 on {report['machine']['name']}; warm and cold are cuDNN's time over ours"
-    )
-    for batch in sorted({job["batch"] for job in report["jobs"]}):
-        for title, prefixes in [("layers", ("",)), ("layers of ResNet-50", ("resnet_", "resnet50_"))]:
-            jobs = [
-                j for j in report["jobs"] if j["batch"] == batch and j["is_layer"] and j["name"].startswith(prefixes)
-            ]
-            if ratios := [value for job in jobs if (value := ratio(job, "warm"))]:
-                mean, losses = statistics.geometric_mean(ratios), sum(value < 1 for value in ratios)
-                lines.append(
-                    f"batch {batch}, {len(ratios)} of {len(jobs)} {title}: geometric mean {mean:.2f}, {losses} lost"
-                )
+    lines.append(f"\n{report['target']} in float16 on {report['machine']['name']}")
+    lines.append("warm and cold are cuDNN's time over that of our default tile, and TRT is TensorRT's")
+    lines += means(report["jobs"])
     lines += [f"{name}: {result}" for name, result in report["checks"].items() if result.startswith(("ok", "not run"))]
     if probes := report.get("probes"):
         lines.append(

@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import IO, Any
 
 Record = dict[str, Any]
+# "running" names the contender to blame for a crash or a hang. Any other key has entries to add to the job's own.
+Tell = Callable[[Record], None]
 
 
 class Failure(Exception):
@@ -58,27 +60,43 @@ def call(words: Sequence[object], deadline: float, folder: Path | None = None) -
         return log.read()
 
 
-def serve(measure: Callable[[Record, Callable[[str | None], None]], Record]) -> None:
-    """A worker's loop. `measure` takes a job, and a function to tell which tile it is about to run, if any."""
+def serve(measure: Callable[[Record, Tell], None]) -> None:
+    """A worker's loop. `measure` takes a job, and a function through which it tells of its progress."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Libraries may print.
     for line in sys.stdin:
-        result = measure(json.loads(line), lambda tile: print(json.dumps({"running": tile}), file=replies))
-        print(json.dumps({"result": result}), file=replies)
+        measure(json.loads(line), lambda news: print(json.dumps(news), file=replies))
+        print(json.dumps({"end": None}), file=replies)
 
 
 def forward(lines: IO[str], replies: queue.Queue[Record]) -> None:
     with lines:
         for line in lines:
             replies.put(json.loads(line))
-    replies.put({"failure": "crashed"})
+    replies.put({"end": "crashed"})
+
+
+def follow(job: Record, replies: queue.Queue[Record], deadline: float, patience: float) -> tuple[str | None, str]:
+    """Adds a worker's news to the job. Gives what stopped it early, if anything did, and what was running then."""
+    running = "reference"
+    while True:
+        try:
+            news = replies.get(timeout=max(0, min(patience, deadline - time.monotonic())))
+        except queue.Empty:
+            return "hung", running
+        if "end" in news:
+            return news["end"], running
+        running = news.pop("running", running)
+        for key, entries in news.items():
+            job.setdefault(key, {}).update(entries)
 
 
 def supervise(worker: Sequence[object], jobs: list[Record], deadline: float, patience: float, log: Path) -> None:
-    """Has a worker add its results to each job. When it crashes or falls silent, a new one goes on without the tile
-    that was running, or else without the job."""
+    """Has a worker add its results to each job, as they come. When it crashes or falls silent, the contender that was
+    running gets a failure, and a new worker goes on with the others."""
     waiting = list(jobs)
     while waiting and time.monotonic() < deadline:
+        fault = None
         with (
             log.open("a") as errors,
             started(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as process,
@@ -86,26 +104,14 @@ def supervise(worker: Sequence[object], jobs: list[Record], deadline: float, pat
             assert process.stdin and process.stdout
             replies: queue.Queue[Record] = queue.Queue()
             threading.Thread(target=forward, args=(process.stdout, replies), daemon=True).start()
-            while waiting:
+            while waiting and not fault:
                 with suppress(BrokenPipeError):
                     os.write(process.stdin.fileno(), f"{json.dumps(waiting[0])}\n".encode())
-                reply: Record = {"running": None}
-                while "running" in reply:
-                    tile = reply["running"]
-                    try:
-                        reply = replies.get(timeout=max(0, min(patience, deadline - time.monotonic())))
-                    except queue.Empty:
-                        reply = {"failure": "hung"}
-                if "result" not in reply:
-                    break
-                waiting.pop(0).update(reply["result"])
+                fault, running = follow(waiting[0], replies, deadline, patience)
+                if not fault:
+                    waiting.pop(0)["is_complete"] = True
             process.stdin.close()
-        if not waiting or time.monotonic() >= deadline:
-            break
-        if tile is None:
-            waiting.pop(0)["failures"]["rival"] = f"{reply['failure']}; see {log.name}"
-        else:
-            waiting[0]["failures"][f"tile {tile}"] = f"{reply['failure']}; see {log.name}"
-            del waiting[0]["tiles"][tile]
-    for job in waiting:
-        job["skipped"] = True
+        if fault and time.monotonic() < deadline:
+            waiting[0]["failures"].setdefault(running, f"{fault}; see {log.name}")
+            if running == "reference":
+                waiting.pop(0)

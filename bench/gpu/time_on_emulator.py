@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +12,53 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from models import input_shape
-from results import TOLERANCE, summary
+from contest import Timer, contest
+from models import input_shapes
 from supervisor import Record, call, serve
 
 
-def measure(job: Record, running: Callable[[str | None], None]) -> Record:
-    model = onnx.load(job["model"])
-    pixels = np.random.default_rng(0).normal(size=input_shape(model)).astype(np.float16)
-    start = time.monotonic()
-    outputs: Any = ReferenceEvaluator(model).run(None, {"pixels": pixels})
-    times, errors = {"unfused": summary([1e6 * (time.monotonic() - start)])}, {}
-    for tile, folder in job["tiles"].items():
-        running(tile)
-        np.save(Path(folder, "input.npy"), pixels)
-        start = time.monotonic()
-        options = ["--target", job["target"], "--tile", tile, "--input", "input.npy", "-o", "."]
-        call([Path(__file__).with_name("convmill"), "run", job["model"], *options], start + 600, Path(folder))
-        got = np.load(Path(folder, "output0.npy"))
-        errors[f"tile {tile}"] = error = float(np.abs(got - outputs[0]).max() / np.abs(outputs[0]).max())
-        if error <= TOLERANCE:
-            times[f"tile {tile}"] = summary([1e6 * (time.monotonic() - start)])
-        else:
-            job["failures"][f"tile {tile}"] = f"off by {error:.3g} of the largest value"
-    return {"failures": job["failures"], "errors": errors, "warm": times}
+class Emulated:
+    def __init__(self, job: Record) -> None:
+        self.job, self.model, self.rounds, self.caches = job, onnx.load(job["model"]), 1, ["warm"]
+        random = np.random.default_rng(0)
+        self.inputs = {
+            name: random.normal(size=shape).astype(np.float16) for name, shape in input_shapes(self.model).items()
+        }
+        self.microseconds = 0.0
+
+    def reference(self) -> Any:
+        outputs: Any = ReferenceEvaluator(self.model).run(None, self.inputs)
+        return outputs[0]
+
+    def ours(self, name: str) -> Any:
+        folder = Path(self.job["tiles"][name])
+        options = ["--target", self.job["target"], "--tile", name.removeprefix("tile "), "-o", "."]
+        for port, values in self.inputs.items():
+            np.save(folder / f"{port}.npy", values)
+            options += ["--input", f"{port}.npy"]
+        call([Path(__file__).with_name("convmill"), "run", self.job["model"], *options], time.monotonic() + 600, folder)
+        return np.load(folder / "output0.npy")
+
+    def contender(self, name: str) -> Callable[[], Any]:
+        if name == "fused":
+            raise NotImplementedError("ONNX's reference has no fused form")
+        return partial(self.ours, name) if name in self.job["tiles"] else self.reference
+
+    def error_of(self, contender: Callable[[], Any]) -> float:
+        expected, start = self.reference(), time.monotonic()
+        got = contender()
+        self.microseconds = 1e6 * (time.monotonic() - start)
+        return float(np.abs(got - expected).max() / np.abs(expected).max())
+
+    def timer(self, contender: Callable[[], Any], cache: str) -> Timer:
+        return partial(float, self.microseconds)
+
+    def synchronize(self) -> None:
+        pass
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--describe"]:
         print(json.dumps({"name": "the emulator, whose times mean nothing", "capability": 90}))
     else:
-        serve(measure)
+        serve(lambda job, tell: contest(job, tell, Emulated(job)))

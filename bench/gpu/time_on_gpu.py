@@ -1,6 +1,7 @@
-"""The worker that times a job's tiles beside cuDNN, in one process and on the same data."""
+"""The worker that times a job's tiles beside its rivals, in one process and on the same data."""
 
 import ctypes
+import importlib.util
 import json
 import math
 import sys
@@ -11,10 +12,10 @@ from typing import Any
 import onnx
 import torch  # type: ignore[import-not-found, unused-ignore]
 
-from models import input_shape
-from results import TOLERANCE, summary
-from rival import Rival
-from supervisor import Record, serve
+from contest import Timer, contest
+from models import input_shapes
+from rival import Rival, TensorRT
+from supervisor import Record, Tell, serve
 
 LAUNCHES, ROUNDS, COLD_BYTES, MOST_SETS = 20, 11, 120e6, 100
 
@@ -33,30 +34,32 @@ class Generated:
         if status:
             raise RuntimeError(f"CUDA error {status}")
 
-    def __call__(self, pixels: Any, poisons: bool = False) -> Any:
+    def __call__(self, *inputs: Any, poisons: bool = False) -> Any:
         output = torch.empty(self.manifest["outputs"][0]["shape"], dtype=torch.float16, device="cuda")
         if poisons:
             output.fill_(math.nan)
-        addresses = pixels.data_ptr(), output.data_ptr(), self.arena.data_ptr(), torch.cuda.current_stream().cuda_stream
-        self.require(self.library.net_run(*map(ctypes.c_void_p, addresses)))
+        addresses = [tensor.data_ptr() for tensor in (*inputs, output, self.arena)]
+        self.require(self.library.net_run(*map(ctypes.c_void_p, [*addresses, torch.cuda.current_stream().cuda_stream])))
         return output
 
 
-def captured(run: Callable[[Any], Any], inputs: list[Any]) -> Callable[[], float]:
-    """A function that replays a graph of runs, and gives the microseconds of one. Each input has its own output."""
+def captured(run: Callable[..., Any], inputs: list[list[Any]]) -> Timer:
+    """A function that replays a graph of runs, and gives the microseconds of one. Each set has its own output."""
     count = max(LAUNCHES, len(inputs))
     graph, outputs, stream = torch.cuda.CUDAGraph(), [None] * len(inputs), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
-        run(inputs[0])
+        run(*inputs[0])
         stream.synchronize()
         graph.capture_begin()
-        for k in range(count):
-            outputs[k % len(inputs)] = None
-            outputs[k % len(inputs)] = run(inputs[k % len(inputs)])
-        graph.capture_end()
+        try:
+            for k in range(count):
+                outputs[k % len(inputs)] = None
+                outputs[k % len(inputs)] = run(*inputs[k % len(inputs)])
+        finally:
+            graph.capture_end()
 
-    def replay() -> float:
+    def replay(kept: object = (run, inputs)) -> float:  # The graph uses their memory.
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         graph.replay()  # The timed replay is queued while this one runs, which hides its launch.
         start.record()
@@ -68,61 +71,60 @@ def captured(run: Callable[[Any], Any], inputs: list[Any]) -> Callable[[], float
     return replay
 
 
-def measure(job: Record, running: Callable[[str | None], None]) -> Record:
-    model = onnx.load(job["model"])
-    pixels = torch.randn(input_shape(model), dtype=torch.float16, device="cuda")
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = False, False
-    expected = Rival(model, "unfused", torch.float32)(pixels.float())
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.benchmark_limit = True, 0
-
-    def error_of(got: Any) -> float:
-        return float(((got.float() - expected).abs().max() / expected.abs().max()).nan_to_num(1e9, 1e9))
-
-    contenders: dict[str, Callable[[Any], Any]] = {}
-    failures, errors = job["failures"], {}
-    for tile, folder in job["tiles"].items():
-        running(tile)
-        ours = Generated(Path(folder))
-        errors[f"tile {tile}"] = error = error_of(ours(pixels, poisons=True))
-        if error <= TOLERANCE:
-            contenders[f"tile {tile}"] = ours
-        else:
-            failures[f"tile {tile}"] = f"off by {error:.3g} of the largest value"
-    for style in ["fused", "unfused"] + ["bare"] * job["is_layer"]:
-        running(None)
-        rival = Rival(model, style, torch.float16)
-        try:
-            got = rival(pixels)
-        except RuntimeError as refusal:  # cuDNN has no fused engine for some shapes.
-            print(job["name"], style, refusal, file=sys.stderr)
-            continue
-        errors[style] = 0 if style == "bare" else error_of(got)
-        if errors[style] <= TOLERANCE:
-            contenders[style] = rival
-
-    result: Record = {"failures": failures, "errors": errors}
-    sets = math.ceil(COLD_BYTES / (2 * (pixels.numel() + expected.numel())))
-    for cache, count in [("warm", 1)] + [("cold", max(sets, 2))] * (job["is_layer"] and sets <= MOST_SETS):
-        inputs = [pixels] + [torch.randn_like(pixels) for _ in range(count - 1)]
-        replays: dict[str, Callable[[], float]] = {}
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(ROUNDS):
-            for name, run in contenders.items():
-                running(name.removeprefix("tile ") if name.startswith("tile ") else None)
-                if name not in replays:
-                    replays[name] = captured(run, inputs)
-                times[name].append(replays[name]())
-        result[cache] = {name: summary(all_times) for name, all_times in times.items()}
-        del replays
+class OnGpu:
+    def __init__(self, job: Record, tell: Tell) -> None:
         torch.cuda.empty_cache()
-    return result
+        self.job, self.tell, self.model, self.rounds = job, tell, onnx.load(job["model"]), ROUNDS
+        shapes = input_shapes(self.model).values()
+        self.inputs = [torch.randn(shape, dtype=torch.float16, device="cuda") for shape in shapes]
+        torch.backends.cudnn.enabled = False  # Our check does not hang on the rival.
+        self.expected = Rival(self.model, "unfused", torch.float32)(*(tensor.float() for tensor in self.inputs))
+        torch.backends.cudnn.enabled = True
+        torch.backends.cudnn.benchmark, torch.backends.cudnn.benchmark_limit = True, 0
+        count = math.ceil(COLD_BYTES / sum(2 * tensor.numel() for tensor in (*self.inputs, self.expected)))
+        self.sets = {"warm": [self.inputs]}
+        if job["is_layer"] and count <= MOST_SETS:
+            self.sets["cold"] = [[torch.randn_like(tensor) for tensor in self.inputs] for _ in range(max(count, 2))]
+        self.caches = list(self.sets)
+
+    def contender(self, name: str) -> Callable[..., Any]:
+        if name in self.job["tiles"]:
+            return Generated(Path(self.job["tiles"][name]))
+        if name == "TensorRT":
+            return TensorRT(self.model)
+        return Rival(self.model, name, torch.float16, choose=self.quickest)
+
+    def quickest(self, layer: str, forms: dict[str, Callable[[], Any]]) -> str:
+        """Telling of each layer also shows that cuDNN's search has not hung."""
+        times = {}
+        for name, form in forms.items():
+            try:
+                replay = captured(form, [[]])
+                times[name] = min(replay() for _ in range(3))
+            except RuntimeError as refusal:
+                self.tell({"failures": {f"{name} {layer}": str(refusal)[:300]}})
+                self.synchronize()
+        best = min(times, key=times.__getitem__)
+        self.tell({"forms": {layer: best}})
+        return best
+
+    def error_of(self, contender: Callable[..., Any]) -> float:
+        got = contender(*self.inputs, poisons=True) if isinstance(contender, Generated) else contender(*self.inputs)
+        return float(((got.float() - self.expected).abs().max() / self.expected.abs().max()).nan_to_num(1e9, 1e9))
+
+    def timer(self, contender: Callable[..., Any], cache: str) -> Timer:
+        return captured(contender, self.sets[cache])
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--describe"]:
         major, minor = torch.cuda.get_device_capability()
         versions = {"torch": torch.__version__, "cudnn": torch.backends.cudnn.version()}
+        versions["has_tensorrt"] = importlib.util.find_spec("tensorrt") is not None
         print(json.dumps({"name": torch.cuda.get_device_name(), "capability": 10 * major + minor, **versions}))
     else:
         with torch.no_grad():
-            serve(measure)
+            serve(lambda job, tell: contest(job, tell, OnGpu(job, tell)))
