@@ -18,8 +18,12 @@ constexpr size_t max_nodes = 8;
 bool is_conv(const Layer& layer) { return std::holds_alternative<Conv2d>(layer.head().op); }
 
 /// Whether a node can join the layer before it. A table, a call of the maths library or a quantised division would cost
-/// that layer its vector instructions, so these start their own.
-bool can_follow(const Op& op, const Element& result) {
+/// that layer its vector instructions, so these start their own. So does a Cast, unless it narrows sums.
+bool can_follow(const Graph& graph, const Node& node) {
+  const Op& op = node.op;
+  const Element& result = graph.type(node.output);
+  if (is_any<Cast>(op))
+    return graph.type(node.inputs[0]).dtype == DType::int32 && size_of(result.dtype) <= 2 && !is_float(result.dtype);
   if (const auto* unary = std::get_if<Unary>(&op)) return unary->kind == Unary::Kind::hard_swish;
   if (const auto* binary = std::get_if<Binary>(&op))
     return binary->kind != Binary::Kind::power && binary->kind != Binary::Kind::squared_difference &&
@@ -36,7 +40,7 @@ bool keeps_bytes(const Graph& graph, const Node& node) {
 /// `loop_start`.
 std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layers& layers, const std::vector<int>& uses,
                                ValueId loop_start) {
-  if (!can_follow(node.op, graph.type(node.output))) return std::nullopt;
+  if (!can_follow(graph, node)) return std::nullopt;
   std::vector<ValueId> hosts = node.inputs;
   std::erase_if(hosts, [&](ValueId input) {
     if (uses[input] != 1 || !layers.contains(input) || input <= loop_start) return true;

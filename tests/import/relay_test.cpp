@@ -409,5 +409,42 @@ TEST(Relay, SurvivesDamage) {
   expect_survives_damage(std::string{whole_module}, [](const std::string& text) { load(text); });
 }
 
+TEST(Relay, TakesTheInt16ThatLegalizationLeaves) {
+  const std::string depthwise =
+      R"(%0 = nn.conv2d(cast(%x, dtype="int16"), %w, groups=2, data_layout="NHWC", kernel_layout="HWOI", out_dtype="int32");)";
+  const Array filter = Array::of(DType::int16, {1, 2, 2, 1}, {200, -255, 1, 3});  // The sums are 203 and -498.
+  expect_array(run(depthwise + "fixed_point_multiply(%0, multiplier=1073741824, shift=-1)", {1, 1, 2, 2}, {filter}),
+               Array::of(DType::int32, {1, 1, 1, 2}, {51, -124}));
+  const auto pair = [](double a, double b) { return Array::of(DType::int32, {2}, {a, b}); };
+  expect_array(
+      run(depthwise +
+              "fixed_point_multiply_per_axis(%0, %w1, %w2, %w3, is_lshift_required=1, is_rshift_required=1, axes=[3])",
+          {1, 1, 2, 2}, {filter, pair(0x1p30, 0x1p30), pair(2, 0), pair(0, 2)}),
+      Array::of(DType::int32, {1, 1, 1, 2}, {406, -62}));
+}
+
+TEST(Relay, HasVolumes) {
+  const Shape volume{1, 1, 2, 1, 2};
+  const Array taps = floats({1, 1, 2, 1, 1}, {1, 10});
+  expect_array(run("nn.conv3d(%x, %w, padding=[1, 0, 0])", volume, {taps}),
+               floats({1, 1, 3, 1, 2}, {10, 20, 31, 42, 3, 4}));
+  expect_array(run("nn.conv3d_transpose(%x, %w, strides=[2, 1, 1])", volume, {taps}),
+               floats({1, 1, 4, 1, 2}, {1, 2, 10, 20, 3, 4, 30, 40}));
+  expect_array(run("nn.max_pool3d(%x, pool_size=[2, 1, 1])", volume), floats({1, 1, 1, 1, 2}, {3, 4}));
+  expect_array(run(R"(nn.avg_pool3d(cast(%x, dtype="int8"), pool_size=[2, 1, 2]))", volume),
+               Array::of(DType::int8, {1, 1, 1, 1, 1}, {2}));
+  expect_array(run("nn.adaptive_avg_pool3d(%x, output_size=[1, 1, 1])", volume), floats({1, 1, 1, 1, 1}, {2.5}));
+  expect_array(run(R"(nn.upsampling3d(%x, scale_d=2f, coordinate_transformation_mode="asymmetric"))", volume),
+               floats({1, 1, 4, 1, 2}, {1, 2, 1, 2, 3, 4, 3, 4}));
+  expect_array(run(R"(image.resize3d(%x, size=[3, 1, 2], coordinate_transformation_mode="align_corners"))", volume),
+               floats({1, 1, 3, 1, 2}, {1, 2, 2, 3, 3, 4}));
+}
+
+TEST(Relay, IsCutAtAVariable) {
+  constexpr std::string_view text = "fn (%x: Tensor[(2), float32]) { %0 = negative(%x); %1 = argwhere(%0); %1 }";
+  EXPECT_THAT(error(text), HasSubstr("add --output '0'"));
+  expect_output(load(text, {.outputs = {"0"}}), {counting({2})}, floats({2}, {-1, -2}));
+}
+
 }  // namespace
 }  // namespace convmill

@@ -2,34 +2,8 @@
 
 import itertools
 
-import common
 import numpy as np
-import onnxruntime
-from onnx import helper, numpy_helper
-
-rng = np.random.default_rng(0)
-nodes, constants, inputs, names = [], [], {}, {}
-
-
-def given(values):
-    inputs[f"x{len(inputs)}"] = values
-    return f"x{len(inputs) - 1}"
-
-
-def constant(values):
-    constants.append(numpy_helper.from_array(np.asarray(values), f"c{len(constants)}"))
-    return constants[-1].name
-
-
-def floats(*shape):
-    return rng.normal(size=shape).astype(np.float32)
-
-
-def case(kind, operands, domain="", **attributes):
-    operands = [each if isinstance(each, str) else constant(each) for each in operands]
-    nodes.append(helper.make_node(kind, operands, [f"y{len(nodes)}"], domain=domain, **attributes))
-    names[nodes[-1].output[0]] = f"{kind} {inputs[operands[0]].dtype if operands[0] in inputs else ''} {attributes}"
-    return nodes[-1].output[0]
+from onnx_cases import case, compare, floats, given, rng
 
 
 def add_floats():
@@ -126,12 +100,4 @@ add_floats()
 add_layers()
 add_quantized(np.uint8)
 add_quantized(np.int8)
-ports = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in inputs.items()]
-graph = helper.make_graph(nodes, "cases", ports, [helper.make_empty_tensor_value_info(k) for k in names], constants)
-opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
-model = helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
-options = onnxruntime.SessionOptions()
-options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-expected = onnxruntime.InferenceSession(model, options).run(None, inputs)
-got = common.run("cases.onnx", model, list(inputs.values()))
-common.report([(*each, 1) for each in zip(names.values(), got, expected, strict=True)])
+compare(opset=20)

@@ -97,8 +97,10 @@ def test_recurrent_layers_are_loops():
 
 
 def test_loops_branches_functions_and_sequences():
-    text = """g (float[4,3] x, bool flag) => (float[] last, float[] rows, float[] sum, float[] sums, float[] side, float[] list) {
-      last, rows = Loop(four, yes, start) <body = b (int64 i, bool on, float[] h) => (bool more, float[] next, float[] row) {
+    text = """g (float[4,3] x, bool flag)
+      => (float[] last, float[] rows, float[] sum, float[] sums, float[] side, float[] list) {
+      last, rows = Loop(four, yes, start) <body = b (int64 i, bool on, float[] h)
+        => (bool more, float[] next, float[] row) {
         item = Gather(x, i)  mixed = MatMul(item, w)  total = Add(mixed, h)  next = Tanh(total)
         row = Neg(next)  more = Less(i, two)
       }>
@@ -123,7 +125,8 @@ def test_loops_branches_functions_and_sequences():
             np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
-DETECTOR = """g (float[1,30,4] boxes, float[1,3,30] scores) => (int64[] chosen, float[] corners, float[] best, int64[] at) {
+DETECTOR = """g (float[1,30,4] boxes, float[1,3,30] scores)
+  => (int64[] chosen, float[] corners, float[] best, int64[] at) {
   chosen = NonMaxSuppression(boxes, scores, most, overlap, least)
   which = Gather<axis=1>(chosen, two)
   picked = Gather<axis=1>(boxes, which)
@@ -149,7 +152,8 @@ def test_a_varying_length_cannot_be_mixed(user):
 
 def test_volumes_sampling_and_transforms():
     text = """g (float[1,4,5,4,6] x, float[1,2,4,5] image, float[1,3,3,2] grid, float[1,200,1] sound) => (
-        float[] a, float[] b, float[] c, float[] d, float[] e, float[] f, float[] pooled, int64[] at, float[] h, float[] i) {
+        float[] a, float[] b, float[] c, float[] d, float[] e, float[] f,
+        float[] pooled, int64[] at, float[] h, float[] i) {
       a = Conv<pads=[1,0,1,1,1,0], strides=[2,1,1]>(x, w, bias)
       b = ConvTranspose<strides=[2,2,1], pads=[1,0,0,0,1,0]>(x, back)
       c = AveragePool<kernel_shape=[2,2,3], strides=[2,1,2]>(x)

@@ -70,7 +70,7 @@ class Inliner {
     callers_.push_back(&function);
     for (size_t k = 0; k < arguments.size(); ++k) slots_[function.parameters[k].slot] = arguments[k];
     for (const Step& step : function.steps) {
-      if (callers_.size() == 1 && has_all_outputs()) {
+      if (&function == &program_.main() && has_all_outputs()) {
         is_complete_ = false;
         break;
       }
@@ -79,7 +79,7 @@ class Inliner {
         return std::visit([&](const auto& action) -> Object { return perform(step, action); }, step.action);
       });
       const auto* value = std::get_if<ValueId>(&slots_[step.result]);
-      if (value != nullptr && callers_.size() == 1 && !step.name.empty()) named_.emplace(step.name, *value);
+      if (value != nullptr && &function == &program_.main() && !step.name.empty()) named_.emplace(step.name, *value);
     }
     callers_.pop_back();
     return data_in(function.result);
@@ -254,7 +254,7 @@ class Inliner {
   std::map<size_t, ValueId> input_values_;
   std::map<int64_t, ValueId> constant_values_;
   std::map<ValueId, ValueId> unscaled_;
-  /// The tensors that the entry binds to variables, and then its results.
+  /// The tensors that the main function binds to variables, and then its results.
   std::map<std::string, ValueId> named_;
   bool is_complete_ = true;
   int64_t operator_count_ = 0;

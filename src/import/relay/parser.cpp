@@ -88,6 +88,7 @@ class Parser {
   /// Where the text is a function, its parameters are the model's inputs too.
   void call_from_entry(const Function& function, const Position& position) {
     Function& entry = program_.entry;
+    program_.main_index = &function - program_.functions.data();
     CallFunction call{entry.result};
     for (Parameter parameter : function.parameters) {
       parameter.slot = call.arguments.emplace_back(new_slot());

@@ -94,12 +94,16 @@ struct Program {
   /// The whole text as a function of its free variables, followed by the parameters of the function that it stands for.
   Function entry;
   std::vector<Function> functions;
+  /// If the entry only calls a function, that one's index.
+  std::optional<size_t> main_index;
   /// For each `def`, an index into `functions`.
   std::map<std::string_view, size_t> globals;
   Slot slots = 0;
   /// The JSON after `#[metadata]`; empty if there is none.
   std::string_view metadata;
   Position metadata_position;
+
+  const Function& main() const { return main_index ? functions[*main_index] : entry; }
 };
 
 }  // namespace convmill::importer::relay

@@ -16,11 +16,11 @@
 namespace convmill::importer::relay {
 namespace {
 
-/// The variables of the entry that come just before its unsupported operators.
-std::vector<std::string> cut_before_unsupported(const Function& entry) {
+/// The variables of a function that come just before its unsupported operators.
+std::vector<std::string> cut_before_unsupported(const Function& function) {
   Dataflow flow;
   std::map<int64_t, std::string_view> names;
-  for (const Step& step : entry.steps) {
+  for (const Step& step : function.steps) {
     const std::vector<Slot> inputs = std::visit(Overloaded{[](const CallOperator& call) { return call.arguments; },
                                                            [](const CallFunction& call) { return call.arguments; },
                                                            [](const MakeTuple& make) { return make.fields; },
@@ -31,9 +31,9 @@ std::vector<std::string> cut_before_unsupported(const Function& entry) {
     if (!step.name.empty()) names[step.result] = step.name;
   }
   Dataflow::Tensors parameters;
-  for (const Parameter& parameter : entry.parameters) parameters.push_back(parameter.slot);
+  for (const Parameter& parameter : function.parameters) parameters.push_back(parameter.slot);
   const auto is_unsupported = [&](size_t k) {
-    const auto* call = std::get_if<CallOperator>(&entry.steps[k].action);
+    const auto* call = std::get_if<CallOperator>(&function.steps[k].action);
     return call != nullptr && find_operator(call->op) == nullptr;
   };
   std::vector<std::string> cut;
@@ -52,7 +52,7 @@ void check_operators(const Program& program) {
   };
   check(program.entry);
   std::ranges::for_each(program.functions, check);
-  if (!unsupported.empty()) unsupported.refuse(cut_before_unsupported(program.entry));
+  if (!unsupported.empty()) unsupported.refuse(cut_before_unsupported(program.main()));
 }
 
 /// TVM prints a `v` before a name that does not start with a letter, but saves its parameter without.
