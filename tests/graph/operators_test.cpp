@@ -242,7 +242,7 @@ TEST(Refusal, OfBadElements) {
       {refusal(Conv2d{}, {bytes, bytes, {{int64}, {2}}}), "the bias is int64, but must be int32"},
       {refusal(Reshape{{2, 2}}, {{per_channel({1, 2, 3, 4}, 0), {4}}}), "does not keep axis 0"},
       {refusal(Binary{Binary::Kind::power}, {bytes, bytes}), "power: quantised inputs are not supported"},
-      {refusal(Binary{}, {{{int64}, shape}, {{int64}, shape}}), "the first input is int64"},
+      {refusal(Binary{}, {{{int64}, shape}, {{int32}, shape}}), "the second input is int32, but must be int64"},
       {refusal(Softmax{}, {{quantized(int16, 1, 0), shape}}), "must have 1/32768"},
       {refusal(Concat{}, {bytes, {int8_of(2), shape}}), "differ in type"},
       {refusal(Lookup{{1, 2}}, {bytes}), "must have 256 values of int8"},

@@ -1,6 +1,7 @@
 #include "import/common/arithmetic.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "import/common/composites.h"
 #include "import/common/functions.h"
