@@ -190,7 +190,8 @@ TEST(Weights, MayBeSparseBlocksOrNibbles) {
       {.name = "w", .shape = {2, 4}, .sparsity = schema::CreateSparsityDirect(file, &order, &blocks, &levels)},
       counting({4}).bytes());
   const int hidden = model.call(Builtin::FULLY_CONNECTED, {0, model.call(Builtin::DENSIFY, {sparse})});  // 11 and 11
-  model.call(Builtin::FULLY_CONNECTED, {hidden, model.add({"v", {2, 2}, TensorType::INT4, {1}, {0}}, "\x78\x2f")});
+  model.call(Builtin::FULLY_CONNECTED,
+             {hidden, model.add({"v", {2, 2}, TensorType::INT4, {1}, {0}}, std::string{0x78, 0x2f})});
   expect_output(model.load(), {counting({1, 4})}, floats({1, 2}, {-11, 11}));
 }
 

@@ -47,7 +47,7 @@ std::optional<Element> softmax_shares(DType dtype, int64_t count, const Element&
   if (size_of(dtype) != 1 || static_cast<double>(count) * steps > 0x1p20) return std::nullopt;
   for (const DType type : {dtype, DType::int16}) {
     const float step = type == DType::int16 ? 0x1p-16F : 0x1p-8F;
-    const Element shares{type, Quantization{{step}, {static_cast<int32_t>(lowest(type))}}};
+    Element shares{type, Quantization{{step}, {static_cast<int32_t>(lowest(type))}}};
     if (resolves(shares, wanted)) return shares;
   }
   return std::nullopt;

@@ -86,21 +86,21 @@ ValueId scan_of(Node& node) {
     throw refusal("num_scan_inputs is {}, but there are {} inputs", count, inputs.size());
   const Values initial{inputs.begin(), inputs.end() - count};
   Values sequences{inputs.end() - count, inputs.end()};
-  const auto setting = [&](std::string_view name, size_t k, size_t size) {
-    return node.attributes.integers(name, size, 0)[k];
-  };
+  Shape axes = node.attributes.integers("scan_input_axes", count, 0),
+        backwards = node.attributes.integers("scan_input_directions", count, 0);
   for (size_t k = 0; k < sequences.size(); ++k) {
-    sequences[k] =
-        move_axis(node, sequences[k], normalize_axis(setting("scan_input_axes", k, count), node.rank(sequences[k])), 0);
-    if (setting("scan_input_directions", k, count) != 0) sequences[k] = flip(node, sequences[k], {0});
+    sequences[k] = move_axis(node, sequences[k], normalize_axis(axes[k], node.rank(sequences[k])), 0);
+    if (backwards[k] != 0) sequences[k] = flip(node, sequences[k], {0});
   }
   LoopValues whole = scan(node, sequences, initial, false, [&](const Values& rows, const Values& state) {
     return step_values(call_for_fixed_shapes(node, "body", concatenated<ValueId>({state, rows})), 0, state.size());
   });
-  for (size_t k = 0, size = whole.stacked.size(); k < size; ++k) {
+  axes = node.attributes.integers("scan_output_axes", whole.stacked.size(), 0);
+  backwards = node.attributes.integers("scan_output_directions", whole.stacked.size(), 0);
+  for (size_t k = 0; k < whole.stacked.size(); ++k) {
     ValueId& result = whole.stacked[k];
-    if (setting("scan_output_directions", k, size) != 0) result = flip(node, result, {0});
-    result = move_axis(node, result, 0, normalize_axis(setting("scan_output_axes", k, size), node.rank(result)));
+    if (backwards[k] != 0) result = flip(node, result, {0});
+    result = move_axis(node, result, 0, normalize_axis(axes[k], node.rank(result)));
   }
   return node.first_of(concatenated<ValueId>({whole.carried, whole.stacked}));
 }

@@ -104,7 +104,8 @@ ValueId in_directions(Node& node, int64_t gates, size_t states,
   const ValueId sequence = move_axis(node, node.input(0), is_batch_first ? 1 : 0, 0);
   const Shape shape = node.shape(sequence);
   std::optional<ValueId> lengths = node.optional_input(4);
-  if (lengths && node.is_constant(*lengths) && node.long_list(4, "sequence_lens") == Shape(shape[1], shape[0]))
+  const auto is_whole = [&](int64_t length) { return length == shape[0]; };
+  if (lengths && node.is_constant(*lengths) && std::ranges::all_of(node.long_list(4, "sequence_lens"), is_whole))
     lengths.reset();
   const int64_t count = way == "bidirectional" ? 2 : 1;
   std::vector<Values> results(1 + states);

@@ -197,7 +197,7 @@ Values Scope::add_operator(const Message& stored, const StoredAttributes& attrib
   node.attributes.check_all_read();
   values.insert(values.end(), node.further_results.begin(), node.further_results.end());
   if (takes_rows) model_.notes.rows.follow(node, first, values);
-  if (kind == "Constant" && attributes.contains("value"))
+  if (kind.starts_with("Constant") && attributes.contains("value"))
     note_type(model_.notes, values[0], attributes.at("value").message(AttributeField::tensor));
   return values;
 }

@@ -41,7 +41,7 @@ class Densifier {
 
   /// Fills in what lies under one of the nodes at a depth, which starts at the element `at`.
   void fill(size_t depth, int64_t node, int64_t at) {
-    budget_.spend(1);
+    budget_.spend(4);
     if (depth == axes_.size()) {
       std::ranges::copy(values_.take(size_of(dense_.dtype())),
                         dense_.elements<char>().begin() + at * size_of(dense_.dtype()));

@@ -93,7 +93,7 @@ ValueId detection_post_process(Operator& op) {
 
   const bool is_by_class = attributes.flag("use_regular_nms");
   const graph::Suppress suppress{
-      std::min(is_by_class ? attributes.integer("detections_per_class", 100) : most, anchors),
+      std::clamp<int64_t>(is_by_class ? attributes.integer("detections_per_class", 100) : most, 0, anchors),
       static_cast<float>(attributes.real("nms_iou_threshold")),
       static_cast<float>(attributes.real("nms_score_threshold"))};
   const ValueId scores = real_input(op, 1);
