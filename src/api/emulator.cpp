@@ -12,10 +12,11 @@ Emulator::Emulator(int architecture) {
     throw error(Error::Kind::unsupported, "the emulator has no architecture {}; it has 75, 80, 90 and 100",
                 architecture);
   struct Emulated {
+    explicit Emulated(int architecture) : device{{.architecture = architecture}} {}
     cudasim::Device device;
     StandIn stand_in{cudasim::get_proc_address};
   };
-  device_ = std::shared_ptr<Emulated>{new Emulated{cudasim::Device{{.architecture = architecture}}}};
+  device_ = std::make_shared<Emulated>(architecture);
 }
 
 }  // namespace convmill::gpu

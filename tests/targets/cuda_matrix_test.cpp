@@ -71,7 +71,7 @@ class Trial {
     const Buffer copy = make_buffer(factor.name + "_copy", factor.dtype, {rows, pitch}, memory);
     const Var row{"row"}, c{"c"};
     const Store one{{copy, {row, pitch - depth + c}}, load({given, {vars_.rank * rows + row, c}})};
-    filling_.push_back(If{less(vars_.thread, 1), nest({{row, c}}, {rows, depth}, {one})});
+    filling_.emplace_back(If{less(vars_.thread, 1), nest({{row, c}}, {rows, depth}, {one})});
     return copy;
   }
 
@@ -234,7 +234,7 @@ TEST_P(CudaMatrix, InstructionsDoWhatTheyMean) {
   write_file(folder.path() / "trials.cu", source_of(trials));
   const cudasim::Device device{{.architecture = std::stoi(GetParam())}};
   const EmulatedLibrary library{folder.path(), GetParam(), {"trials.cu"}};
-  std::minstd_rand random{1};
+  std::minstd_rand random{trials.size()};
   for (size_t k = 0; k < trials.size(); ++k) {
     std::map<std::string, Array> arrays;
     for (const Operand& operand : std::span{trials[k].product.operands}.first(3)) {
