@@ -1,7 +1,9 @@
 #include "schedule/borders.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
+#include <utility>
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -62,6 +64,62 @@ std::set<int64_t> cuts_of(const For& loop, const Scope& outer) {
   return cuts;
 }
 
+/// A margin as `factor * var` plus terms that go in steps of `step`, from `rest.low` to `rest.high`.
+struct Margin {
+  int64_t factor, step;
+  Interval rest;
+
+  /// How many of those values of the rest leave it negative.
+  int64_t misses(int64_t at) const {
+    return std::clamp<int64_t>(ceil_div(-factor * at - rest.low, step), 0, (rest.high - rest.low) / step + 1);
+  }
+};
+
+/// What can tell the iterations of a loop apart.
+struct Differences {
+  Differences(const For& loop, const Scope& outer) : var{loop.var} {
+    visit_scoped(loop.body, outer.inside(loop), [&](const Stmt& stmt, const Scope& scope) {
+      if (const auto* inner = stmt.as<For>()) {
+        if (uses(inner->extent, var)) extents.emplace_back(inner->extent, scope);
+        return;
+      }
+      visit_nodes(stmt, [&](const Expr& node) {
+        for (const Expr& margin : margins_of(node)) add(Linear::of(margin), scope);
+      });
+    });
+  }
+
+  void add(Linear sum, const Scope& scope) {
+    const int64_t factor = sum.take([&](const Linear::Term& term) { return term.atom == var; }).factor_of(var);
+    int64_t step = 0;
+    for (const Linear::Term& term : sum.terms) step = std::gcd(step, term.factor);
+    if (factor != 0) margins.push_back({factor, std::max<int64_t>(step, 1), sum.bounds(scope)});
+  }
+
+  std::vector<Expr> at(int64_t iteration) const {
+    std::vector<Expr> all;
+    for (const auto& [extent, scope] : extents) all.push_back(simplify(substitute(extent, var, iteration), scope));
+    for (const Margin& margin : margins) all.emplace_back(margin.misses(iteration));
+    return all;
+  }
+
+  Var var;
+  std::vector<std::pair<Expr, Scope>> extents;
+  std::vector<Margin> margins;
+};
+
+/// The loop in parts, of which each ends before one of `ends`.
+Block cut_at(const For& loop, const std::set<int64_t>& ends) {
+  Block parts;
+  int64_t first = 0;
+  for (const int64_t end : ends) {
+    if (end > first)
+      parts.emplace_back(For{loop.var, end - first, substitute(loop.body, loop.var, loop.var + first), loop.marks});
+    first = end;
+  }
+  return parts;
+}
+
 std::optional<Expr> first_invariant_check(const Block& block) {
   const std::vector<Var> inside = loop_vars(block);
   std::optional<Expr> found;
@@ -103,14 +161,28 @@ Schedule& Schedule::partition(const Site& site) {
     if (!extent) throw ScheduleError{"partition", "the extent of {} is not constant", loop.var.name};
     std::set<int64_t> ends = cuts_of(loop, scope);
     ends.insert(*extent);
-    ends.erase(0);
-    Block parts;
-    int64_t first = 0;
-    for (const int64_t end : ends) {
-      parts.emplace_back(For{loop.var, end - first, substitute(loop.body, loop.var, loop.var + first), loop.marks});
-      first = end;
-    }
-    return parts;
+    return cut_at(loop, ends);
+  });
+}
+
+Schedule& Schedule::peel(const Site& site, int64_t unit) {
+  return rewrite("peel", site, [&](const For& loop, const Scope&) {
+    const auto extent = as_integer(loop.extent);
+    if (!extent) throw ScheduleError{"peel", "the extent of {} is not constant", loop.var.name};
+    return cut_at(loop, {*extent - *extent % unit, *extent});
+  });
+}
+
+Schedule& Schedule::specialize(const Site& site) {
+  return rewrite("specialize", site, [&](const For& loop, const Scope& scope) {
+    const auto extent = as_integer(loop.extent);
+    if (!extent) throw ScheduleError{"specialize", "the extent of {} is not constant", loop.var.name};
+    const Differences differences{loop, scope};
+    std::set<int64_t> ends{*extent};
+    std::vector<Expr> last = differences.at(0);
+    for (int64_t at = 1; at < *extent && !last.empty(); ++at)
+      if (std::vector<Expr> next = differences.at(at); std::exchange(last, next) != next) ends.insert(at);
+    return cut_at(loop, ends);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/known.h"
 #include "schedule/window.h"
 
 namespace convmill::ir {
@@ -24,6 +25,13 @@ Buffer laid_out(const BufferInfo& old, std::vector<AxisPart>& axes) {
   return make_buffer(old.name, old.dtype, shape, old.memory);
 }
 
+void require_plain_accesses(const Alloc& alloc) {
+  const std::string& name = alloc.buffer->name;
+  const auto is_view = [&](const Access& access) { return access.is_view && access.ref.buffer->name == name; };
+  if (padding_of(alloc.body, name) || std::ranges::any_of(accesses(alloc.body), is_view))
+    throw ScheduleError{"lay_out", "{} is read with padding, or by an instruction", name};
+}
+
 }  // namespace
 
 Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPart>& parts) {
@@ -31,15 +39,36 @@ Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPar
   kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
     std::vector<AxisPart> axes = parts;
     const Buffer laid = laid_out(*alloc.buffer, axes);
-    const auto is_view = [&](const Access& access) { return access.is_view && access.ref.buffer->name == buffer; };
-    if (padding_of(alloc.body, buffer) || std::ranges::any_of(accesses(alloc.body), is_view))
-      throw ScheduleError{"lay_out", "{} is read with padding, or by an instruction", buffer};
+    require_plain_accesses(alloc);
     return Alloc{laid, map_refs(alloc.body, buffer, [&](const Ref& ref) {
                    Ref moved{laid};
                    for (const AxisPart& part : axes)
                      moved.indices.push_back(ref.indices[part.axis] / part.stride % part.extent);
                    return moved;
                  })};
+  }));
+  return *this;
+}
+
+Schedule& Schedule::lay_out(const std::string& buffer, int64_t size,
+                            const std::function<Expr(const std::vector<Expr>&)>& place) {
+  if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
+  kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
+    require_plain_accesses(alloc);
+    const BufferInfo& old = *alloc.buffer;
+    const std::vector<Var> axes = numbered("i", old.shape.size());
+    Scope all;
+    for (size_t axis = 0; axis < axes.size(); ++axis) all = all.with(axes[axis], {0, old.shape[axis] - 1});
+    const Array places = values_of(place(as_indices(axes)), axes, all);
+    std::vector<bool> is_taken(size);
+    for (int64_t k = 0, count = places.size(); k < count; ++k) {
+      const int64_t at = places.integer(k);
+      if (at < 0 || at >= size || is_taken[at])
+        throw ScheduleError{"lay_out", "an element of {} has no place of its own", buffer};
+      is_taken[at] = true;
+    }
+    const Buffer laid = make_buffer(buffer, old.dtype, {size}, old.memory);
+    return Alloc{laid, map_refs(alloc.body, buffer, [&](const Ref& ref) { return Ref{laid, {place(ref.indices)}}; })};
   }));
   return *this;
 }

@@ -72,6 +72,21 @@ void Schedule::derive(const std::vector<Var>& made, const std::vector<Var>& sour
   }
 }
 
+Buffer Schedule::add_constant(const std::string& stem, const Array& elements) {
+  for (const Buffer& parameter : kernel_.parameters)
+    if (parameter->name.starts_with(stem) && parameter->data == elements) return parameter;
+  int number = 0;
+  while (find_buffer(kernel_, stem + std::to_string(number))) ++number;
+  return kernel_.parameters.emplace_back(make_constant(stem + std::to_string(number), elements));
+}
+
+Schedule& Schedule::drop_unused_constants() {
+  std::set<std::string> used;
+  for (const Access& access : accesses(kernel_.body)) used.insert(access.ref.buffer->name);
+  std::erase_if(kernel_.parameters, [&](const Buffer& each) { return each->data && !used.contains(each->name); });
+  return *this;
+}
+
 void Schedule::require_new_buffer(std::string_view primitive, const std::string& name) const {
   if (find_buffer(kernel_, name)) throw ScheduleError{primitive, "there is a buffer {} already", name};
 }

@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "ir/instruction.h"
+#include "ir/walk.h"
+#include "schedule/site_nest.h"
 #include "support/error.h"
 
 namespace convmill::ir {
@@ -38,6 +40,26 @@ struct Staging {
   Memory memory = arena_memory;
   /// A narrower integer type, which must hold every value.
   std::optional<DType> dtype;
+  /// For `stage`: the axes on which to leave out the elements that a stride or a dilation steps over.
+  std::vector<size_t> sparse_axes;
+  /// For `stage`: if given, each axis is filled up with padding to a multiple of this.
+  Shape multiples;
+};
+
+/// Makes an instruction to fit the loops.
+using Generator = std::function<std::shared_ptr<const Instruction>(const SiteNest&)>;
+/// Makes the elements of an instruction's operand `table` from the constants that the loops read.
+using Encoder = std::function<std::vector<int64_t>(const SiteNest&)>;
+struct Encoding {
+  std::shared_ptr<const Instruction> instruction;
+  Encoder table;
+};
+
+/// When a look-up is worth its table, and how to index that.
+struct Tabulation {
+  int64_t least_operations, most_bytes;
+  /// Whether to read the start of each row from a constant, as vectors need, rather than multiply to find it.
+  bool loads_starts = false;
 };
 
 /// For each axis of a new buffer, the loops that make it up, the slowest first.
@@ -78,9 +100,22 @@ class Schedule {
   /// reads zeros from `zeroed` even where the index does not use the loop, as it may not if that ran once.
   Schedule& split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail = Tail::shorten,
                   std::string_view zeroed = {});
+  /// `for i < n` becomes `for phase < count: for inner`, where i is `inner * count + phase`.
+  Schedule& deal(const Site& site, const Var& phase, const Var& inner, int64_t count);
   /// `for outer < m: for inner < n` becomes `for fused < m * n`.
   Schedule& fuse(const Var& outer, const Var& inner, const Var& fused);
   Schedule& rename(const Site& site, const Var& renamed);
+  /// In a nest around one store, lets a loop do the iterations of the one outside it too, wherever every access runs on
+  /// from one to the next. The outer loop stays, with one iteration, and the buffers become flat.
+  Schedule& coalesce(const Site& site);
+  /// Gives each statement in a loop its own copy of the loop.
+  Schedule& distribute(const Site& site);
+  /// Takes a sum of integer products through a flat buffer in another order, and packs the weights to match, as `name`.
+  /// The walk may meet an element again, or one that the sum does not need: its weight there is zero.
+  Schedule& linearize(const Site& site, const Walk& walk, const std::string& name);
+  /// For `sum = start; for part: for ...: sum += products; last`, sums each part from zero in 32 bits. The last
+  /// statement adds up the start and the parts.
+  Schedule& narrow_sum(const std::string& name);
   /// In a nest around one sum, whose outermost loop is `part`, sums each part on its own, into a new buffer in the
   /// arena. A second nest, with loops named after that buffer, adds the parts in order.
   Schedule& split_sum(const Site& site, const Var& part, const std::string& name);
@@ -104,6 +139,10 @@ class Schedule {
 
   /// Splits a loop into its interior, where no tail is short and no index is outside, and the borders around that.
   Schedule& partition(const Site& site);
+  /// Gives the iterations after the last multiple of `unit` a loop of their own.
+  Schedule& peel(const Site& site, int64_t unit);
+  /// Splits a loop into runs of iterations that have the same extents inside, and meet padding in the same places.
+  Schedule& specialize(const Site& site);
   /// Tests for padding once at the top of the loop's body, where the test does not depend on the loops inside.
   Schedule& guard(const Site& site);
 
@@ -111,6 +150,20 @@ class Schedule {
   Schedule& place(const std::string& buffer, Memory memory);
   /// Gives an allocation new axes: the digits of its old ones, in any order. A top digit may have room to spare.
   Schedule& lay_out(const std::string& buffer, const std::vector<AxisPart>& axes);
+  /// The same for any layout: it becomes `size` elements in one axis, in which no two of the old may share a place.
+  Schedule& lay_out(const std::string& buffer, int64_t size,
+                    const std::function<Expr(const std::vector<Expr>&)>& place);
+  /// The same elements in the same order, under another shape.
+  Schedule& reshape(const std::string& buffer, const Shape& shape);
+  /// Keeps a constant of float32 as bytes times a scale for each index on `scaled_axes`, or else as float16, if that
+  /// changes no value.
+  Schedule& compress(const std::string& buffer, const std::vector<size_t>& scaled_axes);
+  /// In what is stored, replaces each long function of a number with at most 256 values, and perhaps of one loop's
+  /// variable, by a look-up. The tables' names start with "results".
+  Schedule& tabulate(const Tabulation& how);
+  /// Copies to the arena, in each iteration, the one row that it reads of each constant whose name starts with `stem`,
+  /// even where that is an instruction's operand. The copy's loops are preload0, which runs once, and preload1.
+  Schedule& preload(const std::string& stem, const Site& site);
   /// Copies, in each iteration, the window of `buffer` that the iteration uses; the copy's loops are named after
   /// `into`: win0, win1 and so on. Padding, and constant arithmetic on each element, move into the copy. A window that
   /// the iteration writes is copied back.
@@ -147,6 +200,12 @@ class Schedule {
   /// name, the values of scalar operands that its meaning does not read, such as what to keep in a local memory.
   Schedule& tensorize(const Site& site, const std::shared_ptr<const Instruction>& instruction,
                       const std::map<std::string, Expr>& advice = {});
+  /// The same for an instruction that is generated for each loop at the site. Where its meaning and the loop both have
+  /// something that is known at compile time, such as a test for padding, they need only agree in every iteration.
+  Schedule& tensorize(const Site& site, const Generator& generate);
+  /// The same for an instruction whose operand `table` folds several constants together, such as weights, bias and
+  /// scaling. What its meaning decodes from the table is checked against the loop's constants, element by element.
+  Schedule& encode(const Site& site, const std::function<Encoding(const SiteNest&)>& generate);
   /// Replaces a nest that only copies by this call, whose views are dense, if it copies the same elements. That is for
   /// instructions such as a copy engine's, whose scalar operands `tensorize` cannot solve for.
   Schedule& replace(const Site& site, const Call& call);
@@ -159,6 +218,9 @@ class Schedule {
   Schedule& rewrite(std::string_view primitive, const Site& site,
                     const std::function<Block(For, const Scope&)>& change);
   void require_new_buffer(std::string_view primitive, const std::string& name) const;
+  /// The parameter with these elements, which is added if there is none. Its name starts with `stem`.
+  Buffer add_constant(const std::string& stem, const Array& elements);
+  Schedule& drop_unused_constants();
 
   /// Notes that loops of these names are about to be made, from loops of those.
   void derive(const std::vector<Var>& made, const std::vector<Var>& sources);

@@ -3,6 +3,7 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/dependence.h"
 #include "schedule/schedule.h"
 
 namespace convmill::ir {
@@ -105,6 +106,22 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
     const Expr extent = divides || tail != Tail::shorten ? Expr{factor} : min(factor, loop.extent - outer * factor);
     Block body = substitute(std::move(loop.body), loop.var, outer * factor + inner);
     return {For{outer, (loop.extent + (factor - 1)) / factor, {For{inner, extent, std::move(body)}}}};
+  });
+}
+
+Schedule& Schedule::deal(const Site& site, const Var& phase, const Var& inner, int64_t count) {
+  if (count < 1 || phase == inner) throw ScheduleError{"deal", "it takes a positive count and two different names"};
+  derive({phase, inner}, {site.loop});
+  return rewrite("deal", site, [&](For loop, const Scope& scope) -> Block {
+    require_unmarked("deal", loop);
+    require_free_name("deal", phase, loop.body, scope);
+    require_free_name("deal", inner, loop.body, scope);
+    if (count > 1 && !parallel_.contains(loop.var.name) && !only_reduces(loop.body))
+      if (const auto buffer = carried_buffer(loop, scope))
+        throw ScheduleError{"deal", "the iterations of {} share {}", loop.var.name, *buffer};
+    Block body = substitute(std::move(loop.body), loop.var, inner * count + phase);
+    return {For{
+        phase, min(count, loop.extent), {For{inner, (loop.extent + (count - 1) - phase) / count, std::move(body)}}}};
   });
 }
 

@@ -31,20 +31,28 @@ Expr load_anywhere(const Ref& element, const std::optional<Expr>& fill) {
 Block stage_reads(Block body, const Buffer& source, const Window& window, const Staging& into) {
   const std::vector<Var> vars = numbered(into.name, window.shape.size());
   const std::optional<Expr> fill = padding_of(body, source->name);
+  Shape shape = window.shape;
+  for (size_t axis = 0; axis < into.multiples.size(); ++axis) shape[axis] = round_up(shape[axis], into.multiples[axis]);
+  const auto element = [&](const std::optional<Expr>& padding) {
+    Expr value = load_anywhere(window.to_original(vars, source), padding);
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (shape[axis] > window.shape[axis])
+        value = select(less(vars[axis], window.shape[axis]), value, cast(source->dtype, padding.value_or(0)));
+    return value;
+  };
   Buffer copy;
   std::optional<Expr> staged;
   body = map_operands(std::move(body), source->name, sole_load, [&](const Expr& operand) {
     const Load& read = *sole_load(operand);
     const Expr value = map_nodes(operand, [&](const Expr& node) {
-      return node.as<Load>() != nullptr ? load_anywhere(window.to_original(vars, source), read.fill ? read.fill : fill)
-                                        : node;
+      return node.as<Load>() != nullptr ? element(read.fill ? read.fill : fill) : node;
     });
     if (staged && *staged != value) throw ScheduleError{"stage", "{} is read in two different ways", source->name};
     staged = value;
-    copy = make_buffer(into.name, storage_type("stage", value, into), window.shape, into.memory);
+    copy = make_buffer(into.name, storage_type("stage", value, into), shape, into.memory);
     return cast(operand.dtype(), load(window.to_copy(read.ref, copy)));
   });
-  Block filled = nest(vars, window.shape, {Store{{copy, as_indices(vars)}, cast(copy->dtype, staged.value_or(0))}});
+  Block filled = nest(vars, shape, {Store{{copy, as_indices(vars)}, cast(copy->dtype, staged.value_or(0))}});
   append(filled, std::move(body));
   return {Alloc{copy, std::move(filled)}};
 }
@@ -85,7 +93,7 @@ Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Sta
   return rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
     const Buffer source = outside_buffer(loop.body, buffer);
     if (!source) return {std::move(loop)};  // such as a border that is all padding
-    const Window window = Window::of("stage", loop.body, source, scope.inside(loop));
+    const Window window = Window::of("stage", loop.body, source, scope.inside(loop), into.sparse_axes);
     const auto how = written_buffers(loop.body).contains(buffer) ? stage_writes : stage_reads;
     if (how == stage_writes) parallel_.clear();  // windows may overlap
     loop.body = how(std::move(loop.body), source, window, into);

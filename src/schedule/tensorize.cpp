@@ -38,7 +38,10 @@ class Selector {
       : instructions_{instructions}, scope_{scope} {}
 
   Block select(const For& loop) {
-    for (const Stmt& stmt : loop.body) cover({loop.var, loop.extent, {stmt}});
+    for (const Stmt& stmt : loop.body) {
+      held_.clear();
+      cover({loop.var, loop.extent, {stmt}});
+    }
     for (const auto& [name, file] : registers_) {
       const Buffer all = make_buffer(name, file.like->dtype, {file.count, file.like->shape[0]}, file.like->memory);
       calls_ = {Alloc{all, map_refs(std::move(calls_), name, [&](const Ref& ref) { return Ref{all, ref.indices}; })}};
@@ -58,11 +61,17 @@ class Selector {
       const Operand& operand = call->instruction->operands[k];
       const auto* value = std::get_if<Expr>(&call->arguments[k]);
       if (value == nullptr || operand.is_scalar()) continue;
-      const Ref first = new_register(operand.buffer);
-      cover({loop.var, loop.extent, {Store{{first.buffer, {first.indices[0], loop.var}}, *value}}});
-      call->arguments[k] = View{first, {1}};
+      call->arguments[k] = View{register_with(*value, operand.buffer, loop), {1}};
     }
     calls_.emplace_back(std::move(*call));
+  }
+
+  Ref register_with(const Expr& value, const Buffer& like, const For& loop) {
+    for (const auto& [known, first] : held_)
+      if (known == value && first.buffer->memory == like->memory) return first;
+    const Ref first = new_register(like);
+    cover({loop.var, loop.extent, {Store{{first.buffer, {first.indices[0], loop.var}}, value}}});
+    return held_.emplace_back(value, first).second;
   }
 
   Ref new_register(const Buffer& like) {
@@ -80,6 +89,8 @@ class Selector {
   std::span<const Instruction> instructions_;
   const Scope& scope_;
   std::map<std::string, RegisterFile> registers_;
+  /// The values that the present statement has put in registers.
+  std::vector<std::pair<Expr, Ref>> held_;
   Block calls_;
 };
 

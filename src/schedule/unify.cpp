@@ -8,6 +8,8 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/copy.h"
+#include "schedule/known.h"
 
 namespace convmill::ir {
 namespace {
@@ -31,11 +33,15 @@ bool lies_within(const Expr& value, Interval range, const Scope& scope) {
 /// Walks a meaning (`wanted`) and a loop nest (`found`) side by side.
 class Unifier {
  public:
-  Unifier(const Instruction& instruction, Scope scope, bool leaves_values)
+  Unifier(const Instruction& instruction, Scope scope, bool leaves_values, const ByValue* by_value = nullptr)
       : operands_{instruction.operands},
         scope_{std::move(scope)},
         leaves_values_{leaves_values},
-        arguments_(operands_.size()) {}
+        by_value_{by_value},
+        arguments_(operands_.size()) {
+    for (size_t k = 0; k < operands_.size(); ++k)
+      if (is_table(operands_[k].buffer)) arguments_[k] = View{*by_value_->table, operands_[k].strides};
+  }
 
   Match run(const Block& meaning, const For& loop) {
     const For* outer = meaning.size() == 1 ? meaning[0].as<For>() : nullptr;
@@ -104,6 +110,9 @@ class Unifier {
   bool match(const Expr& wanted, const Expr& found) {
     if (wanted.dtype() != found.dtype())
       return fail("it takes {} where the loop has {}", name_of(wanted.dtype()), name_of(found.dtype()));
+    if (const std::optional<Expr> known = by_value_ != nullptr && is_known(found) ? decoded(wanted) : std::nullopt)
+      return agree(*known, found);
+    if (by_value_ != nullptr && as_op(wanted, Op::select) != nullptr) return match_copied(children(wanted), found);
     if (const auto* read = wanted.as<Load>()) {
       if (locals_.contains(read->ref.buffer->name)) return match_local(read->ref, found);
       return read->checked.empty() ? match_operand(read->ref, found) : match_padded(*read, found);
@@ -119,6 +128,43 @@ class Unifier {
     const std::string first_reason = mismatch_;
     arguments_ = before;
     return (match(a->args[0], b->args[1]) && match(a->args[1], b->args[0])) || fail("{}", first_reason);
+  }
+
+  bool is_table(const Buffer& operand) const {
+    return by_value_ != nullptr && by_value_->table && operand->name == "table";
+  }
+
+  /// Part of the meaning in the terms of the loops, if it reads nothing but the table.
+  std::optional<Expr> decoded(const Expr& wanted) const {
+    if (any_node(wanted, [&](const Expr& node) { return node.as<Load>() && !is_table(node.as<Load>()->ref.buffer); }))
+      return {};
+    return map_nodes(in_loops(wanted), [&](const Expr& node) {
+      if (node.as<Load>() == nullptr) return node;
+      Ref element = *by_value_->table;
+      element.indices.back() = flat_offset(node.as<Load>()->ref, scope_).to_expr(scope_);
+      return load(element);
+    });
+  }
+
+  bool agree(const Expr& wanted, const Expr& found) {
+    std::string claim = to_string(wanted) + " = " + to_string(found);
+    for (const Var& var : vars_in(less(wanted, found), scope_)) claim += fmt::format(", {}", scope_.bounds(var).high);
+    if (wanted == found || by_value_->proven.contains(claim)) return true;
+    if (is_float(wanted.dtype()) || !always_equal(wanted, found, scope_))
+      return fail("it has {} where the loop has {}", to_string(wanted), to_string(found));
+    by_value_->proven.insert(std::move(claim));
+    return true;
+  }
+
+  /// `wanted` is a condition, an element and the padding.
+  bool match_copied(std::span<const Expr> wanted, const Expr& found) {
+    const std::optional<Copied> copied = Copied::of(found, scope_);
+    const std::optional<Expr> condition = decoded(wanted[0]);
+    if (!copied || !condition || wanted[1].as<Load>() == nullptr || !is_known(all_of(copied->conditions)))
+      return fail("it copies where the loop computes {}", to_string(found));
+    return agree(*condition, all_of(copied->conditions)) &&
+           (copied->conditions.empty() || match(wanted[2], copied->fill.value())) &&
+           match(wanted[1], load(copied->source));
   }
 
   bool match_local(const Ref& wanted, const Expr& found) {
@@ -180,7 +226,11 @@ class Unifier {
       return fail("{} lies in {}, not in {}", actual.name, actual.memory.name, formal.memory.name);
 
     if (formal.shape.size() == 1 && has_load(wanted.indices[0])) {
-      if (formal.shape != actual.shape) return fail("{} is not a table like {}", actual.name, formal.name);
+      // A gather touches only the elements that it is asked for, so its table may have any length.
+      const auto is_gathered = [&](const Expr& node) { return node.as<Load>() != nullptr && uses_any(node, loops_); };
+      if (operand.strides[0] == any_stride ? actual.shape.size() != 1 || !any_node(found.indices[0], is_gathered)
+                                           : formal.shape != actual.shape)
+        return fail("{} is not a table like {}", actual.name, formal.name);
       return match(wanted.indices[0], found.indices[0]) && bind(wanted, View{{found.buffer, {0}}, {1}});
     }
 
@@ -193,18 +243,33 @@ class Unifier {
       view.strides.push_back(stride);
       start.add(Linear::of(simplify(in_loops(wanted.indices[axis]), scope_)), -stride);
     }
+    if (by_value_ != nullptr) cancel_by_value(start);
     if (uses_any(start.to_expr(scope_), loops_))
       return fail("{} does not step through memory as the operand {} does", to_string(found), formal.name);
     for (Expr& index : view.first.indices) {
       for (const Var& var : loops_) index = substitute(index, var, 0);
       index = simplify(index, scope_);
     }
+    // Where the first iterations are on padding, the operand starts further on.
+    if (const int64_t skipped = start.constant - flat_offset(view.first, scope_).constant;
+        by_value_ != nullptr && skipped != 0)
+      view.first.indices.back() = simplify(view.first.indices.back() + skipped, scope_);
     if (!flat_offset(view.first, scope_).add(start, -1).terms.empty() ||
         flat_offset(view.first, scope_).constant != start.constant)
       return fail("the operand {} does not start at its first element", formal.name);
     if (formal.memory.is_register() && (view.first.indices.empty() || !is_constant(view.first.indices.back(), 0)))
       return fail("{} is not the start of a register", to_string(view.first));
     return bind(wanted, std::move(view));
+  }
+
+  /// Drops the terms that move with the loops, if they always add up to the same.
+  void cancel_by_value(Linear& sum) const {
+    Linear rest = sum;
+    const Expr moving =
+        rest.take([&](const Linear::Term& term) { return uses_any(term.atom, loops_); }).to_expr(scope_);
+    Expr first = moving;
+    for (const Var& var : loops_) first = substitute(first, var, 0);
+    if (is_known(moving) && always_equal(moving, first, scope_)) sum = rest.add(Linear::of(simplify(first, scope_)));
   }
 
   /// The stride of an axis, from a loop variable that moves the operand along that axis alone.
@@ -255,6 +320,7 @@ class Unifier {
   const std::vector<Operand>& operands_;
   Scope scope_;
   bool leaves_values_;
+  const ByValue* by_value_;
   std::vector<Var> own_vars_, loops_;
   /// The loop's allocations, by the names of the meaning's.
   std::map<std::string, Buffer> locals_;
@@ -266,6 +332,10 @@ class Unifier {
 
 Match unify(const Instruction& instruction, const For& loop, const Scope& scope, bool leaves_values) {
   return Unifier{instruction, scope, leaves_values}.run(instruction.meaning, loop);
+}
+
+Match unify(const Instruction& instruction, const For& loop, const Scope& scope, const ByValue& by_value) {
+  return Unifier{instruction, scope, false, &by_value}.run(instruction.meaning, loop);
 }
 
 }  // namespace convmill::ir

@@ -1,6 +1,7 @@
 #include "schedule/window.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/print.h"
 #include "ir/simplify.h"
@@ -21,7 +22,8 @@ Expr map_largest(const Expr& expr, const std::string& buffer, const std::functio
 
 }  // namespace
 
-Window Window::of(std::string_view primitive, const Block& block, const Buffer& buffer, const Scope& scope) {
+Window Window::of(std::string_view primitive, const Block& block, const Buffer& buffer, const Scope& scope,
+                  const std::vector<size_t>& sparse_axes) {
   std::vector<std::pair<Ref, Scope>> uses;
   visit_scoped(block, scope, [&](const Stmt& stmt, const Scope& inner) {
     for (const Access& access : own_accesses(stmt)) {
@@ -44,21 +46,31 @@ Window Window::of(std::string_view primitive, const Block& block, const Buffer& 
       const Interval offsets = Linear::of(ref.indices[axis]).add(corner, -1).bounds(inner);
       reach = {std::min(reach.low, offsets.low), std::max(reach.high, offsets.high)};
     }
-    window.corner.push_back(corner.add({{}, reach.low}).to_expr(scope));
-    window.shape.push_back(reach.high - reach.low + 1);
+    corner.add({{}, reach.low});
+    int64_t step = std::ranges::count(sparse_axes, axis) > 0 ? 0 : 1;
+    for (const auto& [ref, inner] : uses) {
+      const Linear offset = Linear::of(ref.indices[axis]).add(corner, -1);
+      step = std::gcd(step, offset.constant);
+      for (const Linear::Term& term : offset.terms) step = std::gcd(step, term.factor);
+    }
+    window.corner.push_back(corner.to_expr(scope));
+    window.steps.push_back(std::max<int64_t>(step, 1));
+    window.shape.push_back((reach.high - reach.low) / window.steps.back() + 1);
   }
   return window;
 }
 
 Ref Window::to_copy(const Ref& element, const Buffer& copy) const {
   Ref moved{copy};
-  for (size_t axis = 0; axis < corner.size(); ++axis) moved.indices.push_back(element.indices[axis] - corner[axis]);
+  for (size_t axis = 0; axis < corner.size(); ++axis)
+    moved.indices.push_back((element.indices[axis] - corner[axis]) / steps[axis]);
   return moved;
 }
 
 Ref Window::to_original(std::span<const Var> indices, const Buffer& buffer) const {
   Ref element{buffer};
-  for (size_t axis = 0; axis < corner.size(); ++axis) element.indices.push_back(corner[axis] + indices[axis]);
+  for (size_t axis = 0; axis < corner.size(); ++axis)
+    element.indices.push_back(corner[axis] + indices[axis] * steps[axis]);
   return element;
 }
 

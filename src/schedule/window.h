@@ -9,9 +9,12 @@ namespace convmill::ir {
 struct Window {
   std::vector<Expr> corner;
   Shape shape;
+  /// How far apart in the buffer its neighbours lie.
+  Shape steps;
 
   /// The box that holds every element of `buffer` that the block touches, as it must. `scope` is the block's own.
-  static Window of(std::string_view primitive, const Block& block, const Buffer& buffer, const Scope& scope);
+  static Window of(std::string_view primitive, const Block& block, const Buffer& buffer, const Scope& scope,
+                   const std::vector<size_t>& sparse_axes = {});
 
   /// Where an element lies in `copy`, which holds the window.
   Ref to_copy(const Ref& element, const Buffer& copy) const;

@@ -57,7 +57,7 @@ Array result_of(const Kernel& kernel) {
     arrays.emplace(parameter->name, array);
   }
   interpret(kernel.body, arrays);
-  return arrays.at("y");
+  return arrays.at("y").reshaped({arrays.at("y").size()});
 }
 
 /// Applies one primitive at random, which may well be refused.
@@ -72,7 +72,7 @@ void try_primitive(Schedule& s, std::mt19937& random, int step) {
   for (const Var& var : loops)
     if (random() % 2 == 0 && std::ranges::count(some, var) == 0)
       some.insert(some.begin() + random() % (some.size() + 1), var);
-  switch (random() % 19) {
+  switch (random() % 26) {
     case 0:
     case 1: s.split(loop, loop, fresh, 1 + random() % 4, static_cast<Tail>(random() % 4)); break;
     case 2: s.fuse(loop, next, fresh); break;
@@ -91,6 +91,13 @@ void try_primitive(Schedule& s, std::mt19937& random, int step) {
     case 15: s.prove_parallel({loops.begin(), loops.begin() + static_cast<ptrdiff_t>(at) + 1}); break;
     case 16: s.rename(loop, fresh); break;
     case 17: s.lay_out(buffer, {{1, 1, 3}, {0, 1, 7}, {1, 3, 2}}); break;
+    case 18: s.deal(loop, fresh, loop, 1 + random() % 3); break;
+    case 19: s.specialize(loop); break;
+    case 20: s.peel(loop, 2); break;
+    case 21: s.distribute(loop); break;
+    case 22: s.coalesce(loop); break;
+    case 23: s.stage(buffer, loop, {.name = into.name, .sparse_axes = {0, 1}, .multiples = {2}}); break;
+    case 24: s.reshape(buffer, {element_count(s.buffer(buffer)->shape)}); break;
     default: s.bind(loop, "thread").pipeline(next, 2);
   }
 }
