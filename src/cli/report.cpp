@@ -45,7 +45,7 @@ std::string layer_table(const Program& program) {
     most_macs = std::max(most_macs, step.macs);
     most_bytes = std::max(most_bytes, step.weight_bytes());
   }
-  std::string rows, fallbacks;
+  std::string rows, fallbacks, scalars;
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     rows += fmt::format("<tr><td><a href=\"#layer{0}\">{0}</a><td class=\"name\">{1}<td>{2}<td>{3} {4}<td>{5}{6}{7}\n",
@@ -54,12 +54,17 @@ std::string layer_table(const Program& program) {
                         bar(step.weight_bytes(), most_bytes));
     if (step.fallback)
       fallbacks += fmt::format("<li>Layer {}, {}: {}\n", k, name_as_html(step), as_html(*step.fallback));
+    if (step.remarks.scalar)
+      scalars += fmt::format("<li>Layer {}, {}: {}\n", k, name_as_html(step), as_html(*step.remarks.scalar));
   }
   return fmt::format(
       "<h2>Layers</h2>\n<table><tr><th>#<th>layer<th>operators<th>result<th>instructions<th>MACs<th>bytes of "
       "constants\n{}</table>\n"
-      "<h2>Fallbacks</h2>\n{}\n",
-      rows, fallbacks.empty() ? "<p>No convolution has plain loops." : "<ul>" + fallbacks + "</ul>");
+      "<h2>Fallbacks</h2>\n{}\n{}",
+      rows, fallbacks.empty() ? "<p>No convolution has plain loops." : "<ul>" + fallbacks + "</ul>",
+      scalars.empty() ? ""
+                      : "<h2>Scalar layers</h2>\n<p>These, or parts of them, go one element at a time.\n<ul>" +
+                            scalars + "</ul>\n");
 }
 
 /// Addresses go up, and layers to the right.

@@ -133,9 +133,13 @@ class Planner {
   }
 
   bool has_chains() const { return target_.runs<Simulator>() == nullptr && target_.runs<OnGpu>() == nullptr; }
-  const graph::ChainSearch& search() {
-    if (!search_) search_.emplace(graph_, layering_, request_, target_.chain_costs, true);
-    return *search_;
+  /// Many plans have the fewest live bytes. Those that the simplest costs prefer have short chains, which pack best.
+  const graph::ChainSearch& search(bool for_least = false) {
+    const bool is_simple = for_least && target_.chain_costs.of_layer;
+    return searches_
+        .try_emplace(is_simple, graph_, layering_, request_,
+                     is_simple ? graph::ChainCosts{cost_of_bands} : target_.chain_costs, true)
+        .first->second;
   }
 
   /// Scheduling is slow, so a band counts as needing no scratch until a draft has used it.
@@ -147,14 +151,46 @@ class Planner {
   }
 
   /// The quickest draft in which no more than so many bytes of the arena are live at once.
-  std::optional<Draft> with_live_bytes(Optimize aim, int64_t bytes) {
+  std::optional<Draft> with_live_bytes(Optimize aim, int64_t bytes, bool for_least = false) {
     for (;;) {
       const size_t known = variants_.size();
-      std::optional<std::vector<graph::Chain>> chains = search().quickest(bytes, known_scratch(aim));
+      std::optional<std::vector<graph::Chain>> chains = search(for_least).quickest(bytes, known_scratch(aim));
       if (!chains) return {};
       Draft draft = drafted(*std::move(chains), aim);
       if (variants_.size() == known) return draft;
     }
+  }
+
+  /// The same draft, unless chains save a quarter of its RAM for under 2% of its time. Each 1% must save a tenth.
+  Draft thrifty(Draft whole) {
+    constexpr double most_cost = 0.02, least_saving = 0.25, saving_for_cost = 10;
+    constexpr int64_t steps = 32, band_scratch = 4096;
+    double time = 0;
+    for (const graph::Layer& layer : layering_.layers) time += target_.chain_costs.of_layer(graph_, layer);
+    // Bands are not scheduled yet. They keep to a few KiB of scratch.
+    const auto scratch = [&](size_t layer, int64_t rows) {
+      return std::min(variant(layer, 0, Optimize::speed).scratch_bytes, rows > 0 ? band_scratch : INT64_MAX);
+    };
+    const auto share = [&](int64_t bytes) {
+      return static_cast<double>(bytes) / static_cast<double>(whole.ram_bytes());
+    };
+    // Scratch beyond that was spent on speed, and is no saving to take back.
+    const int64_t start =
+        std::min(whole.arena.live_bytes, graph::plan_arena(graph_, layering_, request_).live_bytes + band_scratch);
+    std::optional<int64_t> best;
+    double best_gain = 0;
+    for (int step = 1; step < steps; ++step) {
+      const int64_t bytes = start * (steps - step) / steps;
+      const double saving = share(start - bytes);
+      if (saving < least_saving) continue;
+      const double cost = search().cost_of_quickest(bytes, scratch) / time;
+      if (!(cost < most_cost)) break;
+      if (saving - saving_for_cost * cost > best_gain)
+        std::tie(best, best_gain) = std::pair{bytes, saving - saving_for_cost * cost};
+    }
+    if (!best) return whole;
+    Draft chained = drafted(search().quickest(*best, scratch).value(), Optimize::speed);
+    return share(chained.ram_bytes()) <= 1 - least_saving ? chained : whole;
   }
 
   std::optional<Draft> quickest(Optimize aim, std::optional<int64_t> limit) {
@@ -164,6 +200,7 @@ class Planner {
       chains = quick.quickest(INT64_MAX, known_scratch(aim)).value();
     }
     std::optional<Draft> draft = drafted(chains, aim);
+    if (aim == Optimize::speed && target_.chain_costs.of_layer) draft = thrifty(*std::move(draft));
     // The stack and the gaps in the arena come on top of the live bytes, so each miss lowers the allowance for those.
     constexpr int most_attempts = 24;
     int64_t allowance = limit.value_or(0) - port_bytes_ - draft->stack_bytes / 2;
@@ -180,11 +217,11 @@ class Planner {
   Draft smallest(Optimize aim) {
     if (!has_chains()) return drafted({}, aim);
     std::optional<Draft> best;
-    while (!best) best = with_live_bytes(aim, search().least_bytes(known_scratch(aim)));
+    while (!best) best = with_live_bytes(aim, search(true).least_bytes(known_scratch(aim)), true);
     constexpr int steps = 4;
     const int64_t least = best->arena.live_bytes, gaps = best->arena.bytes - least;
     for (int step = 1; step <= steps && gaps > 0; ++step) {
-      const std::optional<Draft> draft = with_live_bytes(aim, least + gaps * step / steps);
+      const std::optional<Draft> draft = with_live_bytes(aim, least + gaps * step / steps, true);
       if (draft && draft->ram_bytes() <= best->ram_bytes()) best = draft;
     }
     return *best;
@@ -236,7 +273,7 @@ class Planner {
   const graph::ArenaRequest request_;
   /// Of the state, and of the inputs and outputs if they lie outside the arena.
   const int64_t port_bytes_;
-  std::optional<graph::ChainSearch> search_;
+  std::map<bool, graph::ChainSearch> searches_;
   std::map<std::tuple<Optimize, int, int>, Target> others_;
   std::map<Key, Variant> variants_;
   FlashBound flash_{target_.dialect, target_.code_sizes};

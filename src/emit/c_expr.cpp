@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/print.h"
@@ -122,6 +123,8 @@ class ExprPrinter {
   std::string operation(DType dtype, const Apply& node, int least) {
     const Expr &a = node.args.front(), &b = node.args.back();
     const OpInfo& info = info_of(node.op);
+    if (const auto text = prelude_.has_arm_dsp && dtype == DType::int32 ? arm_instruction(node) : std::nullopt)
+      return *text;
     switch (node.op) {
       case Op::cast: return conversion(dtype, a);
       case Op::select: return choice(a, node.args[1], b);
@@ -148,6 +151,30 @@ class ExprPrinter {
     const std::string text =
         fmt::format("{} {} {}", print(a, info.precedence), info.spelling, print(b, info.precedence + 1));
     return info.precedence < least ? "(" + text + ")" : text;
+  }
+
+  std::optional<std::string> arm_instruction(const Apply& node) {
+    const auto* product = node.op == Op::add ? as_op(node.args[0], Op::multiply_upper) : nullptr;
+    if (product == nullptr) return saturation(node);
+    define(DType::int32, "@smmla", "int32_t a, int32_t b, int32_t c",
+           "__asm__(\"smmla %0, %1, %2, %3\" : \"=r\"(a) : \"r\"(a), \"r\"(b), \"r\"(c));\n  return a;");
+    return fmt::format("@smmla({}, {}, {})", print(product->args[0]), print(product->args[1]), print(node.args[1]));
+  }
+
+  /// For limits that are those of a number of bits. The instruction can also shift first.
+  std::optional<std::string> saturation(const Apply& node) {
+    const auto* raised = node.op == Op::min ? as_op(node.args[0], Op::max) : nullptr;
+    const int64_t high = as_integer(node.args.back()).value_or(0),
+                  low = raised != nullptr ? as_integer(raised->args[1]).value_or(1) : 1;
+    if (high <= 0 || (high & (high + 1)) != 0 || (low != 0 && low != -high - 1)) return {};
+    const auto* shift = as_op(raised->args[0], Op::shift_right);
+    const int64_t places = shift != nullptr ? as_integer(shift->args[1]).value_or(0) : 0;
+    const int bits = std::popcount(static_cast<uint64_t>(high - low));
+    const std::string name = fmt::format("@{}sat{}_asr{}", low < 0 ? 's' : 'u', bits, places);
+    define(DType::int32, name, "int32_t a",
+           fmt::format("__asm__(\"{}sat %0, #{}, %1{}\" : \"=r\"(a) : \"r\"(a));\n  return a;", low < 0 ? 's' : 'u',
+                       bits, places > 0 ? fmt::format(", asr #{}", places) : ""));
+    return fmt::format("{}({})", name, print(places > 0 ? shift->args[0] : raised->args[0]));
   }
 
   std::string conversion(DType to, const Expr& value) {

@@ -14,6 +14,8 @@ struct Prelude {
   bool uses_math = false;
   /// Whether the text is for a GPU.
   bool is_cuda = false;
+  /// Whether it may use Arm's SSAT, USAT and SMMLA, which gcc seldom finds for itself in a loop.
+  bool has_arm_dsp = false;
 
   void add(const std::string& helper);
   /// The helpers, each after an empty line.

@@ -45,6 +45,7 @@ Json describe(const Step& step) {
   if (step.runs > 1) entry["runs"] = step.runs;
   if (step.pace) entry["bands"] = step.pace->count;
   if (step.remarks.on_host) entry["host"] = *step.remarks.on_host;
+  if (step.remarks.scalar) entry["scalar"] = *step.remarks.scalar;
   if (step.remarks.is_approximate) entry["exact"] = false;
   if (step.remarks.warning) entry["warning"] = *step.remarks.warning;
   return entry;

@@ -37,6 +37,8 @@ struct Dialect {
   /// nothing but test it and call the layers, and has `baseline_attributes`, which keep it from using them itself.
   std::string cpu_condition, baseline_attributes;
   std::vector<std::string> ldflags;
+  /// Whether the processor has Arm's DSP extension.
+  bool has_arm_dsp = false;
   /// A further file to write: the end of its name, and what makes its text.
   std::optional<std::pair<std::string, std::string (*)(const Program&)>> companion;
   WeightForm large_weights = WeightForm::strings;
@@ -65,10 +67,12 @@ struct ProgramPort {
   bool is_batched = false;
 };
 
-/// How a layer fares on an accelerator.
+/// How a layer fares on an accelerator or a microcontroller.
 struct Remarks {
   /// Why the host core does the layer, or part of it.
   std::optional<std::string> on_host;
+  /// On a microcontroller: why the layer, or part of it, goes one element at a time.
+  std::optional<std::string> scalar;
   /// Whether it is allowed to differ from the reference, and a warning if it is likely to differ by much.
   bool is_approximate = false;
   std::optional<std::string> warning;

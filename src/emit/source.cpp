@@ -106,7 +106,7 @@ std::string c_pointer(const Program& program, const Location& location, DType dt
 
 Source c_source(const Program& program, size_t most_units) {
   const Weights weights{program};
-  Prelude prelude;
+  Prelude prelude{.has_arm_dsp = program.dialect.has_arm_dsp};
   std::map<std::string, std::string> names;  // by text, so that layers of one shape share a kernel
   std::map<size_t, std::string> shared_calls;
   std::vector<KernelText> kernels;

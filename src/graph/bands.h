@@ -6,6 +6,7 @@
 #include "graph/layers.h"
 
 /// A layer as bands of output rows. A band is a small layer in its own right, so every strategy can schedule it.
+/// An image of one row, as a 1-D network has, counts as standing on end: its pixels are its rows.
 namespace convmill::graph {
 
 /// Row y of a layer's result needs `span` rows of an input, from row y * stride - pad_before.
@@ -40,10 +41,12 @@ Band band_of(const Graph& graph, const Layer& layer, int64_t rows);
 
 /// Whether a layer turns an image to NCHW.
 bool makes_planes(const Layer& layer);
+/// Whether a layer's images all have one row, so that its bands go along that.
+bool lies_flat(const Graph& graph, const Layer& layer);
 /// Of a layer that can run in bands.
 int64_t result_rows(const Graph& graph, const Layer& layer);
 
-inline int64_t row_count(const TensorType& image) { return image.shape[1]; }
+inline int64_t row_count(const TensorType& image) { return image.shape[image.shape[1] > 1 ? 1 : 2]; }
 inline int64_t row_bytes(const TensorType& image) { return image.bytes() / row_count(image); }
 
 }  // namespace convmill::graph

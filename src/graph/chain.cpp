@@ -66,7 +66,7 @@ bool ChainMaker::is_closed(size_t first, size_t last) const {
     for (const Read& read : reads_[k].value()) {
       const ValueId home = layering_.homes[read.value];
       const auto made_here = std::span{layering_.layers}.subspan(first, k - first);
-      if (home != read.value && std::ranges::count(made_here, home, &Layer::output) > 0) return false;
+      if ((home != read.value || !read.window) && std::ranges::count(made_here, home, &Layer::output) > 0) return false;
     }
   }
   return true;

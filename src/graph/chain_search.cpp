@@ -69,9 +69,12 @@ ChainSearch::ChainSearch(const Graph& graph, const Layering& layering, const Are
     live += change[first];
     const auto whole = homes.find(layers[first].output());
     pieces_.push_back({{first, 1, 0}, live + (whole != homes.end() ? whole->second.bytes : 0), 0});
+    const bool is_flat = lies_flat(graph, layers[first]);
     for (size_t last = first; last < std::min(first + longest_chain, layers.size()) && maker_.runs_in_bands(last);
          ++last) {
-      for (const auto& [rows, slack] : {std::pair{1, 1}, {2, 1}, {4, 1}, {8, 1}, {1, 4}, {2, 2}}) {
+      for (const auto& [rows, slack] : {std::pair{1, 1}, {2, 1}, {4, 1}, {8, 1}, {1, 4}, {2, 2}, {32, 1}}) {
+        // A pixel is a very short row, and no cache gains by so few.
+        if (is_flat ? !for_size : rows > 8) break;
         const ChainChoice choice{first, last - first + 1, rows, slack};
         const std::optional<Chain> chain = maker_.make(choice);
         if (!chain) break;
@@ -103,7 +106,7 @@ int64_t ChainSearch::least_bytes(const Scratch& scratch) const {
   return least.back();
 }
 
-std::optional<std::vector<Chain>> ChainSearch::quickest(int64_t bytes, const Scratch& scratch) const {
+ChainSearch::Cut ChainSearch::cheapest_cut(int64_t bytes, const Scratch& scratch) const {
   std::vector<double> least(layering_.layers.size() + 1, INFINITY);
   std::vector<const ChainChoice*> last_piece(least.size());
   least[0] = 0;
@@ -113,7 +116,12 @@ std::optional<std::vector<Chain>> ChainSearch::quickest(int64_t bytes, const Scr
     least[end] = least[piece.choice.first] + piece.cost;
     last_piece[end] = &piece.choice;
   }
-  if (std::isinf(least.back())) return {};
+  return {least.back(), last_piece};
+}
+
+std::optional<std::vector<Chain>> ChainSearch::quickest(int64_t bytes, const Scratch& scratch) const {
+  const auto [cost, last_piece] = cheapest_cut(bytes, scratch);
+  if (std::isinf(cost)) return {};
   std::vector<Chain> chains;
   for (size_t end = layering_.layers.size(); end > 0; end = last_piece[end]->first)
     if (last_piece[end]->band_rows > 0) chains.push_back(maker_.make(*last_piece[end]).value());

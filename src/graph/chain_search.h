@@ -14,6 +14,8 @@ struct ChainCosts {
   double moved_byte = 1;
   /// If set: what is saved by never holding a tensor of so many bytes whole, since its rows stay in the cache.
   std::function<double(int64_t bytes)> saving;
+  /// If set: what a layer takes whole. RAM is then scarce, so that a large saving of it is worth a small cost.
+  std::function<double(const Graph&, const Layer&)> of_layer;
 };
 
 /// Cuts a graph's layers into chains and whole layers, by dynamic programming. Its sizes are of the bytes that are live
@@ -30,6 +32,8 @@ class ChainSearch {
   int64_t least_bytes(const Scratch& scratch) const;
   /// The quickest chains that need no more than so many bytes, if any do.
   std::optional<std::vector<Chain>> quickest(int64_t bytes, const Scratch& scratch) const;
+  /// What those cost; infinity if there are none.
+  double cost_of_quickest(int64_t bytes, const Scratch& scratch) const { return cheapest_cut(bytes, scratch).cost; }
 
  private:
   /// A chain or, with bands of 0 rows, a whole layer.
@@ -38,6 +42,12 @@ class ChainSearch {
     int64_t bytes;
     double cost;
   };
+  struct Cut {
+    double cost;
+    /// For each number of layers, the last piece of the cheapest way to run that many.
+    std::vector<const ChainChoice*> last_piece;
+  };
+  Cut cheapest_cut(int64_t bytes, const Scratch& scratch) const;
   int64_t bytes_with_scratch(const Piece& piece, const Scratch& scratch) const;
 
   const Graph& graph_;

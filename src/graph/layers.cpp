@@ -52,6 +52,16 @@ std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layer
   return std::ranges::max(hosts, {}, [&](ValueId host) { return std::pair{is_conv(layers.at(host)), host}; });
 }
 
+/// Whether an elementwise node's other input can be made in the layer that the node joins, as where a PReLU is spelt
+/// with a maximum. Its own layer must read no tensor that the host does not.
+bool can_share_layer(const Graph& graph, const Layer& host, const Layer& other) {
+  const std::vector<ValueId> shared = host.inputs();
+  const auto is_free = [&](ValueId id) { return graph.value(id).constant || std::ranges::count(shared, id) > 0; };
+  return !is_conv(host) && host.nodes.size() + other.nodes.size() < max_nodes && can_follow(graph, other.head()) &&
+         graph.type(other.output()).shape == graph.type(host.output()).shape &&
+         std::ranges::all_of(other.inputs(), is_free);
+}
+
 std::vector<ValueId> find_homes(const Graph& graph) {
   std::vector<ValueId> homes(graph.values().size());
   std::iota(homes.begin(), homes.end(), 0);
@@ -152,8 +162,15 @@ Layering group_layers(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     if (layering.homes[node.output] != node.output) continue;
     Layer& layer = layers[node.output];
-    if (const std::optional<ValueId> host = host_of(graph, node, layers, uses, starts[node.output]))
+    if (const std::optional<ValueId> host = host_of(graph, node, layers, uses, starts[node.output])) {
       layer = std::move(layers.extract(*host).mapped());
+      const ValueId other = node.inputs[node.inputs[0] == *host ? node.inputs.size() - 1 : 0];
+      if (uses[other] == 1 && other > starts[node.output] && layers.contains(other) &&
+          can_share_layer(graph, layer, layers.at(other))) {
+        const Layer branch = std::move(layers.extract(other).mapped());
+        layer.nodes.insert(layer.nodes.end(), branch.nodes.begin(), branch.nodes.end());
+      }
+    }
     layer.nodes.push_back(node);
   }
   for (auto& [output, layer] : layers) layering.layers.push_back(std::move(layer));

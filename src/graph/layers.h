@@ -16,11 +16,14 @@ struct Guard {
 };
 
 /// Nodes that run as one kernel: a head, then elementwise nodes that each take the result before them, which nothing
-/// else uses, and keep its shape. Only a Conv2d or an elementwise head is followed by others.
+/// else uses, and keep its shape. Only a Conv2d or an elementwise head is followed by others. After an elementwise head
+/// there may be a second such branch, from the same tensors, which a later node joins with the first.
 struct Layer {
   std::vector<Node> nodes;
   /// For a value that is the first corner of a larger tensor in memory: the shape of that.
   std::map<ValueId, Shape> lies_within;
+  /// For a band of a layer: how many make up the whole.
+  int64_t bands = 1;
   /// Nothing looks at the result unless these all hold, as in a branch of an If. Earlier layers make each condition,
   /// provided that the guards before it hold.
   std::vector<Guard> guards;

@@ -33,8 +33,9 @@ Expr KernelBuilder::look_up(const std::string& name, DType dtype, const std::vec
   return load({constant(name, table), {index}});
 }
 
-Store KernelBuilder::store(const std::vector<Expr>& indices, Expr head_result) {
-  return store_through(std::span{layer.nodes}.subspan(1), indices, {{layer.head().output, std::move(head_result)}});
+Store KernelBuilder::store(const std::vector<Expr>& indices, Expr result, size_t done) {
+  return store_through(std::span{layer.nodes}.subspan(done), indices,
+                       {{layer.nodes[done - 1].output, std::move(result)}});
 }
 
 Store KernelBuilder::store_elementwise(const std::vector<Expr>& indices) {

@@ -27,8 +27,8 @@ class KernelBuilder {
   /// `values[index]`: read from a constant or, if all are equal, that number itself.
   ir::Expr look_up(const std::string& name, DType dtype, const std::vector<int64_t>& values, const ir::Expr& index);
 
-  /// Takes the head's result at these indices through the rest of the layer, and stores it.
-  ir::Store store(const std::vector<ir::Expr>& indices, ir::Expr head_result);
+  /// Takes the result of the first `done` nodes, at these indices, through the rest of the layer, and stores it.
+  ir::Store store(const std::vector<ir::Expr>& indices, ir::Expr result, size_t done = 1);
   /// The same for a layer whose head is elementwise too.
   ir::Store store_elementwise(const std::vector<ir::Expr>& indices);
 

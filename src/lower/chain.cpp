@@ -78,7 +78,7 @@ class TurnWriter {
 
  private:
   std::vector<Buffer>& parameters() { return result_.kernel.parameters; }
-  int64_t row_elements(graph::ValueId id) const { return graph_.type(id).shape[2] * graph_.type(id).shape[3]; }
+  int64_t row_elements(graph::ValueId id) const { return row_bytes(graph_.type(id)) / size_of(graph_.type(id).dtype); }
 
   Expr band_of(const graph::Pace& pace) const { return (turn_ - pace.first_turn) / pace.period; }
   Expr is_turn_of(const graph::Pace& pace) const {

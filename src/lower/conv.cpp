@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/ranges.h"
 #include "lower/short_scaling.h"
+#include "lower/tabled_scaling.h"
 
 namespace convmill {
 namespace {
@@ -19,19 +19,10 @@ std::vector<int64_t> per_channel(const KernelBuilder& builder, const std::functi
 }
 
 /// The bias, less what the data's distance from its zero point adds to each sum.
-Expr corrected_bias(KernelBuilder& builder, const graph::Conv2d& op, DType sum_type, int64_t distance, const Var& k) {
-  const std::vector<graph::ValueId>& inputs = builder.layer.head().inputs;
-  const Array& filter = builder.graph.value(inputs[1]).constant.value();
-  std::vector<int64_t> bias = per_channel(builder, [&](int64_t channel) {
-    return inputs.size() > 2 ? builder.graph.value(inputs[2]).constant.value().integer(channel) : 0;
-  });
-  const int64_t stride = strides_of(filter.shape())[op.filter_layout.o];
-  for (int64_t at = 0, size = filter.size(); at < size; ++at) {
-    const int64_t channel = at / stride % std::ssize(bias);
-    bias[channel] -= distance * (filter.integer(at) - builder.input_type(1).zero_point(channel));
-  }
-  for (int64_t& value : bias) value = wrap_to(sum_type, value);
-  return builder.look_up("bias", sum_type, bias, k);
+Expr corrected_bias(KernelBuilder& builder, DType sum_type, int32_t origin, const Var& k) {
+  const SumScaling scaling = SumScaling::of(builder.graph, builder.layer, origin);
+  const auto bias = [&](int64_t channel) { return wrap_to(sum_type, scaling.channels[channel].bias); };
+  return builder.look_up("bias", sum_type, per_channel(builder, bias), k);
 }
 
 /// The outputs along one axis, by which of their taps fall on padding: each near a border is a class of its own, and
@@ -95,12 +86,13 @@ Expr requantize(KernelBuilder& builder, const Expr& sum, const Expr& k) {
   });
 }
 
-/// Whether no int16 data can take a sum of products, without its bias, beyond 32 bits.
-bool products_fit_int32(const graph::Graph& graph, const graph::Node& node) {
-  if (!has_constant_weights(graph, node)) return false;
-  std::vector<int64_t> sizes(graph.type(node.output).shape[3]);
-  for_each_weight(graph, node, [&](int64_t k, int64_t, int64_t weight) { sizes[k] += std::abs(weight); });
-  return std::ranges::max(sizes) <= INT32_MAX / -INT16_MIN;
+Expr scaled_by_table(KernelBuilder& builder, const TabledScaling& scaling, const Expr& sum, const Var& k) {
+  Array numbers{DType::int64, {std::ssize(scaling.channels), ScalingForm::numbers}};
+  for (int64_t at = 0, size = numbers.size(); at < size; ++at)
+    numbers.set_integer(at, scaling.channels[at / ScalingForm::numbers].at(at % ScalingForm::numbers));
+  const Buffer table = builder.constant("scaling", numbers);
+  return scaling.form.result(sum,
+                             [&](ScalingForm::Number which) { return load({table, {k, static_cast<int>(which)}}); });
 }
 
 }  // namespace
@@ -185,24 +177,40 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   }
   if (joined > 1) weight = select(is_inside(tap, op.filter_layout.i), weight, 0);
 
+  const TabledScaling* tabled = options.tabled_scaling;
   Expr bias = 0;
-  if (origin != data_type.zero_point())
-    bias = options.only_products ? bias_by_border(builder, shape, sum_type)
-                                 : corrected_bias(builder, op, sum_type, data_type.zero_point() - origin, k);
+  if (tabled != nullptr)
+    weight = weight * cast(DType::int32, load({builder.constant("live", tabled->is_live), {k}}));
+  else if (origin != data_type.zero_point())
+    bias =
+        options.only_products ? bias_by_border(builder, shape, sum_type) : corrected_bias(builder, sum_type, origin, k);
   else if (node.inputs.size() > 2)
     bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
 
-  const bool narrows = options.only_products && sum_type == DType::int64 && products_fit_int32(builder.graph, node);
-  const Ref sum = scalar("sum", narrows ? DType::int32 : sum_type);
+  const bool narrows = options.only_products && sum_type == DType::int64 && has_constant_weights(builder.graph, node) &&
+                       SumScaling::of(builder.graph, builder.layer).products_fit_int32();
+  const Ref sum = scalar("sum", narrows || tabled != nullptr ? DType::int32 : sum_type);
   const Expr channels =
       op.groups % joined == 0 ? Expr{width} : min(width, op.groups * shape.in_channels - first_channel);
   Block steps = nest({{ry, rx}}, {shape.taps_down, shape.taps_across},
                      {For{c, channels, {Reduce{Op::add, sum, cast(sum.buffer->dtype, input * weight)}}}});
   Expr total = cast(sum_type, load(sum));
   if (options.only_products && !is_constant(bias, 0)) total = total + cast(sum_type, std::exchange(bias, 0));
-  const Expr result = conv_result(builder, total, k, options);
-  return nest({{n, y, x, k}}, builder.result_type().shape,
-              with_sum(sum, bias, std::move(steps), builder.store({n, y, x, k}, result)));
+  const Expr result =
+      tabled != nullptr ? scaled_by_table(builder, *tabled, load(sum), k) : conv_result(builder, total, k, options);
+  const auto stored = [&](Stmt last) { return with_sum(sum, bias, std::move(steps), std::move(last)); };
+  const std::vector<graph::Node>& nodes = builder.layer.nodes;
+  const size_t done = tabled != nullptr && nodes.size() > 1 && graph::is_any<graph::Clamp>(nodes[1].op) ? 2 : 1;
+  Block one;
+  if (options.keeps_result && nodes.size() > done) {
+    const Ref kept = scalar("kept", result.dtype());
+    Block both = stored(Store{kept, result});
+    both.emplace_back(builder.store({n, y, x, k}, load(kept), done));
+    one = {Alloc{kept.buffer, std::move(both)}};
+  } else {
+    one = stored(builder.store({n, y, x, k}, result, done));
+  }
+  return nest({{n, y, x, k}}, builder.result_type().shape, std::move(one));
 }
 
 }  // namespace convmill

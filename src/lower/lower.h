@@ -8,6 +8,8 @@
 
 namespace convmill {
 
+struct TabledScaling;
+
 /// A layer as loops.
 struct Lowered {
   ir::Kernel kernel;
@@ -37,6 +39,12 @@ struct LowerOptions {
   int64_t joined_groups = 1;
   /// How to scale a convolution's sums, where its weights allow that.
   ShortScaling short_scaling = ShortScaling::none;
+  /// If set, a convolution's sum starts at zero, and this scales it, with the numbers in the constant `scaling`. It
+  /// must have been derived for `data_origin`, and it does the work of a Clamp that follows.
+  const TabledScaling* tabled_scaling = nullptr;
+  /// If set, a convolution's own result passes through the scalar `kept` on its way to the rest of the layer, if there
+  /// is any, so that `defer` can part the two.
+  bool keeps_result = false;
   /// If set, this makes a quantised convolution's stored result of its sum. That alone can change the results.
   std::function<ir::Expr(const ir::Expr&)> scaling;
 };

@@ -37,6 +37,8 @@ Scheduled schedule_layer(const Target& target, const graph::Graph& graph, const 
   if (is_conv(graph, layer)) portable.fallback = reasons.empty() ? "the target has no instruction for it" : reasons;
   if (target.runs<Simulator>() != nullptr)
     portable.remarks.on_host = reasons.empty() ? "the accelerator has no instruction that means the same" : reasons;
+  if (target.runs<OnBoard>() != nullptr)
+    portable.remarks.scalar = reasons.empty() ? "the target has no instruction for it" : reasons;
   return portable;
 }
 

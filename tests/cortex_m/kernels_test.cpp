@@ -15,10 +15,9 @@
 #include "targets/cortex_m/kernels/helium_interleave.h"
 #include "targets/cortex_m/kernels/planes.h"
 #include "targets/cortex_m/kernels/scale.h"
-#include "targets/cortex_m/kernels/table_add.h"
+#include "targets/cortex_m/kernels/spread.h"
 #include "targets/cortex_m/kernels/thumb_depthwise.h"
 #include "targets/cortex_m/kernels/thumb_dot.h"
-#include "targets/cortex_m/kernels/wide_add.h"
 #include "targets/registry.h"
 
 namespace convmill::cortex_m {
@@ -32,68 +31,84 @@ using enum DspFinish::Form;
 std::vector<MicroKernel> kernels_of(Isa isa) {
   std::vector<MicroKernel> all;
   const auto add = [&](const auto&... specs) { (all.push_back(specs.kernel()), ...); };
-  const DspFinish bare{}, relu{line, int8, {-128, 127}, 7}, relu6{shifted, int8, {-100, 20}},
-      any{general, uint8, {3, 255}}, wide{line, int16, {0, 32767}, 3};
-  const Scaling signed_bytes{{}, int8, 5, {-128, 127}}, rectified{{}, int8, -128, {-128, 127}},
-      limited{{}, uint8, 7, {7, 200}}, halves{{}, int16, 0, {-32768, 32767}, true};
-  const std::array<PlaneFilter, 5> filters{{{2, 5, 3, 3, 1, 1, 1, 3, 20, 4, 1024},
-                                            {5, 31, 3, 3, 2, 2, 1, 2, 70, 2, 1024},
-                                            {2, 7, 2, 6, 1, 3, 3, 2, 6000, 800, 1024},
-                                            {1, 13, 7, 11, 1, 1, 1, 1, 13, 1, 300},
-                                            {9, 2, 4, 1, 3, 1, 2, 2, 8, 4, 1024}}};
-
-  add(Spread{isa, int8, int8, {1, 17, 2}, 3, 5, 9, -7}, Spread{isa, uint8, uint8, {0, 2, 1}, 300, 5000, 301, 200},
-      Spread{isa, int16, int16, {9, 3, 0}, 11, 11, 33, -300}, Spread{isa, int8, int8, {4, 0, 0}, 17, 17, 17, 1});
-  add(TableAdd{isa, int8, 43, false, isa == Isa::dsp ? relu : bare},
-      TableAdd{isa, uint8, 3, true, isa == Isa::dsp ? any : bare});
+  const auto lined = [](DType dtype, ir::Interval limits) { return ScalingForm{.dtype = dtype, .limits = limits}; };
+  const auto twice = [](DType dtype, ir::Interval limits, bool truncates, bool lowers, bool wraps = false,
+                        int narrows_by = 0) {
+    return ScalingForm{ScalingForm::Kind::twice, dtype, limits, truncates, lowers, wraps, narrows_by};
+  };
+  const DspFinish bare{}, relu{line, lined(int8, {-128, 127}), 7}, relu6{shifted, lined(int8, {-100, 20})},
+      any{general, twice(uint8, {3, 255}, false, true, true)}, wide{line, lined(int16, {0, 32767}), 3},
+      sixteen{general, twice(int16, {-32768, 32767}, true, false, true)};
+  std::array<PlaneFilter, 5> filters{{{int16, 2, 5, 3, 3, 1, 1, 3, 1, 32, 8, 20, 4, 1024},
+                                      {int16, 5, 31, 3, 3, 2, 2, 2, 1, 128, 64, 70, 2, 1024},
+                                      {int16, 2, 7, 2, 6, 1, 3, 2, 3, 48, 24, 6000, 800, 1024},
+                                      {int16, 1, 13, 7, 11, 1, 1, 1, 1, 24, 24, 13, 1, 300},
+                                      {int16, 9, 2, 4, 1, 3, 1, 2, 2, 4, 2, 8, 4, 1024}}};
+  add(Spread{isa, {int8, int8, -7}, {1, 17, 2}, 3, 5, 9}, Spread{isa, {uint8, uint8, 200}, {0, 2, 1}, 300, 5000, 301},
+      Spread{isa, {int16, int16, -300}, {9, 3, 0}, 11, 11, 33}, Spread{isa, {int8, int8, 1}, {4, 0, 0}, 17, 17, 17},
+      Spread{isa, {int32, int32}, {0, 1, 0}, 171, 0, 0});
   if (isa != Isa::dsp) {
-    add(Scale{isa, signed_bytes, 7, 13, 15}, Scale{isa, rectified, 32, 8, 8}, Scale{isa, limited, 1, 75, 75},
-        Scale{isa, halves, 5, 44, 900});
-  }
-  if (isa != Isa::helium) {
-    add(Planes{isa, int8, {1, 37, 2}, 7, 9, -128}, Planes{isa, uint8, {5, 4, 1}, 8, 1500, 130},
-        Planes{isa, int16, {0, 5, 21}, 5, 5, -2}, Planes{isa, int8, {6, 0, 0}, 4, 4, 3});
+    add(Scale{isa, twice(int8, {-128, 127}, false, true), 5, 7, 13, 16, 15},
+        Scale{isa, twice(int8, {-128, 127}, false, false), -128, 32, 8, 8, 8},
+        Scale{isa, twice(uint8, {7, 200}, false, false), 7, 1, 75, 80, 75},
+        Scale{isa, twice(int16, {-32768, 32767}, true, false), 0, 5, 44, 56, 900});
   }
   if (isa != Isa::thumb) {
-    const DspFinish sixteen = isa == Isa::dsp ? DspFinish{general, int16, ir::Interval::of(int16)} : bare;
-    add(WideAdd{isa, 43, 1, 1, convmill::Multiplier::of(0.0371), sixteen},
-        WideAdd{isa, 21, -1, 1, convmill::Multiplier::of(0.5), bare},
-        WideAdd{isa, 9, 1, -1, convmill::Multiplier::of(0.3), bare}, WideAdd{isa, 6, 1, 1, {}, bare});
-    add(Fold{isa, int8, true, {3, 2, 2, 39}, {78, 300, 39, 1}}, Fold{isa, uint8, true, {1, 3, 19, 6}, {0, 5000, 6, 1}},
-        Fold{isa, int16, true, {2, 3, 3, 11}, {11, 50, 11, 1}}, Fold{isa, int8, false, {1, 25, 5, 9}, {0, 45, 9, 1}},
-        Fold{isa, uint8, false, {2, 1, 40, 5}, {5, 0, 10, 1}}, Fold{isa, int16, false, {2, 2, 1, 7}, {7, 14, 0, 1}});
+    add(Spread{isa, {int8, int16, -7}, {1, 5, 2}, 11, 13, 30},
+        Spread{isa, {uint8, int16, 200}, {0, 2, 0}, 602, 700, 610},
+        Spread{isa, {uint8, int8, -3, 128}, {1, 3, 1}, 7, 7, 9},
+        Spread{isa, {uint8, int8, 9, 128}, {0, 3, 1}, 37, 40, 37});
+    add(Fold{isa, int8, true, 3, {0, 2, 0}, {0, 2, 0}, 39, {78, 300, 39}},
+        Fold{isa, uint8, true, 1, {1, 3, 0}, {0, 19, 2}, 6, {0, 5000, 6}},
+        Fold{isa, int16, true, 2, {0, 3, 0}, {0, 3, 0}, 11, {11, 50, 11}},
+        Fold{isa, int8, false, 1, {0, 25, 1}, {1, 5, 0}, 9, {0, 45, 9}},
+        Fold{isa, uint8, false, 2, {0, 1, 0}, {0, 40, 0}, 5, {5, 0, 10}, 131},
+        Fold{isa, int16, false, 2, {0, 2, 0}, {0, 1, 0}, 7, {7, 14, 0}});
   }
   if (isa == Isa::thumb) {
-    add(ThumbDot{int8, 1, 8, 3, 50, 60, 26, -128, 3, 1024}, ThumbDot{uint8, 1, 5, 1, 3, 900, 5, -77, 2, 1024},
-        ThumbDot{int16, 1, 1, 2, 41, 7, 300, -128, 2, 300});
-    for (size_t k = 0; k < filters.size(); ++k) add(ThumbDepthwise{filters.at(k), k % 2 == 1});
+    add(Planes{isa, {int8, uint8, 0, -128}, {1, 37, 2}, 7, 9}, Planes{isa, {uint8, uint8, 130}, {5, 4, 1}, 8, 1500},
+        Planes{isa, {int16, int16, -2}, {0, 5, 21}, 5, 5});
+    add(ThumbDot{int8, {1, 8, 3, 3, 60, 26}, 50, -128, 1024}, ThumbDot{uint8, {1, 5, 2, 1, 900, 5}, 3, -77, 1024},
+        ThumbDot{int16, {1, 1, 2, 2, 7, 300}, 41, -128, 300});
+    for (size_t k = 0; k < filters.size(); k += 2) filters.at(k).dtype = uint8;
+    for (const PlaneFilter& filter : filters) add(ThumbDepthwise{filter});
   }
   if (isa == Isa::dsp) {
-    add(DspDot{2, 4, 3, 70, 24, 13, Packing::paired, 0, relu, 3, 1024},
-        DspDot{2, 4, 6, 4, 4, 24, Packing::paired, 0, relu6, 2, 1024},
-        DspDot{1, 8, 2, 130, 130, 16, Packing::paired, 0, any, 1, 1024},
-        DspDot{2, 3, 1, 22, 2500, 5000, Packing::paired, 0, bare, 2, 300},
-        DspDot{3, 2, 3, 48, 48, 6, Packing::bytes, 0, wide, 2, 1024},
-        DspDot{1, 5, 1, 2, 2, 5, Packing::bytes, -9, any, 2, 1024},
-        DspDot{3, 2, 2, 90, 10, 4, Packing::halves, 0, bare, 2, 1024});
+    add(Planes{isa, {int8, int16, -128}, {1, 37, 2}, 7, 9}, Planes{isa, {uint8, int16, 130}, {5, 4, 1}, 8, 1500},
+        Planes{isa, {int16, int16, -2}, {0, 5, 21}, 5, 5}, Planes{isa, {int8, int16, 3}, {6, 0, 0}, 4, 4});
+    add(DspDot{{2, 4, 3, 3, 24, 13}, 70, Packing::paired, 0, relu, 1024},
+        DspDot{{2, 4, 2, 6, 4, 24}, 4, Packing::paired, 0, relu6, 1024},
+        DspDot{{1, 8, 1, 2, 130, 16}, 130, Packing::paired, 0, any, 1024},
+        DspDot{{2, 3, 2, 1, 2500, 5000}, 22, Packing::paired, 0, relu, 300},
+        DspDot{{3, 2, 2, 3, 48, 6}, 48, Packing::bytes, 0, wide, 1024},
+        DspDot{{1, 5, 2, 1, 2, 5}, 2, Packing::bytes, -9, sixteen, 1024},
+        DspDot{{3, 2, 2, 2, 10, 4}, 90, Packing::halves, 0, bare, 1024},
+        DspDot{{3, 2, 2, 2, 48, 4}, 144, Packing::paired, 0, relu, 1024, 3},
+        DspDot{{2, 4, 2, 1, 6, 4}, 66, Packing::paired, 0, any, 1024, 11},
+        DspDot{{3, 2, 1, 2, 8, 4}, 40, Packing::bytes, 5, bare, 300, 5});
     for (size_t k = 0; k < filters.size(); ++k)
       add(DspDepthwise{filters.at(k), std::array{relu, any, bare, wide, relu6}.at(k)});
   }
   if (isa == Isa::helium) {
-    add(HeliumDot{int8, 3, 2, 11, 27, 18, 24, 16, 0, 2, 1024}, HeliumDot{int8, 3, 2, 3, 150, 150, 600, 16, 0, 2, 1024},
-        HeliumDot{int8, 1, 4, 5, 128, 128, 20, 16, 0, 1, 1024}, HeliumDot{int8, 2, 2, 2, 300, 40, 4, 16, 0, 2, 300},
-        HeliumDot{int8, 3, 2, 8, 8, 8, 16, 8, 0, 3, 1024}, HeliumDot{uint8, 3, 2, 2, 45, 45, 4, 8, -20, 2, 1024},
-        HeliumDot{uint8, 3, 2, 2, 50, 50, 4, 16, 0, 2, 1024}, HeliumDot{int16, 1, 2, 9, 21, 300, 18, 8, 0, 2, 1024});
-    add(HeliumInterleave{int8, int8, {0, 3, 1}, {1, 5, 1}, 8, 300, -128},
-        HeliumInterleave{int8, int8, {1, 2, 1}, {20, 2, 0}, 3, 6, 9},
-        HeliumInterleave{int8, int8, {0, 4, 0}, {0, 2, 1}, 64, 128, 0},
-        HeliumInterleave{int8, int8, {4, 0, 0}, {1, 3, 1}, 5, 15, -1});
-    add(HeliumInterleave{uint8, int16, {0, 2, 0}, {1, 3, 1}, 7, 200, 130},
-        HeliumInterleave{int16, int16, {1, 1, 0}, {0, 4, 2}, 5, 20, 0},
-        HeliumInterleave{int8, int16, {0, 1, 1}, {1, 2, 0}, 2, 4, -5}, HeliumDepthwise{int16, 8, 3, 3, 1, 1, 5, 1, 8},
-        HeliumDepthwise{int16, 4, 5, 5, 2, 1, 2, 2, 8});
-    add(HeliumDepthwise{int8, 5, 3, 3, 1, 1, 11, 1, 16}, HeliumDepthwise{int8, 26, 3, 3, 2, 1, 5, 1, 8},
-        HeliumDepthwise{int8, 3, 3, 2, 2, 3, 70, 1, 72}, HeliumDepthwise{int8, 7, 5, 7, 1, 2, 3, 3, 300});
+    add(Scale{isa, twice(int8, {-128, 127}, false, false, false, 7), -128, 8, 21, 24, 21},
+        Scale{isa, twice(uint8, {7, 200}, false, false, false, 15), 7, 1, 75, 80, 75});
+    add(HeliumDot{int8, {3, 2, 2, 11, 18, 24}, 27, 16, 0, 1024},
+        HeliumDot{int8, {3, 2, 2, 3, 150, 600}, 150, 16, 0, 1024},
+        HeliumDot{int8, {1, 4, 1, 5, 128, 20}, 128, 16, 0, 1024}, HeliumDot{int8, {2, 2, 2, 2, 40, 4}, 300, 16, 0, 300},
+        HeliumDot{int8, {3, 1, 3, 1, 8, 16}, 8, 8, 0, 1024}, HeliumDot{uint8, {3, 2, 2, 2, 45, 4}, 45, 8, -20, 1024},
+        HeliumDot{int16, {1, 3, 2, 1, 300, 18}, 21, 8, 0, 1024});
+    add(HeliumInterleave{{int8, int8, -128}, {0, 3, 1}, {1, 5, 1}, 8, 300},
+        HeliumInterleave{{int8, int8, 9}, {1, 2, 1}, {20, 2, 0}, 3, 6},
+        HeliumInterleave{{int8, int8}, {0, 4, 0}, {0, 2, 1}, 64, 128},
+        HeliumInterleave{{int8, int8, -1}, {4, 0, 0}, {1, 3, 1}, 5, 15},
+        HeliumInterleave{{uint8, int16, 130}, {0, 2, 0}, {1, 3, 1}, 7, 200},
+        HeliumInterleave{{int16, int16}, {1, 1, 0}, {0, 4, 2}, 5, 20},
+        HeliumInterleave{{int8, int16, -5}, {0, 1, 1}, {1, 2, 0}, 2, 4});
+    add(HeliumDepthwise{int16, 8, 10, 3, 3, 1, 1, 5, 1, 8}, HeliumDepthwise{int16, 4, 13, 5, 5, 2, 1, 2, 2, 8},
+        HeliumDepthwise{int8, 5, 7, 3, 3, 1, 1, 11, 1, 16}, HeliumDepthwise{int8, 26, 53, 3, 3, 2, 1, 5, 1, 8},
+        HeliumDepthwise{int8, 3, 8, 3, 2, 2, 3, 70, 1, 72}, HeliumDepthwise{int8, 7, 19, 5, 7, 1, 2, 3, 3, 300},
+        HeliumDepthwise{int8, 5, 7, 3, 3, 1, 1, 11, 1, 16, 2, 80},
+        HeliumDepthwise{int8, 3, 8, 2, 4, 2, 1, 130, 1, 136, 2, 500});
   }
   return all;
 }
@@ -140,32 +155,27 @@ int main(void) {
 /// A kernel that calls the micro-kernel, with each operand in a parameter that is just long enough.
 ir::Kernel trial_of(const MicroKernel& kernel) {
   ir::Kernel trial;
-  std::vector<std::variant<ir::Ref, ir::Expr>> arguments;
+  ir::Call call = call_of(kernel);
   for (const ir::Operand& operand : kernel->operands) {
     int64_t reach = 1;
     for (size_t axis = 0; axis < operand.strides.size(); ++axis)
       reach += operand.strides[axis] * (operand.buffer->shape[axis] - 1);
-    const ir::Ref first{
-        trial.parameters.emplace_back(ir::make_buffer(operand.buffer->name, operand.buffer->dtype, {reach})), {0}};
-    if (operand.is_scalar())
-      arguments.emplace_back(ir::load(first));
-    else
-      arguments.emplace_back(first);
+    trial.parameters.push_back(ir::make_buffer(operand.buffer->name, operand.buffer->dtype, {reach}));
+    call.arguments.emplace_back(ir::View{{trial.parameters.back(), {0}}, operand.strides});
   }
-  trial.body = {call(kernel, arguments)};
+  trial.body = {call};
   return trial;
 }
 
-/// Values of every magnitude, since with large ones alone each result would saturate. In the first round a count is at
-/// its largest.
-Array trial_operand(const ir::Operand& operand, const ir::BufferInfo& buffer, int round, std::mt19937_64& random) {
+/// Values of every magnitude, since with large ones alone each result would saturate.
+Array trial_operand(const ir::Operand& operand, const ir::BufferInfo& buffer, std::mt19937_64& random) {
   Array array{buffer.dtype, buffer.shape};
   const ir::Interval range = operand.range.value_or(ir::Interval::of(buffer.dtype));
   for (int64_t at = 0, size = array.size(); at < size; ++at) {
     const int64_t value = static_cast<int64_t>(random() % (range.high - range.low + 1)) + range.low;
     const int64_t small = std::max(value >> random() % (8 * size_of(buffer.dtype)), range.low);
     const std::array choices{range.high, range.low, value, value, small, small, small, small};
-    array.set_integer(at, choices.at(operand.is_scalar() && round == 0 ? 0 : random() % choices.size()));
+    array.set_integer(at, choices.at(random() % choices.size()));
   }
   return array;
 }
@@ -191,7 +201,7 @@ TEST_P(MicroKernels, TextAgreesWithMeaningAndStaysInItsOperands) {
       std::map<std::string, Array> arrays;
       std::string operands;
       for (size_t k = 0; k < trial.parameters.size(); ++k) {
-        const Array array = trial_operand(kernels[index]->operands[k], *trial.parameters[k], round, random);
+        const Array array = trial_operand(kernels[index]->operands[k], *trial.parameters[k], random);
         head.set_integer(2 + k, std::ssize(array.bytes()));
         operands += array.bytes();
         arrays.emplace(trial.parameters[k]->name, array);
@@ -204,7 +214,8 @@ TEST_P(MicroKernels, TextAgreesWithMeaningAndStaysInItsOperands) {
 
   const TemporaryFolder folder;
   const std::string source = fmt::format(
-      "#include <stdint.h>\n#define @RESTRICT\n{}{}\n{}static void (*const trials[])(void **) = {{{}}};\n{}",
+      "#include <stddef.h>\n#include <stdint.h>\n#define @RESTRICT\n{}{}\n{}static void (*const trials[])(void **) = "
+      "{{{}}};\n{}",
       target.dialect.prologue, fmt::join(prelude.helpers, "\n"), functions, table, trial_main);
   write_files(folder.path(), {{"trials.c", with_prefix(source, "t")}, {"in.bin", input}});
   const Board board = Board::of(target.name);

@@ -11,6 +11,7 @@
 #include "graph/networks.h"
 #include "graph/reference.h"
 #include "import/import.h"
+#include "ir/walk.h"
 #include "targets/interpreted.h"
 
 namespace convmill {
@@ -117,7 +118,8 @@ RC_GTEST_PROP(CortexM, AnyLayerKeepsItsMeaning, (unsigned seed)) {
       compiled_for(net.graph, target, net.between(0, 1) == 0 ? Optimize::speed : Optimize::flash);
   RC_PRE(compilation.program.steps.size() == 1);
   const Step& step = compilation.program.steps[0];
-  RC_ASSERT(step.fallback.value_or("") == "");
+  // If every tap falls on padding, there is nothing for a micro-kernel to do.
+  RC_ASSERT(step.fallback.value_or("") == "" || !ir::touches(step.kernel.body, "data"));
   const std::vector<Array> inputs = random_inputs(net.graph, seed);
   RC_ASSERT(difference(interpreted(step, inputs), evaluate(net.graph, inputs).at(0)).value_or("") == "");
 }

@@ -51,6 +51,18 @@ std::vector<std::string> layers_of(Network& net, const std::vector<ValueId>& out
   return names;
 }
 
+TEST(Layers, JoinTwoBranchesOfOneTensor) {
+  const auto layers = [](bool is_same_tensor) {
+    Network net;
+    const ValueId x = net.input({1, 2, 2, 3}),
+                  scaled = net.add(Binary{Binary::Kind::multiply}, {x, net.constant({1, 1, 1, 3})});
+    const ValueId limited = net.add(Clamp{-1, 1}, {is_same_tensor ? x : net.input({1, 2, 2, 3})});
+    return layers_of(net, {net.add(Binary{Binary::Kind::maximum}, {scaled, limited})});
+  };
+  EXPECT_THAT(layers(true), ElementsAre("clamp+multiply+maximum"));
+  EXPECT_THAT(layers(false), ElementsAre("multiply", "clamp+maximum"));
+}
+
 TEST(Optimize, LeavesRepeatingToTheProduct) {
   Network net;
   const ValueId x = net.input({2, 3}), gate = net.add(Gather{{{0, 1}, {0, 0, 0}}}, {net.input({2, 1})});

@@ -114,6 +114,34 @@ RC_GTEST_PROP(Chains, KeepTheResultsUnderAnyLimitThatCanBeMet, ()) {
   RC_ASSERT(interpret_in_arena(limited, inputs) == expected);
 }
 
+RC_GTEST_PROP(Chains, GoAlongAnImageOfOneRow, (unsigned seed)) {
+  Network net{seed, small_integers};
+  ValueId value = net.input({1, 1, 8 * net.between(20, 30), 1});
+  for (int64_t left = net.between(2, 4); left > 0; --left) {
+    const int64_t taps = net.between(1, 5);
+    const Slide across{net.between(1, 2), 1, net.between(0, taps - 1), net.between(0, taps - 1)};
+    value = net.add(Conv2d{{}, across}, {value, net.constant({left > 1 ? 16 : 1, 1, taps, net.shape(value)[3]})});
+    if (left > 1 && net.between(0, 1) == 0) value = net.add(Pool2d{Pool2d::Kind::max, 1, taps, {}, across}, {value});
+  }
+  net.finish({value});
+  const Program least = compile(net.graph, for_ram("c")).program;
+  RC_ASSERT(!least.chains.empty());
+  const std::vector<Array> inputs = random_inputs(net.graph, seed);
+  RC_ASSERT(interpret_in_arena(least, inputs) == evaluate(net.graph, inputs));
+}
+
+TEST(Chains, AreTheDefaultOnAMicrocontrollerWhereTheySaveMuchForLittle) {
+  const auto planned = [](int64_t side, int64_t later_layers) {
+    Network net{1, small_integers};
+    ValueId value = net.add(Pool2d{Pool2d::Kind::max, 4, 4, {4}, {4}}, {net.conv(net.input({1, side, side, 4}), 32)});
+    for (int64_t k = 0; k < later_layers; ++k) value = net.conv(value, 32, 3);
+    return compile(net.finish({value}), {.target = "cortex-m4"}).program;
+  };
+  // The first result alone has 128 KiB.
+  EXPECT_LT(planned(64, 3).arena_bytes, 48 << 10);
+  EXPECT_THAT(planned(8, 0).chains, testing::IsEmpty());
+}
+
 TEST(Chains, AreVerifiedAndTimedLayerByLayerAsCompiledCode) {
   for (unsigned seed = 0; seed < 3; ++seed) {
     Network net{seed, seed == 0 ? small_integers : Element{}};

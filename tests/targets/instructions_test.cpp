@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "cortex_m/clang.h"
 #include "driver/cross.h"
 #include "driver/host.h"
 #include "emit/c_kernel.h"
@@ -27,7 +28,7 @@ int main(void) {
   enum { ROOM = 1 << 16, OPERANDS = 5 };
   FILE *in = fopen("in.bin", "rb"), *out = fopen("out.bin", "wb");
   static char memory[OPERANDS][2 * ROOM] __attribute__((aligned(ROOM)));
-#ifndef __wasm__
+#ifdef __linux__
   for (int k = 0; k < OPERANDS; ++k)
     if (mprotect(memory[k] + ROOM, ROOM, PROT_NONE)) return 1;
 #endif
@@ -58,7 +59,7 @@ struct Trial {
     for (const Operand& operand : instruction.operands) {
       const BufferInfo& formal = *operand.buffer;
       std::vector<int64_t> strides = operand.strides;
-      std::ranges::replace(strides, any_stride, 40);
+      std::ranges::replace(strides, any_stride, strides.size() > 1 ? 40 : 1);
       int64_t reach = 1;
       for (size_t axis = 0; axis < strides.size(); ++axis) reach += strides[axis] * (formal.shape[axis] - 1);
       const Ref first{make_buffer(formal.name + "_p", formal.dtype, {reach}), {0}};
@@ -135,6 +136,11 @@ struct Subject {
 std::vector<Instruction> instructions_of(const Subject& subject, const Target& target) {
   std::vector<Instruction> chosen{target.instructions.begin(), target.instructions.end()};
   if (subject.flag != nullptr) std::erase_if(chosen, [](const Instruction& each) { return each.mnemonic.empty(); });
+  // A board reads files slowly. These cover whole registers and parts of them.
+  const auto is_spared = [](const Instruction& each) {
+    return !each.name.ends_with("_x8") && !each.name.ends_with("_x5");
+  };
+  if (target.runs<OnBoard>() != nullptr) std::erase_if(chosen, is_spared);
   if (subject.beyond == nullptr) return chosen;
   std::map<std::string, std::vector<std::string>> known;
   for (const Instruction& each : target_named(subject.beyond).instructions) known[each.text] = each.helpers;
@@ -148,7 +154,7 @@ std::vector<Instruction> instructions_of(const Subject& subject, const Target& t
 void run_trials(const Target& target, const std::string& compiler, const std::string& body,
                 const std::filesystem::path& folder) {
   const std::string includes = fmt::format(
-      "#include <stddef.h>\n#include <stdint.h>\n#include <stdio.h>\n#ifndef __wasm__\n#include "
+      "#include <stddef.h>\n#include <stdint.h>\n#include <stdio.h>\n#ifdef __linux__\n#include "
       "<sys/mman.h>\n#endif\n#define ROUNDS {}\n",
       rounds);
   write_files(folder,
@@ -156,6 +162,15 @@ void run_trials(const Target& target, const std::string& compiler, const std::st
                {"portable.c",
                 includes + "#include \"" CONVMILL_ROOT "/tests/targets/portable_intrinsics.inc\"\n#define __clang__\n" +
                     with_prefix(body, "t")}});
+  if (target.runs<OnBoard>() != nullptr) {
+    const Board board = Board::of(target.name);
+    const auto flags =
+        concatenated({target.dialect.cflags, {"-Wall", "-Wextra", "-Werror", "-Wno-unused-function", "-O1"}});
+    if (compiler == "clang") build_with_clang(board, flags, "real.c", folder);
+    board.link(folder, concatenated({flags, {compiler == "clang" ? "real.o" : "real.c"}}));
+    board.run(folder);
+    return;
+  }
   const CrossTools* tools = cross_tools_of(target);
   std::vector<std::string> command{compiler};
   if (tools != nullptr && tools->modelled_core)
@@ -237,6 +252,10 @@ INSTANTIATE_TEST_SUITE_P(IntelSyntax, Instructions,
                          testing::Combine(testing::Values(Subject{.target = "x86-avx2", .flag = "-masm=intel"},
                                                           Subject{.target = "x86-avx512", .flag = "-masm=intel"}),
                                           testing::Values("gcc")));
+INSTANTIATE_TEST_SUITE_P(Helium, Instructions,
+                         testing::Values(std::tuple{Subject{"cortex-m55"}, "gcc"},
+                                         std::tuple{Subject{"cortex-m55"}, "clang"},
+                                         std::tuple{Subject{"cortex-m55+nomve.fp"}, "gcc"}));
 INSTANTIATE_TEST_SUITE_P(WebAssembly, Instructions,
                          testing::Combine(testing::Values(Subject{"wasm-simd"}), testing::Values("clang")));
 

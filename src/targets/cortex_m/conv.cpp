@@ -1,138 +1,167 @@
-#include "targets/cortex_m/product.h"
-#include "targets/cortex_m/results.h"
-#include "targets/cortex_m/schedules.h"
+#include "targets/cortex_m/conv_plan.h"
+#include "targets/cortex_m/kernels/dsp_dot.h"
+#include "targets/cortex_m/kernels/helium_dot.h"
+#include "targets/cortex_m/kernels/spread.h"
+#include "targets/cortex_m/kernels/thumb_dot.h"
+#include "targets/cortex_m/layer_schedule.h"
 
 namespace convmill::cortex_m {
 namespace {
 
 using namespace ir;
 
-/// Makes each window one run of memory, by staging the rows under it column by column. Neighbouring windows then share
-/// their common columns, so a 3x3 layer copies a third of what im2col would. Where windows skip columns, each has a
-/// copy of its own. A pointwise layer is one long row, and is read in place if the micro-kernels can.
-class ConvScheduler {
+/// Makes this nest, where `block` is outermost instead if its tables are preloaded once:
+///
+///     for n, line, phase, piece, group:
+///       windows = what lies under the piece                       # spread
+///       for block:
+///         tables = the block's weights and scaling                # spread, if they are preloaded
+///         for p, k: sum = windows . weights                       # dot
+///         for p, k: kept = scaled(sum)                            # scale, unless the dot does that too
+///         for p, k: out = the rest of the layer
+class WindowsScheduler {
  public:
-  ConvScheduler(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer)
+  WindowsScheduler(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer)
       : machine_{machine},
-        builder_{graph, layer},
-        conv_{graph, layer},
-        shape_{conv_.shape},
-        engine_{Engine::of(machine.isa, conv_)} {
-    const graph::Slide &down = shape_.op.rows, &across = shape_.op.columns;
-    const bool is_pointwise = shape_.taps_down * shape_.taps_across == 1 && !shape_.is_padded();
-    if (is_pointwise && down.stride * across.stride == 1) {
-      shape_.columns = shape_.in_columns = shape_.batch * shape_.rows * shape_.columns;
-      shape_.batch = shape_.rows = shape_.in_rows = 1;
-    }
-    channels_ = shape_.op.groups * shape_.in_channels;
-    data_ = builder_.data(Shape{shape_.batch * shape_.in_rows, shape_.in_columns, channels_});
-    shares_columns_ = across.stride <= shape_.taps_across && (across.dilation == 1 || shape_.taps_across == 1);
-    column_ = shape_.taps_down * shape_.in_channels;
-    if (shares_columns_ && across.stride * column_ % engine_.alignment() != 0) ++column_;
-    depth_ = engine_.padded((shape_.taps_across - 1) * column_ + shape_.taps_down * shape_.in_channels);
-    is_in_place_ = is_pointwise && engine_.isa != Isa::dsp && depth_ == shape_.in_channels;
-    pitch_ = is_in_place_ ? across.stride * channels_ : shares_columns_ ? across.stride * column_ : depth_;
-  }
+        shape_{ConvShape::of(graph, layer.head())},
+        data_{graph.type(layer.head().inputs[0]).dtype},
+        sums_{integer_sums(graph, layer)},
+        engine_{Engine::of(machine.isa, data_, sums_.weights)},
+        s_{machine, graph, layer, engine_.origin != 0 ? integer_sums(graph, layer, engine_.origin) : sums_,
+           choose_finish()},
+        plan_{ConvPlan::best(machine, engine_, graph, layer)} {}
 
-  Lowered run() {
-    const Spread order = spread({0, 1, 0});
-    const auto weight = [&](int64_t k, int64_t at) {
-      const int64_t rx = at / column_, ry = at % column_ / shape_.in_channels;
-      const int64_t c = order.channel_at(at % column_ % shape_.in_channels);
-      return rx < shape_.taps_across && ry < shape_.taps_down ? conv_.weight(k, ry, rx, c) : 0;
-    };
-    const bool is_single = shape_.columns == 1;
-    const Product product = Product::of(builder_, machine_, engine_, conv_, {depth_, pitch_, is_single, weight});
-    const Results results{builder_, machine_, conv_};
-    const int64_t piece = largest_piece(shape_.columns, product.tile, machine_.scratch_bytes, [&](int64_t pixels) {
-      return (is_in_place_ ? 0 : size_of(engine_.dtype) * staged_length(pixels)) + product.bytes * pixels +
-             results.bytes(pixels);
-    });
+  Scheduled run() {
+    order_loops();
+    if (plan_.is_in_place)
+      s_.reshape("data", {element_count(s_.buffer("data")->shape)});
+    else
+      stage_windows();
+    const Walk walk = parts_of_window();
+    s_.linearize(loops_.ry, walk, "weights");
+    s_.separate_steps({p_, loops_.k}, walk.loops[0], walk.loops[1]);
+    s_.specialize(phase_).specialize(piece_).partition(block_);
 
-    const auto write_piece = [&](const Expr& x, int64_t first, int64_t pixels) {
-      return results((n_ * shape_.rows + y_) * shape_.columns + x, pixels, [&](const Rows& out) -> Block {
-        const auto multiply = [&](const Ref& windows) { return product.call(windows, pixels, group_, out); };
-        if (is_in_place_)
-          return {
-              For{group_, shape_.op.groups, multiply(pixel(y_ * shape_.op.rows.stride, x * shape_.op.columns.stride))}};
-        return with_scratch("windows", engine_.dtype, {staged_length(pixels)}, [&](const Buffer& windows) -> Block {
-          Block body = stage(windows, x, strips(first, pixels));
-          append(body, multiply({windows, {0}}));
-          return {For{group_, shape_.op.groups, body}};
-        });
+    s_.peel(p_, plan_.tile_pixels).peel(loops_.k, plan_.tile_channels).distribute(p_);
+    s_.encode(p_, std::bind_front(&WindowsScheduler::dot_for, this));
+    if (!plan_.is_in_place) {
+      s_.tensorize(column_, [&](const SiteNest& nest) {
+        return Spread::of(machine_.isa, data_, engine_.origin, nest, Var{"windows3"}).kernel();
       });
-    };
-    const Block row =
-        in_pieces(Var{"piece"}, shape_.columns, piece, std::bind_front(&ConvScheduler::strips, this), write_piece);
-    return finish_kernel(builder_, nest({{n_, y_}}, {shape_.batch, shape_.rows}, row));
+    }
+    s_.schedule_later_steps();
+    if (plan_.preload != ConvPlan::Preload::never && walk.extents[0] == 1) s_.preload_tables("encoded", block_);
+    return s_.finish();
   }
 
  private:
-  int64_t staged_length(int64_t pixels) const {
-    return std::max((pixels - 1) * pitch_ + depth_,
-                    shares_columns_ ? ((pixels - 1) * shape_.op.columns.stride + shape_.taps_across) * column_ : 0);
-  }
-  Ref pixel(const Expr& row, const Expr& column) const {
-    return {data_, {n_ * shape_.in_rows + row, column, group_ * shape_.in_channels}};
-  }
-  int64_t column_step() const { return shares_columns_ ? 1 : shape_.op.columns.stride; }
-
-  Spread spread(const Strip& strip) const {
-    return {machine_.isa,
-            conv_.data.dtype,
-            engine_.dtype,
-            strip,
-            shape_.in_channels,
-            column_step() * channels_,
-            shares_columns_ ? column_ : pitch_,
-            conv_.data.zero_point()};
+  /// Paired weights raise every other sum, which may leave no exact scaling.
+  std::optional<TabledScaling> choose_finish() {
+    const auto is_raised = [&](int64_t k) { return engine_.is_paired && k % shape_.out_channels % 2 == 1; };
+    auto chosen = engine_.isa == Isa::dsp ? DspFinish::of(sums_, is_raised) : std::nullopt;
+    if (!chosen && std::exchange(engine_.is_paired, false)) chosen = DspFinish::of(sums_, is_raised);
+    if (!chosen) {
+      engine_.sum_bytes = 4;
+      return {};
+    }
+    finish_ = chosen->first;
+    return chosen->second;
   }
 
-  /// The columns that some pixels read: in one strip, or in one for each tap across.
-  std::vector<Strip> strips(int64_t first, int64_t pixels) const {
-    const graph::Slide& across = shape_.op.columns;
-    const int64_t start = first * across.stride - across.pad_before;
-    if (shares_columns_)
-      return {strip_of(start, 1, (pixels - 1) * across.stride + shape_.taps_across, shape_.in_columns)};
-    std::vector<Strip> all;
-    for (int64_t rx = 0; rx < shape_.taps_across; ++rx)
-      all.push_back(strip_of(start + rx * across.dilation, across.stride, pixels, shape_.in_columns));
-    return all;
+  void order_loops() {
+    const auto [n, y, x, k, ry, rx, c] = loops_;
+    const Var &along = plan_.goes_down ? y : x, &line = plan_.goes_down ? x : y;
+    if (plan_.is_one_line) {
+      s_.fuse(y, x, x).fuse(n, x, x).reshape("data",
+                                             {1, 1, plan_.along.outputs, shape_.op.groups * shape_.in_channels});
+      s_.split(x, n, x, plan_.along.outputs).split(x, y, x, plan_.along.outputs);
+    }
+    s_.reorder({line, along}).deal(along, phase_, p_, plan_.along.phases()).split(p_, piece_, p_, plan_.piece);
+    s_.split(k, group_, k, shape_.out_channels).split(k, block_, k, plan_.block);
+    if (plan_.preload == ConvPlan::Preload::once)
+      s_.reorder({block_, n, line, phase_, piece_, group_, p_, k});
+    else
+      s_.reorder({piece_, group_, block_, p_, k});
   }
 
-  Block stage(const Buffer& windows, const Expr& x, const std::vector<Strip>& all) const {
-    const Var ry{"ry"};
-    const Expr row = position(shape_.op.rows, y_, ry);
-    const auto write = [&](const Expr& rx, int64_t first, int64_t) -> Block {
-      const Strip& strip = all[first];
-      const Ref target{windows, {rx * column_ + ry * shape_.in_channels}};
-      Block padding{call(spread({strip.columns(), 0, 0}).kernel(), {pixel(0, 0), target})};
-      if (strip.count == 0) return padding;
-      const Ref source = pixel(row, position(shape_.op.columns, x, rx) + strip.before * column_step());
-      return {If{both(less_equal(0, row), less(row, shape_.in_rows)),
-                 {call(spread(strip).kernel(), {source, target})},
-                 padding}};
+  void stage_windows() {
+    const size_t along = plan_.goes_down ? 1 : 2, other = 3 - along;
+    const std::vector<Var> copy = numbered("windows", 4);
+    column_ = copy[along];
+    s_.stage("data", group_, {.name = "windows", .dtype = engine_.dtype, .sparse_axes = {1, 2}});
+    if (!plan_.has_whole_columns) s_.reorder({copy[other], column_});
+
+    const bool widens = size_of(engine_.dtype) > size_of(data_);
+    const int64_t columns = s_.buffer("windows")->shape[along], channels = shape_.in_channels;
+    const int64_t size = std::max(columns * plan_.column, (columns - plan_.along.taps) * plan_.column + plan_.depth);
+    s_.lay_out("windows", size, [&](const std::vector<Expr>& at) {
+      return at[along] * plan_.column +
+             (plan_.has_whole_columns
+                  ? Spread::place_of(at[other] * channels + at[3], plan_.other.taps * channels, widens)
+                  : at[other] * channels + Spread::place_of(at[3], channels, widens));
+    });
+    if (plan_.has_whole_columns)
+      s_.fuse(copy[other], copy[3], copy[3]);
+    else
+      s_.guard(copy[other]);
+  }
+
+  /// One part, unless the sums have 64 bits and the products alone might need them.
+  Walk parts_of_window() {
+    const int64_t depth = plan_.depth, largest = std::max(-sums_.weights.low, sums_.weights.high);
+    const bool is_safe = !sums_.is_wide || sums_.products_fit_int32() || engine_.sum_bytes == 0;
+    const int64_t parts = is_safe ? 1 : ceil_div(depth, std::max<int64_t>(INT32_MAX / -INT16_MIN / largest / 2 * 2, 2));
+    length_ = parts > 1 ? engine_.padded(ceil_div(depth, parts)) : depth;
+    if (parts > 1) plan_.runs = 1;
+    const Var part{"part"};
+    Walk walk =
+        engine_.isa == Isa::helium ? HeliumDot::walk(length_, engine_.lanes(depth)) : DspDot::walk(length_, plan_.runs);
+    walk.loops.insert(walk.loops.begin(), part);
+    walk.extents.insert(walk.extents.begin(), parts);
+    walk.offset = min(part * length_, depth - length_) + walk.offset;
+    return walk;
+  }
+
+  Encoding dot_for(const SiteNest& nest) const {
+    const Var& k = loops_.k;
+    const int64_t pixels = std::min(nest.extent(p_), plan_.tile_pixels),
+                  channels = std::min(nest.extent(k), plan_.tile_channels);
+    const Tiling tiling{.pixels = pixels,
+                        .channels = channels,
+                        .pixel_tiles = nest.extent(p_) / pixels,
+                        .channel_tiles = nest.extent(k) / channels,
+                        .pitch = nest.stride(nest.source(), p_),
+                        .out_pitch = nest.stride(nest.target(), p_)};
+    const auto with_weights = [&](const auto& dot) -> Encoding {
+      return {dot.kernel(), [dot, k](const SiteNest& at) { return dot.table(at.weights(k)); }};
     };
-    return {For{ry, shape_.taps_down,
-                in_pieces(Var{"rx"}, std::ssize(all), 1, [&](int64_t rx, int64_t) { return all[rx]; }, write)}};
+    const int64_t offset = engine_.offset.value_or(0), code = machine_.loop_bytes();
+    if (engine_.isa == Isa::thumb) return with_weights(ThumbDot{engine_.dtype, tiling, length_, offset - 128, code});
+    if (engine_.isa == Isa::helium)
+      return with_weights(HeliumDot{engine_.dtype, tiling, length_, engine_.lanes(plan_.depth), offset, code});
+    const Packing packing = engine_.is_paired ? Packing::paired : engine_.offset ? Packing::bytes : Packing::halves;
+    const DspDot dot{tiling, length_, packing, offset, finish_, code, plan_.runs};
+    return {dot.kernel(), [dot, k](const SiteNest& at) { return dot.table(at.weights(k), at.constant("scaling")); }};
   }
 
   const Machine& machine_;
-  KernelBuilder builder_;
-  QuantizedConv conv_;
   ConvShape shape_;
+  DType data_;
+  SumScaling sums_;
   Engine engine_;
-  Buffer data_;
-  Var n_{"n"}, y_{"y"}, group_{"group"};
-  bool shares_columns_, is_in_place_;
-  /// In elements: a pixel of the data, a staged column, a window, and from one window to the next.
-  int64_t channels_, column_, depth_, pitch_;
+  DspFinish finish_;
+  ConvSchedule s_;
+  ConvPlan plan_;
+  ConvLoops loops_;
+  Var phase_{"phase"}, piece_{"piece"}, group_{"group"}, block_{"block"}, p_{"p"}, column_;
+  /// Of one part of a window.
+  int64_t length_ = 0;
 };
 
 }  // namespace
 
-Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
-  return ConvScheduler{machine, graph, layer}.run();
+Scheduled schedule_windows(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  return WindowsScheduler{machine, graph, layer}.run();
 }
 
 }  // namespace convmill::cortex_m

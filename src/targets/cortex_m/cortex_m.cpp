@@ -7,6 +7,7 @@
 
 #include "targets/cortex_m/schedules.h"
 #include "targets/cortex_m/stack.h"
+#include "targets/cpu/strategies.h"
 
 namespace convmill::cortex_m {
 namespace {
@@ -105,7 +106,12 @@ Dialect dialect_of(const Core& core) {
                   .kernel_attributes = "__attribute__((noinline)) ",
                   .constant_attributes = "@PLACED ",
                   .cflags = {"-O2", "-mcpu=" + core.cpu, "-mthumb"}};
-  if (core.isa == Isa::helium) dialect.cflags.emplace_back("-mfloat-abi=hard");
+  if (core.isa == Isa::helium) {
+    dialect.prologue += helium_prologue();
+    dialect.epilogue += "#undef @INLINE\n";
+    dialect.cflags.emplace_back("-mfloat-abi=hard");
+  }
+  dialect.has_arm_dsp = core.isa != Isa::thumb;
   // A fused multiply-add takes 3 cycles on the M4, and the two steps apart take 2.
   if (core.name == "cortex-m4") dialect.cflags.emplace_back("-ffp-contract=off");
   dialect.constants_prologue = R"(
@@ -129,29 +135,73 @@ CodeSizes code_sizes_of(Isa isa) {
           .links_library = true};
 }
 
-std::vector<Strategy> strategies_of(Isa isa, Optimize optimize) {
-  const auto on = [&](auto schedule) { return std::bind_front(schedule, Machine::of(isa, optimize)); };
+DType data_type(const graph::Graph& graph, const graph::Layer& layer) {
+  return graph.type(layer.head().inputs[0]).dtype;
+}
+
+bool has_narrow_integers(const graph::Graph& graph, const graph::Layer& layer) {
+  const DType dtype = data_type(graph, layer);
+  return dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16;
+}
+
+bool is_integer_pool(const graph::Graph& graph, const graph::Layer& layer) {
+  return graph::is_any<graph::Pool2d>(layer.head().op) && has_narrow_integers(graph, layer);
+}
+
+bool is_integer_mean(const graph::Graph& graph, const graph::Layer& layer) {
+  const auto* op = std::get_if<graph::Mean>(&layer.head().op);
+  return op != nullptr && !op->axes.empty() && op->axes.back() - op->axes.front() + 1 == std::ssize(op->axes) &&
+         has_narrow_integers(graph, layer);
+}
+
+bool is_float_conv(const graph::Graph& graph, const graph::Layer& layer) {
+  return is_conv(graph, layer) && data_type(graph, layer) == DType::float32;
+}
+
+bool is_copy(const graph::Graph& graph, const graph::Layer& layer) {
+  return graph::is_any<graph::Pad, graph::Concat, graph::Gather, graph::Reshape, graph::Copy>(layer.head().op) &&
+         has_narrow_integers(graph, layer);
+}
+
+bool has_one_expression(const graph::Graph&, const graph::Layer& layer) {
+  return graph::is_elementwise(layer.head().op) || graph::is_any<graph::Bilinear, graph::Gather>(layer.head().op);
+}
+
+std::vector<Strategy> strategies_of(const Machine& machine) {
+  const auto on = [&](auto schedule) { return std::bind_front(schedule, machine); };
   std::vector<Strategy> all;
-  if (isa != Isa::thumb)
-    all = {{"pool", is_integer_pool, on(schedule_pool)}, {"mean", is_integer_mean, on(schedule_mean)}};
-  if (isa != Isa::thumb && optimize != Optimize::flash) all.push_back({"floats", is_float_conv, schedule_floats});
-  if (isa == Isa::helium) all.push_back({"patches", is_channelwise, on(schedule_patches)});
-  all.insert(all.end(), {{"planes", is_channelwise, on(schedule_planes)},
-                         {"windows", is_conv, on(schedule_conv)},
-                         {"add", is_addition, on(schedule_addition)}});
+  if (machine.isa != Isa::thumb) {
+    all = {{"pool", is_integer_pool, on(schedule_pool)},
+           {"mean", is_integer_mean, on(schedule_mean)},
+           {"copy", is_copy, on(schedule_copy)}};
+  }
+  if (machine.isa == Isa::helium) {
+    all.push_back({"float vectors", is_float_conv, on(schedule_float_vectors)});
+    all.push_back({"patches", is_channelwise, on(schedule_patches)});
+    for (const Strategy& shared : cpu::vector_target(helium(), {}).strategies)
+      if (shared.name == "rows" || shared.name == "reduction") all.push_back(shared);
+  }
+  all.insert(all.end(), {{"float tiles", is_float_conv, on(schedule_float_tiles)},
+                         {"planes", is_channelwise, on(schedule_planes)},
+                         {"windows", is_conv, on(schedule_windows)},
+                         {"elements", has_one_expression, on(schedule_elements)}});
   return all;
 }
 
 Target core_target(const Core& core, const TargetOptions& options) {
-  return {.name = core.name,
-          .summary = core.summary,
-          .dialect = dialect_of(core),
-          .alignment = 8,
-          .runner = core.board,
-          .strategies = strategies_of(core.isa, options.optimize),
-          .configured = std::bind_front(core_target, core),
-          .stack_bytes = stack_bound,
-          .code_sizes = code_sizes_of(core.isa)};
+  const Machine machine{core.isa, options.optimize};
+  return {
+      .name = core.name,
+      .summary = core.summary,
+      .dialect = dialect_of(core),
+      .alignment = 8,
+      .runner = core.board,
+      .instructions = core.isa == Isa::helium ? std::span{helium().instructions} : std::span<const ir::Instruction>{},
+      .strategies = strategies_of(machine),
+      .configured = std::bind_front(core_target, core),
+      .stack_bytes = stack_bound,
+      .chain_costs = chain_costs(machine),
+      .code_sizes = code_sizes_of(core.isa)};
 }
 
 }  // namespace

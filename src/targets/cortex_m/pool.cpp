@@ -1,103 +1,65 @@
-#include "lower/reduce.h"
-#include "schedule/schedule.h"
 #include "targets/cortex_m/kernels/fold.h"
-#include "targets/cortex_m/schedules.h"
+#include "targets/cortex_m/layer_schedule.h"
 
 namespace convmill::cortex_m {
 namespace {
 
 using namespace ir;
 
-bool has_narrow_data(const graph::Graph& graph, const graph::Layer& layer) {
-  const DType dtype = graph.type(layer.head().inputs[0]).dtype;
-  return dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16;
-}
-
-/// Sums in scratch, and then plain loops that store what `finish` makes of each, given its window.
-Block fold_and_finish(const Fold& fold, const Ref& first, const Rows& out,
-                      const std::function<Expr(const Expr&, const Var&)>& finish) {
-  return with_scratch("sums", DType::int32, {fold.shape[0], fold.shape[3]}, [&](const Buffer& sums) {
-    const Var j{"j"}, c{"c"};
-    Block body = nest({{j, c}}, sums->shape, {Store{out.at(j, c), finish(load({sums, {j, c}}), j)}});
-    body.insert(body.begin(), call(fold.kernel(), {first, Ref{sums, {0, 0}}}));
-    return body;
+/// The loops are over windows, channels, and the rows and columns of taps.
+void fold_windows(LayerSchedule& s, Fold fold, const std::array<Var, 4>& loops) {
+  s.tensorize(loops[0], [&](const SiteNest& nest) {
+    const Buffer data = nest.source();
+    fold.windows = nest.extent(loops[0]);
+    fold.channels = nest.extent(loops[1]);
+    fold.down = nest.strip(loops[2]);
+    fold.across = nest.strip(loops[3]);
+    fold.strides = {nest.stride(data, loops[0]), nest.stride(data, loops[2]), nest.stride(data, loops[3])};
+    if (fold.down.count * fold.across.count == 0) throw ScheduleError{"pool", "a window is all padding"};
+    return fold.kernel();
   });
 }
 
 }  // namespace
 
-bool is_integer_pool(const graph::Graph& graph, const graph::Layer& layer) {
-  return std::holds_alternative<graph::Pool2d>(layer.head().op) && has_narrow_data(graph, layer);
+/// Each run of windows with the same borders is one call.
+Scheduled schedule_pool(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const bool is_max = std::get<graph::Pool2d>(layer.head().op).kind == graph::Pool2d::Kind::max;
+  const graph::TensorType& result = graph.type(layer.output());
+  const std::vector<Var> i = numbered("i", 4), r = numbered("r", 2);
+  const Var piece{"piece"};
+  LayerSchedule s{machine, graph, layer};
+  s.specialize(i[1]).specialize(i[2]);
+  if (!is_max) {
+    const int64_t width = largest_piece(result.shape[2], 1, machine.scratch_bytes(),
+                                        [&](int64_t windows) { return 4 * windows * result.shape[3]; });
+    s.split(i[2], piece, i[2], width).partition(piece);
+    s.separate("sum", {i[2], i[3]});
+  }
+  fold_windows(s, {.isa = machine.isa, .dtype = result.dtype, .is_max = is_max}, {i[2], i[3], r[0], r[1]});
+  Scheduled scheduled = s.finish();
+  if (!is_max) scheduled.remarks.scalar = "its sums are divided one at a time";
+  return scheduled;
 }
 
-/// Windows are cut to the image, so each run of those with the same borders is one call.
-Lowered schedule_pool(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
-  KernelBuilder builder{graph, layer};
-  const auto& op = std::get<graph::Pool2d>(layer.head().op);
-  const Shape &in = builder.input_type(0).shape, &shape = builder.result_type().shape;
-  const DType dtype = builder.input_type(0).dtype;
-  const int64_t channels = in[3];
-  const bool is_max = op.kind == graph::Pool2d::Kind::max;
-  const Buffer data = builder.data(),
-               out = builder.parameter(layer.output(), "out", Shape{element_count(shape) / channels, channels});
-  const auto cut = [](const graph::Slide& slide, int64_t taps, int64_t extent, int64_t output) {
-    const Strip strip = strip_of(output * slide.stride - slide.pad_before, slide.dilation, taps, extent);
-    if (strip.count == 0) throw ScheduleError{"pool", "a window is all padding"};
-    return strip;
-  };
-  const auto rows_under = [&](int64_t y, int64_t) { return cut(op.rows, op.height, in[1], y); };
-  const Var n{"n"};
-  const auto write_row = [&](const Expr& y, int64_t first_row, int64_t) {
-    const Strip down = rows_under(first_row, 1);
-    Block row;
-    for (int64_t start = 0, end = 0; start < shape[2]; start = end) {
-      const Strip across = cut(op.columns, op.width, in[2], start);
-      while (end < shape[2] && cut(op.columns, op.width, in[2], end) == across) ++end;
-      const int64_t piece = largest_piece(end - start, 1, machine.scratch_bytes,
-                                          [&](int64_t count) { return is_max ? 0 : 4 * count * channels; });
-      append(row, in_pieces(Var{"piece"}, end - start, piece, [&](const Expr& offset, int64_t count) -> Block {
-               const Expr x = offset + start;
-               const Fold fold{machine.isa,
-                               dtype,
-                               is_max,
-                               {count, down.count, across.count, channels},
-                               {op.columns.stride * channels, op.rows.dilation * in[2] * channels,
-                                op.columns.dilation * channels, 1}};
-               const Ref first{data, {n, position(op.rows, y, down.before), position(op.columns, x, across.before), 0}};
-               const Rows results{out, (n * shape[1] + y) * shape[2] + x};
-               if (is_max) return {call(fold.kernel(), {first, results.at(0, 0)})};
-               return fold_and_finish(fold, first, results, [&](const Expr& sum, const Var& j) {
-                 return pool_average(builder, op, sum, y, x + j);
-               });
-             }));
-    }
-    return row;
-  };
-  return finish_kernel(builder, {For{n, shape[0], in_pieces(Var{"y"}, shape[1], 1, rows_under, write_row)}});
-}
-
-bool is_integer_mean(const graph::Graph& graph, const graph::Layer& layer) {
-  const auto* op = std::get_if<graph::Mean>(&layer.head().op);
-  return op != nullptr && !op->axes.empty() && op->axes.back() - op->axes.front() + 1 == std::ssize(op->axes) &&
-         has_narrow_data(graph, layer);
-}
-
-/// The axes are neighbours, so they are one row of taps.
-Lowered schedule_mean(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
-  KernelBuilder builder{graph, layer};
-  const graph::TensorType& type = builder.input_type(0);
-  const int64_t results = element_count(builder.result_type().shape), taps = element_count(type.shape) / results;
-  const int64_t channels = strides_of(type.shape)[std::get<graph::Mean>(layer.head().op).axes.back()];
-  const Buffer data = builder.data(Shape{results / channels, taps, channels});
-  const Buffer out = builder.parameter(layer.output(), "out", Shape{results / channels, channels});
-  if (channels > machine.scratch_bytes) throw ScheduleError{"mean", "its sums would take too much scratch"};
-  const Fold fold{machine.isa, type.dtype, false, {1, 1, taps, channels}, {0, 0, channels, 1}};
-  const Var n{"n"};
-  const auto finish = [&](const Expr& sum, const Var&) {
-    return mean_of_sum(builder, sum - taps * type.zero_point(), taps);
-  };
-  return finish_kernel(builder,
-                       {For{n, results / channels, fold_and_finish(fold, {data, {n, 0, 0}}, {out, n}, finish)}});
+/// The axes are one row of taps, and those after them are the channels.
+Scheduled schedule_mean(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const graph::TensorType& data = graph.type(layer.head().inputs[0]);
+  const std::vector<int>& axes = std::get<graph::Mean>(layer.head().op).axes;
+  const int64_t channels = strides_of(data.shape)[axes.back()];
+  const int64_t taps = element_count(data.shape) / element_count(graph.type(layer.output()).shape);
+  if (channels > machine.scratch_bytes()) throw ScheduleError{"mean", "its sums would take too much scratch"};
+  const std::vector<Var> i = numbered("i", data.shape.size()), r = numbered("r", axes.size());
+  const Var window{"window"}, row{"row"};
+  LayerSchedule s{machine, graph, layer};
+  for (size_t k = r.size() - 1; k-- > 0;) s.fuse(r[k], r.back(), r.back());
+  for (size_t k = i.size() - 1; k-- > static_cast<size_t>(axes.back());) s.fuse(i[k], i.back(), i.back());
+  s.split(r.back(), row, r.back(), taps).split(i.back(), window, i.back(), channels);
+  const std::vector<Var> scaling = s.separate("sum", {window, i.back()});
+  fold_windows(s, {.isa = machine.isa, .dtype = data.dtype, .is_max = false, .origin = data.zero_point()},
+               {window, i.back(), row, r.back()});
+  s.each_element(scaling);
+  return s.finish();
 }
 
 }  // namespace convmill::cortex_m

@@ -36,34 +36,11 @@ typedef @ints @int_lanes[{0}];
 }}
 )";
 
-/// The texts for floats that the functions are written in.
-constexpr const char* generic_words = R"(@INLINE @floats @subtract(@floats a, @floats b) { return a - b; }
-@INLINE @floats @multiply(@floats a, @floats b) { return a * b; }
-@INLINE @floats @divide(@floats a, @floats b) { return a / b; }
-@INLINE @floats @multiply_add(@floats a, @floats b, @floats c) { return a * b + c; }
+/// The words of the generic vocabulary that `generic_arithmetic` leaves open.
+constexpr const char* generic_words =
+    R"(@INLINE @floats @multiply_add(@floats a, @floats b, @floats c) { return a * b + c; }
 @INLINE @floats @lower_or_last(@floats a, @floats b) { return (@floats)@pick(a < b, (@ints)a, (@ints)b); }
-@INLINE @floats @higher_or_last(@floats a, @floats b) { return (@floats)@pick(a > b, (@ints)a, (@ints)b); }
-@INLINE @ints @add_ints(@ints a, @ints b) { return (@ints)((@words)a + (@words)b); }
-@INLINE @ints @subtract_ints(@ints a, @ints b) { return (@ints)((@words)a - (@words)b); }
-@INLINE @ints @shift_ints_left(@ints a, int bits) { return (@ints)((@words)a << bits); }
-@INLINE @ints @shift_ints_right(@ints a, @ints bits) { return a >> bits; })";
-
-const Vocabulary generic_vocabulary{.floats = "@floats",
-                                    .integers = "@ints",
-                                    .splat = "@splat",
-                                    .subtract = "@subtract",
-                                    .multiply = "@multiply",
-                                    .divide = "@divide",
-                                    .fma = "@multiply_add",
-                                    .min = "@lower_or_last",
-                                    .max = "@higher_or_last",
-                                    .splat_integer = "@splat_int",
-                                    .add_integers = "@add_ints",
-                                    .subtract_integers = "@subtract_ints",
-                                    .shift_left = "@shift_ints_left",
-                                    .shift_right = "@shift_ints_right",
-                                    .as_integers = "(@ints)",
-                                    .as_floats = "(@floats)"};
+@INLINE @floats @higher_or_last(@floats a, @floats b) { return (@floats)@pick(a > b, (@ints)a, (@ints)b); })";
 
 /// `@load_TYPE` and `@store_TYPE` for integers.
 std::string integer_moves(DType dtype) {
@@ -207,6 +184,35 @@ Text generic_run(const VectorOp& op) {
 
 }  // namespace
 
+Vocabulary generic_vocabulary() {
+  return {.floats = "@floats",
+          .integers = "@ints",
+          .splat = "@splat",
+          .subtract = "@subtract",
+          .multiply = "@multiply",
+          .divide = "@divide",
+          .fma = "@multiply_add",
+          .min = "@lower_or_last",
+          .max = "@higher_or_last",
+          .splat_integer = "@splat_int",
+          .add_integers = "@add_ints",
+          .subtract_integers = "@subtract_ints",
+          .shift_left = "@shift_ints_left",
+          .shift_right = "@shift_ints_right",
+          .as_integers = "(@ints)",
+          .as_floats = "(@floats)"};
+}
+
+std::string generic_arithmetic() {
+  return R"(@INLINE @floats @subtract(@floats a, @floats b) { return a - b; }
+@INLINE @floats @multiply(@floats a, @floats b) { return a * b; }
+@INLINE @floats @divide(@floats a, @floats b) { return a / b; }
+@INLINE @ints @add_ints(@ints a, @ints b) { return (@ints)((@words)a + (@words)b); }
+@INLINE @ints @subtract_ints(@ints a, @ints b) { return (@ints)((@words)a - (@words)b); }
+@INLINE @ints @shift_ints_left(@ints a, int bits) { return (@ints)((@words)a << bits); }
+@INLINE @ints @shift_ints_right(@ints a, @ints bits) { return a >> bits; })";
+}
+
 Dialect generic_dialect(const Isa& isa, const std::string& includes, std::vector<std::string> cflags) {
   return {.prologue = includes + fmt::format(generic_prologue, isa.widest / register_lanes),
           .epilogue = "#undef @INLINE\n",
@@ -242,8 +248,8 @@ std::optional<Text> generic_text(const Isa&, const VectorOp& op) {
                         std::string mnemonic = {}) {
     return Text{for_each_register(op.count, statement), std::move(helpers), std::move(mnemonic)};
   };
-  if (std::optional<Text> text = function_text(op, generic_vocabulary)) {
-    text->helpers.insert(text->helpers.begin(), generic_words);
+  if (std::optional<Text> text = function_text(op, generic_vocabulary())) {
+    text->helpers.insert(text->helpers.begin(), {generic_arithmetic(), generic_words});
     return text;
   }
   const std::string_view type = name_of(op.dtype);

@@ -20,6 +20,10 @@ std::optional<Text> generic_text(const Isa& isa, const VectorOp& op);
 /// for its first lane and `%n` for its number of lanes.
 std::string for_each_register(int64_t count, std::string_view statement);
 
+/// The words that the generic functions are written in, and the definitions of all but `fma`, `min` and `max`.
+Vocabulary generic_vocabulary();
+std::string generic_arithmetic();
+
 /// The text of exp, logistic, tanh or erf, if the operation is one of them.
 std::optional<Text> function_text(const VectorOp& op, const Vocabulary& words);
 

@@ -56,36 +56,40 @@ struct Core {
 /// One operation on `count` lanes. `meanings.cpp` has the meaning of each kind, and the names of its operands.
 struct VectorOp {
   enum class Kind : uint8_t {
-    dot,                 ///< sum += pixel . weights, for `times` pixels
-    dot_down,            ///< sum += rows . weights: each lane has a channel of its own, in `times` rows.
-    interleave,          ///< to[lane, pixel] = from[pixel, lane], for `times` pixels, into the memory of pairs
-    deinterleave,        ///< The reverse.
-    fma,                 ///< sum += a * b
-    multiply_add,        ///< to = a * b + c
-    multiply_add_short,  ///< sum += a * weights, where both fit int16
-    look_up,             ///< to = table[index]
-    broadcast,           ///< to = value
-    load,                ///< to = from, widened to 32 bits
-    load_repeated,       ///< The same, but elements `stride` apart each go to `times` neighbouring lanes.
-    store,               ///< to = from, cut down to `dtype`
-    store_saturated,     ///< The same, but limited to the type's range.
-    store_in_range,      ///< The same, for values that lie in that range already.
-    store_short,         ///< The same as `store_saturated`, after wrapping to int16.
-    store_offset,        ///< The same, but `zero` is added in between.
-    store_shifted,       ///< The same as `store_saturated`, of ((from + offset) >> bits) + zero.
-    multiply_high_by,    ///< to = multiply_high(a, by), with `by` in memory
-    add_sign,            ///< to = a + (a >> 31)
-    shift_rounding_up,   ///< to = a / 2^-left, with `left` in memory
-    round_through,       ///< to = a, rounded to a 16-bit float
-    apply,               ///< to = op(a) or op(a, b)
-    limit,               ///< to = op(bound, a), for min or max with one float, which is most often a constant
-    logistic,            ///< to = 1 / (1 + e^-a)
-    select_by_sign,      ///< to = a < 0 ? below : others
-    count_steps,         ///< to = the whole number nearest to a / scale
-    to_floats,           ///< to = a
-    transpose,           ///< to[row, column] = from[column, row], for `times` rows of `count` floats in memory
-    reduce_run,          ///< sum = op(sum, from[0], from[1], ...), for `count` floats in memory
-    prefetch,            ///< Fetches the line `bytes` after `start`, even past the end of its buffer.
+    dot,                  ///< sum += pixel . weights, for `times` pixels
+    dot_down,             ///< sum += rows . weights: each lane has a channel of its own, in `times` rows.
+    interleave,           ///< to[lane, pixel] = from[pixel, lane], for `times` pixels, into the memory of pairs
+    deinterleave,         ///< The reverse.
+    fma,                  ///< sum += a * b
+    multiply_add,         ///< to = a * b + c
+    multiply_add_scalar,  ///< The same, where b is one number for all lanes.
+    multiply_add_short,   ///< sum += a * weights, where both fit int16
+    look_up,            ///< to = table[index], in a table of 256 or, if `times` is over 1, of up to so many times that
+    gather,             ///< The same, to a register.
+    broadcast,          ///< to = value
+    load,               ///< to = from, widened to 32 bits
+    load_as_floats,     ///< The same, from integers to floats.
+    load_repeated,      ///< The same as `load`, but elements `stride` apart each go to `times` neighbouring lanes.
+    store,              ///< to = from, cut down to `dtype`
+    store_saturated,    ///< The same, but limited to the type's range.
+    store_in_range,     ///< The same, for values that lie in that range already.
+    store_short,        ///< The same as `store_saturated`, after wrapping to int16.
+    store_offset,       ///< The same, but `zero` is added in between.
+    store_shifted,      ///< The same as `store_saturated`, of ((from + offset) >> bits) + zero.
+    multiply_high_by,   ///< to = multiply_high(a, by), with `by` in memory
+    add_sign,           ///< to = a + (a >> 31)
+    shift_rounding_up,  ///< to = a / 2^-left, with `left` in memory
+    round_through,      ///< to = a, rounded to a 16-bit float
+    apply,              ///< to = op(a) or op(a, b)
+    apply_scalar,       ///< The same, where b is one number for all lanes.
+    limit,              ///< to = op(bound, a), for min or max with one float, which is most often a constant
+    logistic,           ///< to = 1 / (1 + e^-a)
+    select_by_sign,     ///< to = a < 0 ? below : others
+    count_steps,        ///< to = the whole number nearest to a / scale
+    to_floats,          ///< to = a
+    transpose,          ///< to[row, column] = from[column, row], for `times` rows of `count` floats in memory
+    reduce_run,         ///< sum = op(sum, from[0], from[1], ...), for `count` floats in memory
+    prefetch,           ///< Fetches the line `bytes` after `start`, even past the end of its buffer.
   };
   Kind kind;
   int64_t count;
@@ -120,6 +124,8 @@ struct Isa {
   std::optional<DType> narrow_float;
   ShortScaling scaling = ShortScaling::none;
   Core core;
+  /// Operations that only this instruction set has. They are tried before the usual ones, with every `count`.
+  std::vector<VectorOp> own_operations;
   /// Each comes for every number of lanes, so that a tail is a loop like any other. Larger patterns come first.
   std::vector<ir::Instruction> instructions;
 

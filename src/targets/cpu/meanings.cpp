@@ -29,14 +29,23 @@ class Meaning {
       case Kind::deinterleave: return pair_move();
       case Kind::fma: return each_lane("fma", {sum, a, b}, Reduce{Op::add, sum.at(lane_), a(lane_) * b(lane_)});
       case Kind::multiply_add: return giving("multiply_add_" + type_, {to, a, b, c}, a(lane_) * b(lane_) + c(lane_));
+      case Kind::multiply_add_scalar: {
+        const Operand factor = number("b");
+        return giving("multiply_add_scalar", {to, a, factor, c}, a(lane_) * factor() + c(lane_));
+      }
       case Kind::multiply_add_short: {
         const Operand weights = stored(in, "weights");
         return each_lane("multiply_add_short", {sum, a.within(Interval::of(int16)), weights},
                          Reduce{Op::add, sum.at(lane_), a(lane_) * cast(int32, weights(lane_))});
       }
-      case Kind::look_up: {
-        const Operand table = operand(in, "table", op_.dtype, {256}), index = held(in, "index", int32).within({0, 255});
-        return giving("look_up_" + type_, {stored(out, "to"), table, index}, table(index(lane_)));
+      case Kind::look_up:
+      case Kind::gather: {
+        const int64_t length = op_.times * 256;
+        const Operand table = operand(in, "table", op_.dtype, {length}).strided({op_.times > 1 ? any_stride : 1}),
+                      index = held(in, "index", int32).within({0, length - 1});
+        return op_.kind == Kind::gather
+                   ? giving("gather_" + type_, {to, table, index}, cast(int32, table(index(lane_))))
+                   : giving("look_up_" + type_, {stored(out, "to"), table, index}, table(index(lane_)));
       }
       case Kind::broadcast: {
         const Operand value = operand(in, "value", lanes, {});
@@ -45,6 +54,10 @@ class Meaning {
       case Kind::load: {
         const Operand from = stored(in, "from");
         return giving("load_" + type_, {to, from}, cast(lanes, from(lane_)));
+      }
+      case Kind::load_as_floats: {
+        const Operand from = stored(in, "from");
+        return giving("load_floats_of_" + type_, {held(out, "to", float32), from}, cast(float32, from(lane_)));
       }
       case Kind::load_repeated: {
         const Operand from = operand(in, "from", op_.dtype, {(op_.count / op_.times - 1) * op_.stride + 1});
@@ -68,6 +81,7 @@ class Meaning {
       }
       case Kind::round_through: return giving("round_to_" + type_, {to, a}, cast(float32, cast(op_.dtype, a(lane_))));
       case Kind::apply: return applied(to, a, b);
+      case Kind::apply_scalar: return applied(to, a, number("b"));
       case Kind::limit: {
         const Operand bound = operand(in, "bound", float32, {});
         return giving(fmt::format("{}_with_bound", word_for(op_.op)), {to, bound, a},
@@ -126,11 +140,11 @@ class Meaning {
   }
 
   Instruction applied(const Operand& to, const Operand& a, Operand b) const {
-    const std::string name = fmt::format("{}_{}", word_for(op_.op), type_);
+    const std::string name = fmt::format("{}_{}", word_for(op_.op), b.is_scalar() ? "scalar" : type_);
     if (info_of(op_.op).arity == 1) return giving(name, {to, a}, apply(op_.op, {a(lane_)}));
     if (op_.op == Op::shift_right || op_.op == Op::round_shift) b = b.within({0, 31});
     if (op_.op == Op::multiply_high) b = b.within({-INT32_MAX, INT32_MAX});
-    return giving(name, {to, a, b}, apply(op_.op, {a(lane_), b(lane_)}));
+    return giving(name, {to, a, b}, apply(op_.op, {a(lane_), b.is_scalar() ? b() : b(lane_)}));
   }
 
   Instruction store() const {
@@ -252,6 +266,10 @@ void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& a
   const auto add_applied = [&](DType dtype, std::initializer_list<Op> ops) {
     for (const Op op : ops) all.push_back({Kind::apply, count, dtype, op});
   };
+  for (VectorOp op : isa.own_operations) {
+    op.count = count;
+    all.push_back(op);
+  }
   for (const Dot& dot : isa.dots)
     for (int64_t pixels = 1; pixels <= dot.pixels; ++pixels)
       all.push_back({.kind = Kind::dot, .count = count, .dot = dot, .times = pixels});

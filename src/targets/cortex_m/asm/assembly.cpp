@@ -170,7 +170,7 @@ void Assembly::unroll(int64_t count, int64_t most, const std::string& counter, S
   if (count % each != 0) body(count - count % each, count % each);
 }
 
-MicroKernel Assembly::finish(ir::Instruction instruction) const {
+MicroKernel Assembly::finish(ir::Instruction instruction, std::optional<int64_t> count) const {
   std::vector<std::string> saved, before{".syntax unified"}, after;
   for (const std::string& name : registers(4, isa_ == Isa::thumb ? 7 : 11))
     if (isa_ == Isa::thumb || mentions(lines_, name)) saved.push_back(name);
@@ -193,10 +193,12 @@ MicroKernel Assembly::finish(ir::Instruction instruction) const {
     for (const std::string& text : part) body += fmt::format("\n    \"{}\\n\"", text);
   std::vector<std::string> parameters, arguments;
   for (const ir::Operand& operand : instruction.operands) {
-    const char* type = operand.is_scalar() ? "int32_t " : operand.role == ir::Role::in ? "const void *" : "void *";
+    const char* type = operand.role == ir::Role::in ? "const void *" : "void *";
     parameters.push_back(fmt::format("@UNUSED {}{}", type, operand.buffer->name));
     arguments.push_back("$" + operand.buffer->name);
   }
+  if (count) parameters.emplace_back("@UNUSED int32_t count");
+  if (count) arguments.push_back(std::to_string(*count));
   instruction.name += fmt::format("_{:012x}", stable_hash(body) >> 16);  // tells apart the functions of one kind
   std::string function = instruction.name;
   std::ranges::replace(function, '.', '_');
@@ -225,17 +227,8 @@ std::string load_of(DType dtype) {
 std::string store_of(DType dtype) { return size_of(dtype) == 1 ? "strb" : size_of(dtype) == 2 ? "strh" : "str"; }
 
 int64_t replicated(DType dtype, int64_t value) {
+  if (size_of(dtype) == 4) return value;
   return size_of(dtype) == 1 ? (value & 0xff) * 0x01010101 : (value & 0xffff) * 0x10001;
-}
-
-ir::Call call(const MicroKernel& kernel, const std::vector<std::variant<ir::Ref, ir::Expr>>& arguments) {
-  ir::Call result = call_of(kernel);
-  for (const auto& argument : arguments) {
-    const ir::Operand& operand = kernel->operands.at(result.arguments.size());
-    result.arguments.push_back(operand.is_scalar() ? ir::Argument{std::get<ir::Expr>(argument)}
-                                                   : ir::View{std::get<ir::Ref>(argument), operand.strides});
-  }
-  return result;
 }
 
 }  // namespace convmill::cortex_m

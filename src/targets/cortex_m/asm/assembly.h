@@ -63,8 +63,9 @@ class Assembly {
   void unroll(int64_t count, int64_t most, const std::string& counter, Steps steps,
               const std::function<void(int64_t, int64_t)>& body);
 
-  /// Gives the instruction this text, as a function that takes the operands in r0 to r3.
-  MicroKernel finish(ir::Instruction instruction) const;
+  /// Gives the instruction this text, as a function that takes the operands in r0 to r3. A `count` follows them, so
+  /// that instructions which differ only in that share one function.
+  MicroKernel finish(ir::Instruction instruction, std::optional<int64_t> count = {}) const;
 
  private:
   void loop(int64_t times, const Steps& steps, const std::function<void()>& body,
@@ -91,10 +92,7 @@ std::vector<std::string> registers(int first, int last);
 /// The instructions that load an element into a whole register, and that store one.
 std::string load_of(DType dtype);
 std::string store_of(DType dtype);
-/// A word full of copies of an 8-bit or 16-bit value.
+/// A word full of copies of a value.
 int64_t replicated(DType dtype, int64_t value);
-
-/// A call whose views start at these elements.
-ir::Call call(const MicroKernel& kernel, const std::vector<std::variant<ir::Ref, ir::Expr>>& arguments);
 
 }  // namespace convmill::cortex_m

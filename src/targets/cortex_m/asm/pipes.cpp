@@ -15,6 +15,16 @@ void Pipes::compute(std::string mnemonic, std::vector<std::string> operands) {
                     }});
 }
 
+void Pipes::narrow(bool to_top, const std::string& target, const std::string& source, int bits) {
+  compute("vqshrn", {target, source});
+  // The GNU assembler, 2.40 at least, gives these the encoding of their rounding forms.
+  const uint32_t word =
+      0xee900f40U | (16 - bits) << 16 | (target[1] - '0') << 13 | (to_top ? 1 << 12 : 0) | (source[1] - '0') << 1;
+  steps_.back().emit = [=, this] {
+    assembly_.line(".inst.w {:#x} /* vqshrn{}.s32 {}, {}, #{} */", word, to_top ? 't' : 'b', target, source, bits);
+  };
+}
+
 void Pipes::load(const std::string& mnemonic, const std::string& vector, const Address& address) {
   // Naming the pointer as a result keeps its transfers in order.
   steps_.push_back({Pipe::memory, 2, 1, {address.pointer}, {vector, address.pointer}, [=, this] {

@@ -12,6 +12,8 @@ class Pipes {
 
   /// The first operand is the result, and may be read too.
   void compute(std::string mnemonic, std::vector<std::string> operands);
+  /// VQSHRNB.S32 or VQSHRNT.S32, by 1 to 16 bits.
+  void narrow(bool to_top, const std::string& target, const std::string& source, int bits);
   void load(const std::string& mnemonic, const std::string& vector, const Address& address);
   /// `values` is a vector, or the two registers of an STRD.
   void store(const std::string& mnemonic, std::vector<std::string> values, const Address& address);

@@ -22,16 +22,10 @@ PlaneFilter::Arithmetic dsp_arithmetic(const DspDepthwise& kernel) {
     return cast(DType::int32,
                 cast(DType::int16, apply(Op::shift_right, {entry(1 + ry * words + rx - is_top), is_top * 16})));
   };
-  const auto result = [&kernel, constants](const Entry& entry, const Expr& sum) {
-    return kernel.finish.meaning(sum, 0, [&](int index) { return entry(constants + index); });
+  const auto word = [constants](const Entry& entry, int index) {
+    return entry(index == 0 ? 0 : constants + index - 1);
   };
-  return {DType::int32,
-          kernel.finish.dtype,
-          constants + kernel.finish.words(),
-          {},
-          [](const Entry& entry) { return entry(0); },
-          weight,
-          result};
+  return {DType::int32, constants + kernel.finish.words(), kernel.finish, weight, word};
 }
 
 class DspDepthwiseWriter {
@@ -69,7 +63,7 @@ class DspDepthwiseWriter {
       constants.push_back(code.load("ldr", {"r1", 4 * (1 + f_.taps_down * words + k)}));
     for (int64_t j = 0; j < width; ++j) {
       finish_.emit(code, sums_[j], false, constants);
-      code.store(store_of(finish_.dtype), sums_[j], {"r2", out + size_of(finish_.dtype) * f_.out_pitch * j});
+      code.store(store_of(finish_.dtype()), sums_[j], {"r2", out + size_of(finish_.dtype()) * f_.out_pitch * j});
     }
     code.flush();
   }
@@ -108,14 +102,17 @@ class DspDepthwiseWriter {
 
 }  // namespace
 
-std::vector<int64_t> DspDepthwise::table(const std::function<int64_t(int64_t, int64_t)>& weight,
-                                         const std::vector<int64_t>& numbers) const {
-  std::vector<int64_t> words{numbers[0]};
-  for (int64_t ry = 0; ry < filter.taps_down; ++ry) {
-    for (int64_t rx = 0; rx < words_in_row(filter.taps_across); ++rx)
-      words.push_back((weight(ry, rx) & 0xffff) + (rx + 1 < filter.taps_across ? weight(ry, rx + 1) : 0) * 0x10000);
+std::vector<int64_t> DspDepthwise::table(const Matrix& weights, const Matrix& numbers) const {
+  const int64_t taps = filter.taps_across;
+  std::vector<int64_t> words;
+  for (int64_t k = 0; k < filter.channels * filter.multiplier; ++k) {
+    words.push_back(finish.start(numbers, k));
+    for (int64_t first = 0; first < filter.taps_down * taps; first += taps) {
+      for (int64_t rx = 0; rx < words_in_row(taps); ++rx)
+        words.push_back((weights(k, first + rx) & 0xffff) + (rx + 1 < taps ? weights(k, first + rx + 1) : 0) * 0x10000);
+    }
+    finish.add_constants(numbers, k, words);
   }
-  words.insert(words.end(), numbers.begin() + 1, numbers.end());
   return words;
 }
 
@@ -123,7 +120,8 @@ MicroKernel DspDepthwise::kernel() const {
   const PlaneFilter::Arithmetic arithmetic = dsp_arithmetic(*this);
   return DspDepthwiseWriter{*this}
       .write(arithmetic)
-      .finish(filter.meaning("dsp.depthwise", filter.taps_across > 1 ? "smlad" : "smlabb", arithmetic));
+      .finish(filter.meaning("dsp.depthwise", filter.taps_across > 1 ? "smlad" : "smlabb", arithmetic),
+              filter.channels);
 }
 
 }  // namespace convmill::cortex_m

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "targets/cortex_m/kernels/dsp_finish.h"
 #include "targets/cortex_m/kernels/plane_filter.h"
 
 namespace convmill::cortex_m {
@@ -12,9 +11,8 @@ struct DspDepthwise {
   PlaneFilter filter;
   DspFinish finish;
 
-  /// One filter's row of the table, from its weight at each (ry, rx) and its numbers from a FinishPlan.
-  std::vector<int64_t> table(const std::function<int64_t(int64_t, int64_t)>& weight,
-                             const std::vector<int64_t>& numbers) const;
+  /// `numbers` are those of a TabledScaling, if the finish scales.
+  std::vector<int64_t> table(const Matrix& weights, const Matrix& numbers) const;
   MicroKernel kernel() const;
 };
 

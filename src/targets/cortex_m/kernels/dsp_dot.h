@@ -15,23 +15,26 @@ enum class Packing : uint8_t {
   halves
 };
 
-/// Multiplies rows of int16 by constant weights, a tile of sums at a time, and finishes those.
-///   kernel(x, table, out, count)    for `count` times `pixels` rows
+/// Multiplies rows of int16 by constant weights, a tile of at most 8 sums at a time, and finishes those.
 struct DspDot {
-  /// Of one tile, which has at most 8 sums; and the number of tiles along the channels.
-  int64_t pixels, channels, tiles;
-  /// The even length of a row, and the elements between the starts of rows, in x and in out.
-  int64_t depth, pitch, out_pitch;
+  Tiling tiling;
+  /// The length of a row, which is even.
+  int64_t depth;
+  /// Paired weights need a finish that scales.
   Packing packing;
   int64_t offset;
   DspFinish finish;
-  /// The largest `count`, and about how long a loop's code may be.
-  int64_t most, loop_bytes;
+  /// About how long a loop's code may be.
+  int64_t loop_bytes;
+  /// A row is so many equal runs, which are read side by side. If each row starts one run after the last, as the
+  /// windows of a convolution do, neighbouring pixels then share their loads.
+  int64_t runs = 1;
+
+  static ir::Walk walk(int64_t depth, int64_t runs);
 
   bool is_raised(int64_t channel) const { return packing == Packing::paired && channel % 2 == 1; }
-  /// The table for channels whose weights, and whose numbers from a FinishPlan, these give.
-  std::vector<int64_t> table(const std::function<int64_t(int64_t, int64_t)>& weight,
-                             std::span<const std::vector<int64_t>> numbers) const;
+  /// `numbers` are those of a TabledScaling, if the finish scales.
+  std::vector<int64_t> table(const Matrix& weights, const Matrix& numbers) const;
   MicroKernel kernel() const;
 };
 

@@ -1,6 +1,5 @@
 #include "targets/cortex_m/kernels/fold.h"
 
-#include "lower/builder.h"
 #include "targets/cortex_m/asm/load_runs.h"
 #include "targets/cortex_m/asm/pipes.h"
 
@@ -10,14 +9,19 @@ namespace {
 using namespace ir;
 
 Instruction fold_meaning(const Fold& fold) {
-  const Operand x = operand(Role::in, "x", fold.dtype, fold.shape).strided(fold.strides);
-  const Operand out = operand(Role::out, "out", fold.result_type(), {fold.shape[0], fold.shape[3]});
+  const Operand x =
+      operand(Role::in, "x", fold.dtype, {fold.windows, fold.down.count, fold.across.count, fold.channels})
+          .strided({fold.strides[0], fold.strides[1], fold.strides[2], 1});
+  const Operand out = operand(Role::out, "out", fold.result_type(), {fold.windows, fold.channels});
   const Var j{"j"}, ry{"ry"}, rx{"rx"}, c{"c"};
-  const Ref sum = scalar("sum", DType::int32);
-  Block taps = nest({{ry, rx}}, {fold.shape[1], fold.shape[2]},
-                    {Reduce{fold.is_max ? Op::max : Op::add, sum, cast(DType::int32, x(j, ry, rx, c))}});
-  Block one = with_sum(sum, fold.is_max ? lowest(fold.dtype) : 0, std::move(taps),
-                       Store{out.at(j, c), cast(fold.result_type(), load(sum))});
+  const int64_t neutral = fold.is_max ? lowest(fold.dtype) : 0;
+  const Expr tap = Conversion{fold.dtype, DType::int32, neutral, fold.origin}.of(
+      both(fold.down.holds(ry), fold.across.holds(rx)), x.at(j, ry - fold.down.before, rx - fold.across.before, c));
+  const Shape taps{fold.down.length(), fold.across.length()};
+  const Ref largest = scalar("sum", DType::int32);
+  Block one = fold.is_max ? with_sum(largest, neutral, nest({{ry, rx}}, taps, {Reduce{Op::max, largest, tap}}),
+                                     Store{out.at(j, c), cast(fold.dtype, load(largest))})
+                          : summed_in(out.at(j, c), 0, {{ry, rx}}, taps, tap);
   const bool is_vector = fold.isa == Isa::helium;
   return {.name = "fold",
           .mnemonic = fold.is_max ? (is_vector ? "vmax" : "sel") : (is_vector ? "vadd" : "sxtab"),
@@ -35,8 +39,8 @@ class FoldWriter {
         sign_{fold.dtype == DType::uint8 ? 'u' : 's'} {}
 
   const Assembly& write() {
-    const int64_t channels = f_.shape[3];
-    a_.repeat(f_.shape[0], "r2", {{"r0", size_ * f_.strides[0]}, {"r1", out_size_ * channels}}, [&] {
+    const int64_t channels = f_.channels;
+    a_.repeat(f_.windows, "r2", {{"r0", size_ * f_.strides[0]}, {"r1", out_size_ * channels}}, [&] {
       int64_t first = 0;
       for (const Unit unit : {Unit::vector, Unit::word, Unit::element}) {
         if (unit == Unit::vector && f_.isa != Isa::helium) continue;
@@ -56,19 +60,22 @@ class FoldWriter {
   void write_window(Unit unit, int64_t channel, int64_t lanes) {
     const std::vector<std::string> results =
         registers(8, f_.is_max ? 8 : 7 + static_cast<int>(std::min<int64_t>(lanes, 4)));
-    const int64_t start = f_.is_max ? replicated(f_.dtype, lowest(f_.dtype)) : 0;
-    for (size_t k = 0; k < (unit == Unit::vector ? 1 : results.size()); ++k) a_.line("mov {}, #{}", results[k], start);
+    if (f_.origin != 0)
+      a_.set("r8", -f_.origin * f_.down.count * f_.across.count);
+    else
+      a_.line("mov r8, #{}", f_.is_max ? replicated(f_.dtype, lowest(f_.dtype)) : 0);
+    for (size_t k = 1; k < results.size() && unit != Unit::vector; ++k) a_.line("mov {}, r8", results[k]);
     if (unit == Unit::vector) a_.line("vdup.32 q0, r8");
 
     const int64_t down = size_ * f_.strides[1], across = size_ * f_.strides[2];
     constexpr int64_t most = 16;
-    a_.unroll(f_.shape[1], most / f_.shape[2], "r12", {{"r0", down}}, [&](int64_t ry, int64_t rows) {
+    a_.unroll(f_.down.count, most / f_.across.count, "r12", {{"r0", down}}, [&](int64_t ry, int64_t rows) {
       LoadRuns code{a_, registers(5, 7)};
       for (const int64_t end = ry + rows; ry < end; ++ry) {
-        a_.unroll(f_.shape[2], most, "lr", {{"r0", across}}, [&](int64_t rx, int64_t columns) {
+        a_.unroll(f_.across.count, most, "lr", {{"r0", across}}, [&](int64_t rx, int64_t columns) {
           for (; columns > 0; ++rx, --columns)
             write_tap(code, unit, results, {"r0", ry * down + rx * across + size_ * channel});
-          if (f_.shape[2] > most) code.flush();
+          if (f_.across.count > most) code.flush();
         });
       }
       code.flush();

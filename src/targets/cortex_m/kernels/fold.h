@@ -1,19 +1,26 @@
 #pragma once
 
-#include "targets/cortex_m/asm/assembly.h"
+#include <array>
+
+#include "targets/cortex_m/kernels/meanings.h"
 
 namespace convmill::cortex_m {
 
 /// The largest value, or the int32 sum, of each channel in each of some windows. It needs the DSP extension.
-///   kernel(x, out)
+///   kernel(x, out)    where x is the first real tap
 struct Fold {
   Isa isa;
   /// Of 8 or 16 bits.
   DType dtype;
   bool is_max;
-  /// The extents of x, and the elements between neighbours along each: windows, their rows and columns, and channels.
-  Shape shape;
-  std::vector<int64_t> strides;
+  int64_t windows;
+  /// The taps. Those on padding take no part.
+  Strip down, across;
+  int64_t channels;
+  /// The elements of x between windows, between their rows, and between their columns.
+  std::array<int64_t, 3> strides;
+  /// What a sum takes from each tap.
+  int64_t origin = 0;
 
   DType result_type() const { return is_max ? dtype : DType::int32; }
   MicroKernel kernel() const;

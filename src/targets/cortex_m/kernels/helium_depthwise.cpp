@@ -1,6 +1,6 @@
 #include "targets/cortex_m/kernels/helium_depthwise.h"
 
-#include "lower/builder.h"
+#include "support/lists.h"
 #include "targets/cortex_m/asm/pipes.h"
 
 namespace convmill::cortex_m {
@@ -15,24 +15,22 @@ int64_t tap_in_lane(const HeliumDepthwise& spec, int64_t patch, int64_t lane) {
 }
 
 Instruction helium_depthwise_meaning(const HeliumDepthwise& spec) {
-  const int64_t filters = spec.channels * spec.multiplier;
-  const Operand x =
-      operand(Role::in, "x", spec.dtype, {spec.patches_down(), spec.in_columns(), spec.channels, spec.patch_rows()});
-  const Operand table = operand(Role::in, "table", spec.dtype,
-                                {filters, spec.patches_down(), spec.patches_across(), 4, spec.patch_rows()});
-  const Operand out = operand(Role::out, "out", DType::int32, {spec.columns, filters}).strided({spec.out_pitch, 1});
-  const Var j{"j"}, k{"k"}, down{"down"}, across{"across"}, lane{"lane"}, row{"row"};
-  const Ref sum = scalar("sum", DType::int32);
-  const Expr tap = min(across * 4, std::max<int64_t>(spec.taps_across - 4, 0)) + min(lane, spec.taps_across - 1);
-  const Expr product = cast(DType::int32, x(down, j * spec.stride + tap * spec.dilation, k / spec.multiplier, row)) *
-                       cast(DType::int32, table(k, down, across, lane, row));
-  Block taps = nest({{down, across, lane, row}}, {spec.patches_down(), spec.patches_across(), 4, spec.patch_rows()},
-                    {Reduce{Op::add, sum, product}});
-  return {
-      .name = "helium.depthwise",
-      .mnemonic = "vmladav",
-      .operands = {x, table, out},
-      .meaning = nest({{j, k}}, out.buffer->shape, with_sum(sum, 0, std::move(taps), Store{out.at(j, k), load(sum)}))};
+  const int64_t filters = spec.channels * spec.multiplier, rows = spec.patch_rows();
+  const Walk walk = spec.walk();
+  const Operand x = operand(Role::in, "x", spec.dtype, {spec.patches_down() * spec.in_columns * spec.channels * rows});
+  const Operand table = operand(Role::in, "table", spec.dtype, concatenated<int64_t>({{filters}, walk.extents}));
+  const Operand out = operand(Role::out, "out", DType::int32, {spec.rows, spec.columns, filters})
+                          .strided({spec.out_row_pitch, spec.out_pitch, 1});
+  const Var y{"y"}, j{"j"}, k{"k"}, &row = walk.loops.back();
+  const Expr weight = cast(DType::int32, table(k, walk.loops[0], walk.loops[1], walk.loops[2], row - y));
+  const Expr product =
+      cast(DType::int32, x((j * spec.stride * spec.channels + k / spec.multiplier) * rows + walk.offset)) *
+      select(less(row, y), 0, weight);
+  return {.name = "helium.depthwise",
+          .mnemonic = "vmladav",
+          .operands = {x, table, out},
+          .meaning =
+              nest({{y, j, k}}, out.buffer->shape, summed_in(out.at(y, j, k), 0, walk.loops, walk.extents, product))};
 }
 
 /// q7 holds the addresses of a patch's four words. The table's pointer is r1 and the result's r3.
@@ -43,6 +41,8 @@ class HeliumDepthwiseWriter {
 
   const Assembly& write() {
     a_.line("mov r3, r2");
+    if (s_.rows > 1) a_.line("mov r5, r2");
+    if (s_.rows > 1) a_.trail("r5");
     for (int64_t lane = 0; lane < 4; ++lane) {
       a_.line("vmov.32 q7[{}], r0", lane);
       a_.add("r0", (tap_in_lane(s_, 0, std::min<int64_t>(lane + 1, 3)) - tap_in_lane(s_, 0, lane)) * s_.dilation *
@@ -51,10 +51,16 @@ class HeliumDepthwiseWriter {
     for (const char* pointer : {"q7", "r1", "r3"}) a_.trail(pointer);
     // A gather reaches 508 bytes. Columns that are further apart cost an addition, which four filters share.
     const bool is_far = column_bytes_ * s_.stride > 500;
-    const int64_t together = patches_ == 1 && (is_far || s_.columns <= 12) && s_.columns <= 24 ? 4 : 2;
+    const int64_t together = patches_ * s_.rows == 1 && (is_far || s_.columns <= 12) && s_.columns <= 24 ? 4 : 2;
     const auto write_all = [&](int64_t filters, int64_t x_step) {
-      const auto write = [&](int64_t first, int64_t count) { write_filters(first, count, x_step); };
-      const Assembly::Steps steps{{"q7", x_step * together}, {"r1", 16 * patches_ * together}, {"r3", 4 * together}};
+      const auto write = [&](int64_t first, int64_t count) {
+        if (s_.rows > 1)
+          write_two_rows(first, count);
+        else
+          write_filters(first, count, x_step);
+      };
+      Assembly::Steps steps{{"q7", x_step * together}, {"r1", 16 * patches_ * together}, {"r3", 4 * together}};
+      if (s_.rows > 1) steps["r5"] = 4 * together;
       a_.repeat(filters / together, "lr", steps, [&] { write(0, together); });
       if (filters % together > 0) write(filters - filters % together, filters % together);
     };
@@ -77,8 +83,8 @@ class HeliumDepthwiseWriter {
     int64_t turn = 0;
     for (int64_t start = 0; start < s_.columns; start += width) {
       for (int64_t patch = 0; patch < patches_; ++patch) {
-        const int64_t corner = patch / s_.patches_across() * s_.in_columns() +
-                               tap_in_lane(s_, patch % s_.patches_across(), 0) * s_.dilation;
+        const int64_t corner =
+            patch / s_.patches_across() * s_.in_columns + tap_in_lane(s_, patch % s_.patches_across(), 0) * s_.dilation;
         for (int64_t j = start; j < std::min(start + width, s_.columns); ++j) {
           for (int64_t k = 0; k < count; ++k) {
             const std::string weights = vector_register(is_resident ? patch * count + k : k),
@@ -102,6 +108,30 @@ class HeliumDepthwiseWriter {
     code.flush();
   }
 
+  /// One filter or two, whose weights for the upper row are in q0 and q1, and for the lower in q2 and q3.
+  void write_two_rows(int64_t first, int64_t count) {
+    Pipes code{a_};
+    for (int64_t k = 0; k < count; ++k) {
+      code.load("vldrb.u8", vector_register(k), {"r1", 16 * (first + k)});
+      code.compute("vshl.i32", {vector_register(2 + k), vector_register(k), "#8"});
+    }
+    for (int64_t j = 0; j < s_.columns; ++j) {
+      const auto taps = [&](int64_t k) { return vector_register(4 + (j * count + k) % 3); };
+      for (int64_t k = 0; k < count; ++k)
+        code.load("vldrw.u32", taps(k), {"q7", j * s_.stride * column_bytes_ + 4 * (first + k)});
+      for (int64_t y = 0; y < 2; ++y) {
+        std::vector<std::string> sums;
+        for (int64_t k = 0; k < count; ++k) {
+          sums.push_back(fmt::format("r{}", (4 * j + 2 * y + k) % 6 * 2));
+          code.compute("vmladav.s8", {sums[k], taps(k), vector_register(2 * y + k)});
+        }
+        code.store(count > 1 ? "strd" : "str", sums,
+                   {y == 0 ? "r3" : "r5", 4 * (y * s_.out_row_pitch + j * s_.out_pitch + first)});
+      }
+    }
+    code.flush();
+  }
+
   const HeliumDepthwise& s_;
   int64_t patches_, column_bytes_;
   Assembly a_{Isa::helium, "r12"};
@@ -109,17 +139,12 @@ class HeliumDepthwiseWriter {
 
 }  // namespace
 
-std::vector<int64_t> HeliumDepthwise::table(const std::function<int64_t(int64_t, int64_t, int64_t)>& weight) const {
-  std::vector<int64_t> values;
-  for (int64_t k = 0; k < channels * multiplier; ++k) {
-    for (int64_t word = 0; word < 4 * patches_down() * patches_across(); ++word) {
-      const int64_t lane = word % 4, patch = word / 4 % patches_across(), rx = tap_in_lane(*this, patch, lane);
-      const int64_t top = word / 4 / patches_across() * patch_rows();
-      for (int64_t ry = top; ry < top + patch_rows(); ++ry)
-        values.push_back(ry < taps_down && lane < taps_across && rx >= 4 * patch ? weight(k, ry, rx) : 0);
-    }
-  }
-  return values;
+Walk HeliumDepthwise::walk() const {
+  const Var down{"down"}, across{"across"}, lane{"lane"}, row{"row"};
+  const Expr tap = min(across * 4, std::max<int64_t>(taps_across - 4, 0)) + min(lane, taps_across - 1);
+  return {.loops = {down, across, lane, row},
+          .extents = {patches_down(), patches_across(), 4, patch_rows()},
+          .offset = (down * in_columns + tap * dilation) * (channels * patch_rows()) + row};
 }
 
 MicroKernel HeliumDepthwise::kernel() const {

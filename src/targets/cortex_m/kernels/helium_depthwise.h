@@ -1,6 +1,6 @@
 #pragma once
 
-#include "targets/cortex_m/asm/assembly.h"
+#include "targets/cortex_m/kernels/meanings.h"
 
 namespace convmill::cortex_m {
 
@@ -10,21 +10,26 @@ namespace convmill::cortex_m {
 struct HeliumDepthwise {
   /// Of x and the table: int8 or int16.
   DType dtype;
-  /// Of the result.
-  int64_t columns;
+  /// Of the result, and of x.
+  int64_t columns, in_columns;
   int64_t taps_down, taps_across, stride, dilation;
   /// Of x, and the filters on each.
   int64_t channels, multiplier;
   int64_t out_pitch;
+  /// With 2, each patch also gives the result below, from weights that are shifted down a row.
+  int64_t rows = 1, out_row_pitch = 0;
 
-  int64_t in_columns() const { return (columns - 1) * stride + (taps_across - 1) * dilation + 1; }
+  /// Whether `rows` may be 2.
+  bool has_spare_row() const { return dtype == DType::int8 && taps_down < 4 && taps_across <= 4 && multiplier == 1; }
   int64_t patch_rows() const { return 4 / size_of(dtype); }
   int64_t patches_down() const { return ceil_div(taps_down, patch_rows()); }
   int64_t patches_across() const { return ceil_div(taps_across, 4); }
   /// The code for a column is straight, so there can be only so many.
-  int64_t most_columns(int64_t loop_bytes) const { return loop_bytes / (20 * patches_down() * patches_across()); }
-  /// From the weight at each (filter, ry, rx).
-  std::vector<int64_t> table(const std::function<int64_t(int64_t, int64_t, int64_t)>& weight) const;
+  int64_t most_columns(int64_t loop_bytes) const {
+    return loop_bytes / (20 * rows * patches_down() * patches_across());
+  }
+  /// The order in which it reads a window, which is that of each filter's weights in the table.
+  ir::Walk walk() const;
   MicroKernel kernel() const;
 };
 

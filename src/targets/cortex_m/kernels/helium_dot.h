@@ -1,28 +1,25 @@
 #pragma once
 
-#include "targets/cortex_m/asm/assembly.h"
+#include "targets/cortex_m/kernels/meanings.h"
 
 namespace convmill::cortex_m {
 
 /// Multiplies rows by constant weights with VMLADAV, a tile of at most 6 sums at a time. A weight is a byte of the
-/// table plus `offset`. A row's last vector starts early rather than end late, with zeros for weights where it
-/// overlaps.
-///   kernel(x, table, out, count)    for `count` times `pixels` rows
+/// table plus `offset`.
 struct HeliumDot {
   DType dtype;
-  /// Of one tile, whose channels are even; and the number of tiles along the channels.
-  int64_t pixels, channels, tiles;
-  /// The length of a row, which is at least `lanes`, and the elements between the starts of rows, in x and in out.
-  int64_t depth, pitch, out_pitch;
-  /// 16 for bytes with no offset, or 8.
+  Tiling tiling;
+  /// The length of a row, which is at least `lanes`.
+  int64_t depth;
+  /// 16 for int8 with no offset, or 8.
   int64_t lanes, offset;
-  /// The largest `count`, and about how long a loop's code may be.
-  int64_t most, loop_bytes;
+  /// About how long a loop's code may be.
+  int64_t loop_bytes;
 
-  /// What is added to each value of x, so that 16 lanes are signed.
-  int64_t lift() const { return lanes == 16 && dtype == DType::uint8 ? -128 : 0; }
   int64_t vectors() const { return ceil_div(depth, lanes); }
-  std::vector<int64_t> table(const std::function<int64_t(int64_t, int64_t)>& weight) const;
+  /// A row's last vector starts early rather than end late.
+  static ir::Walk walk(int64_t depth, int64_t lanes);
+  std::vector<int64_t> table(const Matrix& weights) const;
   MicroKernel kernel() const;
 };
 

@@ -8,31 +8,30 @@ namespace {
 using namespace ir;
 
 Instruction helium_interleave_meaning(const HeliumInterleave& spec) {
-  const int64_t before = spec.across.before * spec.channels, length = spec.across.count * spec.channels;
-  const Operand x =
-      operand(Role::in, "x", spec.from, {std::max<int64_t>(spec.down.count, 1), std::max<int64_t>(length, 1)})
-          .strided({spec.row_pitch, 1});
-  const Operand out = operand(Role::out, "out", spec.to, {spec.across.columns() * spec.channels, spec.down.columns()});
-  const Var at{"at"}, row{"row"};
-  const auto within = [](const Var& index, int64_t first, int64_t count) {
-    return both(less_equal(first, index), less(index, first + count));
-  };
-  const Expr value = select(both(within(at, before, length), within(row, spec.down.before, spec.down.count)),
-                            cast(spec.to, x(row - spec.down.before, at - before)), integer(spec.to, spec.padding));
+  const Strip &down = spec.down, &across = spec.across;
+  const Operand x = operand(Role::in, "x", spec.conversion.from,
+                            {std::max<int64_t>(down.count, 1), std::max<int64_t>(across.count, 1), spec.channels})
+                        .strided({spec.row_pitch, spec.channels, 1});
+  const Operand out = operand(Role::out, "out", spec.conversion.to, {across.length(), spec.channels, down.length()});
+  const Var j{"j"}, c{"c"}, row{"row"};
+  const Expr value = spec.conversion.of(
+      both(across.holds(j), down.holds(row)),
+      down.count * across.count > 0 ? std::optional{x.at(row - down.before, j - across.before, c)} : std::nullopt);
   return {.name = "helium.interleave",
           .operands = {x, out},
-          .meaning = nest({{at, row}}, out.buffer->shape, {Store{out.at(at, row), value}})};
+          .meaning = nest({{j, c, row}}, out.buffer->shape, {Store{out.at(j, c, row), value}})};
 }
 
 }  // namespace
 
 MicroKernel HeliumInterleave::kernel() const {
   Assembly a{Isa::helium, "r4"};
+  const DType from = conversion.from, to = conversion.to;
   const std::array<std::string, 4> pointers{"r0", "r2", "r3", "r5"};
   const int64_t size = size_of(from), lanes = 16 / size_of(to);
   std::vector<std::string> vectors;
-  a.set("r12", replicated(to, padding));
-  for (int64_t row = 0; row < down.columns(); ++row) {
+  a.set("r12", replicated(to, conversion.padding));
+  for (int64_t row = 0; row < down.length(); ++row) {
     vectors.push_back(vector_register(row));
     if (row == 0 || row < down.before || row >= down.before + down.count) a.line("vdup.32 q{}, r12", row);
     if (row > 0 && row < down.count) a.line("mov {}, r0", pointers.at(row));
@@ -46,7 +45,7 @@ MicroKernel HeliumInterleave::kernel() const {
     for (int64_t at = end - (end - first) % 4; at < end; ++at) a.transfer("str", "r12", {"r1", 4 * at});
   };
   write_padding(0, start);
-  write_padding(start + length, across.columns() * channels);
+  write_padding(start + length, across.length() * channels);
 
   Assembly::Steps steps{{"r1", 4 * lanes}};
   for (int64_t row = 0; row < down.count; ++row) {

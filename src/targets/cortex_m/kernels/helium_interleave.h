@@ -1,6 +1,6 @@
 #pragma once
 
-#include "targets/cortex_m/kernels/spread.h"
+#include "targets/cortex_m/kernels/meanings.h"
 
 namespace convmill::cortex_m {
 
@@ -8,12 +8,11 @@ namespace convmill::cortex_m {
 ///   kernel(x, out)    where x is the first real column of the first real row
 struct HeliumInterleave {
   /// Bytes may widen to int16.
-  DType from, to;
+  Conversion conversion;
   /// Along those rows, and along the columns.
   Strip down, across;
   /// The elements in a column, and those between the starts of rows.
   int64_t channels, row_pitch;
-  int64_t padding;
 
   MicroKernel kernel() const;
 };

@@ -1,18 +1,28 @@
 #include "targets/cortex_m/kernels/scale.h"
 
+#include <array>
+#include <bit>
+
 namespace convmill::cortex_m {
 
 using namespace ir;
 
-std::vector<int64_t> Scale::table(int64_t first) const {
-  std::vector<int64_t> words(3 * pitch());
+std::optional<TabledScaling> Scale::numbers_for(Isa isa, const SumScaling& scaling) {
+  if (isa == Isa::dsp) return {};
+  if (auto narrow = isa == Isa::helium ? TabledScaling::rounding_in_halves(scaling) : std::nullopt) return narrow;
+  return TabledScaling::rounding_twice(scaling, [](int64_t) { return 0; }, isa == Isa::helium ? 2 : 0);
+}
+
+std::vector<int64_t> Scale::table(const Matrix& numbers) const {
+  std::vector<int64_t> words(table_words());
   for (int64_t k = 0; k < channels; ++k) {
-    const Scaling::Channel& channel = scaling.channels[first + k];
-    const int64_t shift = channel.multiplier.shift_after();
-    const std::array numbers{channel.bias, scaling.fraction(channel),
-                             isa == Isa::helium ? int64_t{1} << (31 - shift) : shift};
-    for (int64_t n = 0; n < 3; ++n)
-      words[isa == Isa::helium ? (k / group * 3 + n) * group + k % 2 * 4 + k % group / 2 : 3 * k + n] = numbers.at(n);
+    const int64_t divider = numbers(k, ScalingForm::divider);
+    const std::array own{numbers(k, ScalingForm::start), numbers(k, ScalingForm::multiplier) / 2,
+                         isa == Isa::helium ? divider / 2 : 32 - std::countr_zero(static_cast<uint64_t>(divider))};
+    const int64_t first = k / group * group_words(), pair = k % group / 2;
+    for (int64_t n = 0; n < (form.narrows_by > 0 ? 2 : 3); ++n)
+      words[isa == Isa::helium ? first + n * group + k % 2 * 4 + pair : 3 * k + n] = own.at(n);
+    if (form.narrows_by > 0) words[first + 2 * group + pair] |= divider >> 17 << (k % 2 * 16);
   }
   return words;
 }
@@ -20,22 +30,25 @@ std::vector<int64_t> Scale::table(int64_t first) const {
 MicroKernel Scale::kernel() const { return isa == Isa::helium ? helium_scale(*this) : thumb_scale(*this); }
 
 Instruction Scale::meaning(std::string name, const std::function<Expr(const Expr&, int)>& entry,
-                           const std::function<Expr(const Expr&, const Expr&)>& shifted) const {
-  const Operand sums = operand(Role::in, "sums", DType::int32, {pixels, pitch()});
-  const Operand table = operand(Role::in, "table", DType::int32, {3 * pitch()}).within({-INT32_MAX, INT32_MAX});
-  const Operand out = operand(Role::out, "out", scaling.dtype, {pixels, channels}).strided({out_pitch, 1});
+                           const std::function<Expr(const Expr&, const Expr&)>& divider) const {
+  const int64_t room = room_for(isa, channels);
+  const Operand sums = operand(Role::in, "sums", DType::int32, {pixels, room}).strided({pitch, 1});
+  const Operand table = operand(Role::in, "table", DType::int32, {table_words()}).within({-INT32_MAX, INT32_MAX});
+  const Operand out = operand(Role::out, "out", form.dtype, {pixels, channels}).strided({out_pitch, 1});
   const Var p{"p"}, k{"k"};
-  const Expr sum = sums(p, k) + table(entry(k, 0)), multiplier = table(entry(k, 1));
-  Expr value = multiply_high(sum, multiplier);
-  if (scaling.is_wide)
-    value = cast(DType::int32, apply(Op::shift_right, {cast(DType::int64, sum) * cast(DType::int64, multiplier), 31}));
-  if (scaling.has_negative_ties()) value = value + apply(Op::shift_right, {value, 31});
-  const Expr result = cast(DType::int64, shifted(value, table(entry(k, 2)))) + scaling.zero_point;
+  const auto number = [&](ScalingForm::Number which) -> Expr {
+    switch (which) {
+      case ScalingForm::gain: return 1;
+      case ScalingForm::start: return table(entry(k, 0));
+      case ScalingForm::multiplier: return cast(DType::int64, table(entry(k, 1))) * 2;
+      case ScalingForm::divider: return divider(table(entry(k, 2)), k);
+      case ScalingForm::offset: return zero_point;
+      default: return 0;
+    }
+  };
   return {.name = std::move(name),
           .operands = {sums, table, out},
-          .meaning = nest(
-              {{p, k}}, {pixels, channels},
-              {Store{out.at(p, k), cast(scaling.dtype, min(max(result, scaling.limits.low), scaling.limits.high))}})};
+          .meaning = nest({{p, k}}, {pixels, channels}, {Store{out.at(p, k), form.result(sums(p, k), number)}})};
 }
 
 }  // namespace convmill::cortex_m

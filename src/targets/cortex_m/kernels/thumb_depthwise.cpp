@@ -7,16 +7,14 @@ using namespace ir;
 MicroKernel ThumbDepthwise::kernel() const {
   using Entry = PlaneFilter::Arithmetic::Entry;
   const PlaneFilter& f = filter;
-  const PlaneFilter::Arithmetic arithmetic{DType::int16,
-                                           DType::int32,
-                                           f.taps_down * f.taps_across,
-                                           Interval{is_signed ? INT16_MIN : 0, INT16_MAX},
-                                           [](const Entry&) { return Expr{0}; },
-                                           [&](const Entry& entry, const Expr&, const Expr& ry, const Expr& rx) {
-                                             return cast(DType::int32, entry(ry * f.taps_across + rx));
-                                           },
-                                           [](const Entry&, const Expr& sum) { return sum; }};
-
+  const PlaneFilter::Arithmetic arithmetic{
+      .table_type = DType::int16,
+      .table_length = f.taps_down * f.taps_across,
+      .weight = [&](const Entry& entry, const Expr&, const Expr& ry,
+                    const Expr& rx) { return cast(DType::int32, entry(ry * f.taps_across + rx)); },
+      .word = [](const Entry&, int) { return Expr{0}; }};
+  const bool is_signed = f.dtype == DType::int16;
+  const int64_t size = size_of(f.dtype);
   Assembly a{Isa::thumb, "r4", 6};
   const std::vector<std::string> sums = registers(5, 10);
   const int64_t tap_code = 4 + PlaneFilter::tile * (is_signed ? 8 : 6), most_taps = f.loop_bytes / tap_code;
@@ -27,7 +25,8 @@ MicroKernel ThumbDepthwise::kernel() const {
         a.transfer("ldrh", "r3", {"r1", 2 * (ry * f.taps_across + rx)});
         a.line("sxth r3, r3");
         for (int64_t j = 0; j < width; ++j) {
-          a.transfer("ldrh", "r4", {"r0", x + ry * f.row_bytes() + 2 * (j * f.stride_across + rx)});
+          a.transfer(is_signed ? "ldrh" : "ldrb", "r4",
+                     {"r0", x + ry * f.row_bytes() + size * (j * f.stride_across + rx)});
           if (is_signed) a.line("sxth r4, r4");
           a.line("muls r4, r3, r4");
           a.line("{} {}, r4", !is_looped && ry + rx == 0 ? "mov" : "add", sums[j]);
@@ -39,7 +38,8 @@ MicroKernel ThumbDepthwise::kernel() const {
       a.set("r4", 0);
       for (int64_t j = 0; j < width; ++j) a.line("mov {}, r4", sums[j]);
       a.repeat(f.taps_down, Assembly::slot(4), {{"r0", f.row_bytes()}, {"r1", 2 * f.taps_across}}, [&] {
-        a.unroll(f.taps_across, most_taps, Assembly::slot(5), {{"r0", 2}, {"r1", 2}}, std::bind_front(write_taps, 0));
+        a.unroll(f.taps_across, most_taps, Assembly::slot(5), {{"r0", size}, {"r1", 2}},
+                 std::bind_front(write_taps, 0));
       });
     }
     for (int64_t j = 0; j < width; ++j) {
@@ -48,7 +48,7 @@ MicroKernel ThumbDepthwise::kernel() const {
     }
   };
   f.write_loops(a, arithmetic, is_looped ? f.loop_bytes : arithmetic.table_length * tap_code, write_tile);
-  return a.finish(f.meaning("thumb.depthwise", "muls", arithmetic));
+  return a.finish(f.meaning("thumb.depthwise", "muls", arithmetic), f.channels);
 }
 
 }  // namespace convmill::cortex_m

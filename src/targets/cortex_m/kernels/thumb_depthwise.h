@@ -6,9 +6,8 @@ namespace convmill::cortex_m {
 
 /// Depthwise sums on Armv6-M, at three instructions for each product. The table has each filter's weights, as int16.
 struct ThumbDepthwise {
+  /// On uint8, or on int16, which costs one more.
   PlaneFilter filter;
-  /// Whether x may be negative, which costs one more.
-  bool is_signed;
 
   MicroKernel kernel() const;
 };

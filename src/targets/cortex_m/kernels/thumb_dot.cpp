@@ -1,36 +1,31 @@
 #include "targets/cortex_m/kernels/thumb_dot.h"
 
-#include "lower/builder.h"
-
 namespace convmill::cortex_m {
 namespace {
 
 using namespace ir;
 
 Instruction thumb_dot_meaning(const ThumbDot& dot) {
-  const Operand x = operand(Role::in, "x", dot.dtype, {dot.most, dot.depth}).strided({dot.pitch, 1});
-  const Operand table = operand(Role::in, "table", DType::uint8, {dot.tiles, dot.depth, dot.channels});
-  const Operand out =
-      operand(Role::out, "out", DType::int32, {dot.most, dot.tiles * dot.channels}).strided({dot.out_pitch, 1});
-  const Operand count = number("count").within({1, dot.most});
-  const Var p{"p"}, tile{"tile"}, k{"k"}, c{"c"};
-  const Ref sum = scalar("sum", DType::int32);
-  const Expr product = cast(DType::int32, x(p, c)) * (cast(DType::int32, table(tile, c, k)) + dot.offset);
-  const Block one = with_sum(sum, 0, {For{c, dot.depth, {Reduce{Op::add, sum, product}}}},
-                             Store{out.at(p, tile * dot.channels + k), load(sum)});
+  const Tiling& t = dot.tiling;
+  const Operand x = operand(Role::in, "x", dot.dtype, {t.rows(), dot.depth}).strided({t.pitch, 1});
+  const Operand table = operand(Role::in, "table", DType::uint8, {t.channel_tiles, dot.depth, t.channels});
+  const Operand out = operand(Role::out, "out", DType::int32, {t.rows(), t.filters()}).strided({t.out_pitch, 1});
+  const Var p{"p"}, k{"k"}, c{"c"};
+  const Expr weight = cast(DType::int32, table(k / t.channels, c, k % t.channels)) + dot.offset;
+  const Block sum = summed_in(out.at(p, k), 0, {{c}}, {dot.depth}, cast(DType::int32, x(p, c)) * weight);
   return {.name = "thumb.dot",
           .mnemonic = "muls",
-          .operands = {x, table, out, count},
-          .meaning = {For{p, count(), nest({{tile, k}}, {dot.tiles, dot.channels}, one)}}};
+          .operands = {x, table, out},
+          .meaning = nest({{p, k}}, out.buffer->shape, sum)};
 }
 
 }  // namespace
 
-std::vector<int64_t> ThumbDot::table(const std::function<int64_t(int64_t, int64_t)>& weight) const {
+std::vector<int64_t> ThumbDot::table(const Matrix& weights) const {
   std::vector<int64_t> bytes;
-  for (int64_t first = 0; first < tiles * channels; first += channels)
-    for (int64_t at = 0; at < depth * channels; ++at)
-      bytes.push_back(weight(first + at % channels, at / channels) - offset);
+  for (int64_t first = 0; first < tiling.filters(); first += tiling.channels)
+    for (int64_t at = 0; at < depth * tiling.channels; ++at)
+      bytes.push_back(weights(first + at % tiling.channels, at / tiling.channels) - offset);
   return bytes;
 }
 
@@ -39,6 +34,7 @@ MicroKernel ThumbDot::kernel() const {
   Assembly a{Isa::thumb, "r3", 4};
   const std::vector<std::string> sums = registers(4, 11);
   const std::string out_slot = Assembly::slot(3);
+  const int64_t channels = tiling.channels, gap = tiling.out_pitch - tiling.filters();
   const int64_t size = size_of(dtype), most_steps = loop_bytes / (6 * channels + 7);
   const auto write_steps = [&](int64_t first, int64_t count) {
     for (int64_t c = first; c < first + count; ++c) {
@@ -72,12 +68,12 @@ MicroKernel ThumbDot::kernel() const {
   };
   a.line("str r2, {}", out_slot);
   a.line("str r3, {}", Assembly::slot(0));
-  a.repeat_counted(Assembly::slot(0), {{"r0", size * pitch}}, [&] {
-    a.repeat(tiles, Assembly::slot(1), {{"r1", depth * channels}}, write_tile);
-    a.add("r2", 4 * (out_pitch - tiles * channels));
-    if (out_pitch > tiles * channels) a.line("str r2, {}", out_slot);
+  a.repeat_counted(Assembly::slot(0), {{"r0", size * tiling.pitch}}, [&] {
+    a.repeat(tiling.channel_tiles, Assembly::slot(1), {{"r1", depth * channels}}, write_tile);
+    a.add("r2", 4 * gap);
+    if (gap != 0) a.line("str r2, {}", out_slot);
   });
-  return a.finish(thumb_dot_meaning(*this));
+  return a.finish(thumb_dot_meaning(*this), tiling.pixel_tiles);
 }
 
 }  // namespace convmill::cortex_m

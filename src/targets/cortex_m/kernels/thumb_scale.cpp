@@ -32,13 +32,13 @@ void write_high_product(Assembly& a, bool rounds) {
 }  // namespace
 
 MicroKernel thumb_scale(const Scale& scale) {
-  const Scaling& scaling = scale.scaling;
+  const ScalingForm& scaling = scale.form;
   const int64_t size = size_of(scaling.dtype);
   Assembly a{Isa::thumb, "r4", 2};
   for (const auto& [name, value] : {std::pair<const char*, int64_t>{"r8", 1 << 14},
-                                    {"r9", scaling.limits.low - scaling.zero_point},
-                                    {"r10", scaling.limits.high - scaling.zero_point},
-                                    {"r11", scaling.zero_point}}) {
+                                    {"r9", scaling.limits.low - scale.zero_point},
+                                    {"r10", scaling.limits.high - scale.zero_point},
+                                    {"r11", scale.zero_point}}) {
     a.set("r4", value);
     a.line("mov {}, r4", name);
   }
@@ -47,13 +47,13 @@ MicroKernel thumb_scale(const Scale& scale) {
     a.transfer("ldr", "r5", {"r0", 4 * k});
     a.line("ldmia r1!, {{r3, r4}}");
     a.line("adds r3, r3, r5");
-    write_high_product(a, !scaling.is_wide);
-    if (scaling.has_negative_ties()) a.line("asrs r4, r3, #31");
-    if (scaling.has_negative_ties()) a.line("adds r3, r3, r4");
+    write_high_product(a, !scaling.truncates);
+    if (scaling.lowers_negatives) a.line("asrs r4, r3, #31");
+    if (scaling.lowers_negatives) a.line("adds r3, r3, r4");
     // The last bit to be shifted out is left in the carry, and adding that rounds.
     a.line("ldmia r1!, {{r4}}");
     a.assume({"r1", 12 * (k + 1)});
-    a.line("subs r5, r5, r5");
+    a.line("lsrs r5, r7, #32");  // clears the carry too
     a.line("asrs r3, r4");
     a.line("adcs r3, r5");
     for (const auto& [limit, within] : {std::pair{"r9", "ge"}, {"r10", "le"}}) {
@@ -65,19 +65,18 @@ MicroKernel thumb_scale(const Scale& scale) {
     a.line("add r3, r11");
     a.transfer(store_of(scaling.dtype), "r3", {"r2", size * k});
   };
-  a.repeat(scale.pixels, Assembly::slot(0), {{"r0", 4 * scale.pitch()}, {"r2", size * scale.out_pitch}}, [&] {
+  a.repeat(scale.pixels, Assembly::slot(0), {{"r0", 4 * scale.pitch}, {"r2", size * scale.out_pitch}}, [&] {
     a.unroll(scale.channels, scale.loop_bytes / 250, Assembly::slot(1), {{"r0", 4}, {"r1", 12}, {"r2", size}},
              [&](int64_t k, int64_t count) {
                while (count-- > 0) write_one(k++);
              });
   });
 
-  const auto shifted = [](const Expr& value, const Expr& word) {
+  const auto divider = [](const Expr& word, const Expr&) {
     const Expr bits = cast(DType::int64, min(cast(DType::int32, cast(DType::uint8, word)), 32));
-    const Expr doubled = select(less(bits, 1), cast(DType::int64, value) * 2 + 1, cast(DType::int64, value) * 2);
-    return cast(DType::int32, apply(Op::shift_right, {apply(Op::shift_right, {doubled, bits}) + 1, 1}));
+    return apply(Op::shift_right, {integer(DType::int64, int64_t{1} << 32), bits});
   };
-  return a.finish(scale.meaning("thumb.scale", [](const Expr& k, int n) { return k * 3 + n; }, shifted));
+  return a.finish(scale.meaning("thumb.scale", [](const Expr& k, int n) { return k * 3 + n; }, divider));
 }
 
 }  // namespace convmill::cortex_m
