@@ -65,6 +65,10 @@ target_compile_definitions(api_test PRIVATE CONVMILL_EXAMPLE="$<TARGET_FILE:conv
 add_dependencies(api_test conv2d_example)
 convmill_tests(cortex_m convmill_driver)
 target_sources(cortex_m_test PRIVATE graph/networks.cpp)
+add_executable(cmsis_nn_bench ../bench/cmsis_nn.cpp)
+target_link_libraries(cmsis_nn_bench PRIVATE convmill_driver)
+target_compile_definitions(cortex_m_test PRIVATE CONVMILL_CMSIS_BENCH="$<TARGET_FILE:cmsis_nn_bench>")
+add_dependencies(cortex_m_test cmsis_nn_bench)
 add_test(NAME firmware COMMAND make -C ${PROJECT_SOURCE_DIR}/examples/firmware run CONVMILL=$<TARGET_FILE:convmill>
   OUT=${PROJECT_BINARY_DIR}/firmware)
 set_tests_properties(firmware PROPERTIES PASS_REGULAR_EXPRESSION "square, saw a square.*cross, saw a cross.* [1-9][0-9]* ticks")

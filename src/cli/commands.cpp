@@ -91,7 +91,8 @@ int compile_command(const Request& request) {
   const Loaded loaded = load(request);
   const Compilation& compilation = loaded.compilation;
   const Program& program = compilation.program;
-  const Package package = make_package(program);
+  Package package = make_package(program);
+  if (request.package) make_library(package, program, *request.package);
   // A report that cannot be written then leaves the earlier sources as they were.
   if (!request.report.empty()) write_file(request.report, html_report(compilation));
   const auto is_stale = [&](const std::filesystem::path& file) { return is_generated_source(file, program.name); };

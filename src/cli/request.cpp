@@ -152,6 +152,9 @@ void add_commands(CLI::App& app, Request& request) {
   bench.add_option("--seconds", request.seconds, "How long to keep running; by default 1")
       ->check(CLI::Range(0.0, 3600.0));
   compile.add_option("--report", request.report, "Also write an HTML page on the layers, the arena and the loops");
+  add_choice(compile, "--package", request.package,
+             {{"arduino", LibraryFormat::arduino}, {"zephyr", LibraryFormat::zephyr}},
+             "Write a library for Arduino and PlatformIO, or a Zephyr module");
   bench.add_flag("--json", request.json, "Print JSON");
   add_choice(
       show, "--stage", request.stage,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "driver/stages.h"
+#include "emit/firmware.h"
 #include "import/image.h"
 
 namespace convmill {
@@ -20,6 +21,7 @@ struct Request {
   bool opens_extents = false;
   ImageOptions image;
   Stage stage = Stage::graph;
+  std::optional<LibraryFormat> package;
   uint64_t seed = 0;
   double seconds = 1, budget = 300;
   bool json = false, stream = false, clears = false;

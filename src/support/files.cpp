@@ -89,8 +89,9 @@ void write_files(const fs::path& folder, const std::vector<OutputFile>& files,
       continue;
     }
     const fs::path destination = followed(path), home = destination.parent_path();
+    if (fs::path{file.name}.has_parent_path()) fs::create_directories(home, failure);
     auto held = hold_interrupts();
-    moves.emplace_back(drafts.try_emplace(home, home).first->second.path() / file.name, destination);
+    moves.emplace_back(drafts.try_emplace(home, home).first->second.path() / path.filename(), destination);
     held.unlock();
     write_content(file, moves.back().first, path);
   }
