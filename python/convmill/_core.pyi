@@ -31,8 +31,10 @@ class Tensor:
 class Stage(enum.Enum):
     graph = 0
     loops = 1
-    scheduled = 2
-    source = 3
+    schedule = 2
+    scheduled = 3
+    threads = 4
+    source = 5
 
 class State: ...
 

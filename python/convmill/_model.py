@@ -18,7 +18,7 @@ from convmill._errors import ModelError, UsageError
 from convmill._source import OPEN, DeclaredInput, File, Source
 from convmill._variant import Shape, Variant
 
-Stage = Literal["graph", "loops", "scheduled", "source"]
+Stage = Literal["graph", "loops", "schedule", "scheduled", "threads", "source"]
 MOST_LOADED_SHAPES = 256
 
 

@@ -103,7 +103,6 @@ class _CompiledGraph:
     def __call__(self, *arguments: Any) -> Any:
         weights = [arguments[k] for k in self._weights]
         others = sorted(set(range(len(arguments))).difference(self._weights))
-        # A float argument comes as a tensor on which the graph calls item().
         free = [k for k in others if isinstance(arguments[k], torch.Tensor)]
         key = (*map(id, weights[:1]), *[arguments[k].shape if k in free else arguments[k] for k in others])
         with self._lock:
@@ -123,10 +122,9 @@ class _CompiledGraph:
         inputs = [arguments[k].detach() for k in free]
         on_gpu = any(each.is_cuda for each in inputs)
         options = {"target": _cuda_target()} if on_gpu else {"threads": torch.get_num_threads()}
-        with torch.compiler.set_stance("force_eager"), torch._C._DisableFuncTorch():
-            model = compile(_Bound(self._graph, arguments, free), example_inputs=inputs, **{**options, **self._options})
-            with torch.no_grad():
-                outputs = [each.dtype if isinstance(each, torch.Tensor) else each for each in self._graph(*arguments)]
+        model = compile(_Bound(self._graph, arguments, free), example_inputs=inputs, **{**options, **self._options})
+        with torch.no_grad():
+            outputs = [each.dtype if isinstance(each, torch.Tensor) else each for each in self._graph(*arguments)]
         return _Specialization(_Weights(weights), model, outputs)
 
 

@@ -152,7 +152,9 @@ void bind_model(nb::module_& module) {
   nb::enum_<Stage>(module, "Stage")
       .value("graph", Stage::graph)
       .value("loops", Stage::loops)
+      .value("schedule", Stage::schedule)
       .value("scheduled", Stage::scheduled)
+      .value("threads", Stage::threads)
       .value("source", Stage::source);
   nb::class_<Request>(module, "Request").def(nb::new_(&request_of)).def("inputs", inputs_of, Released{});
   module.def("describe_onnx", [](const nb::bytes& file, const Blob& model) {

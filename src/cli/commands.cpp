@@ -13,6 +13,7 @@
 #include "cli/terminal.h"
 #include "driver/build.h"
 #include "driver/verify.h"
+#include "driver/verify_stages.h"
 #include "emit/package.h"
 #include "import/npy.h"
 #include "import/operators.h"
@@ -85,6 +86,16 @@ std::vector<Array> run_stream(const Build& built, const std::vector<Array>& inpu
   return stacked;
 }
 
+int verify_loops(const Loaded& loaded, uint64_t seed) {
+  const std::optional<std::string> found = with_progress(
+      "interpreting", [&] { return first_wrong_stage(loaded.compilation, loaded.inputs_or_random(seed)); });
+  fmt::print("{}\n",
+             found.value_or(fmt::format(
+                 "the passes agree with the reference, and so do the plain and the scheduled loops of every layer ({})",
+                 loaded.compilation.program.steps.size())));
+  return found ? 1 : 0;
+}
+
 }  // namespace
 
 int compile_command(const Request& request) {
@@ -136,6 +147,7 @@ int run_command(const Request& request) {
 
 int verify_command(const Request& request) {
   const Loaded loaded = load(request);
+  if (request.stage == Stage::scheduled) return verify_loops(loaded, request.seed);
   const auto built = with_progress("building", [&] { return build(loaded.compilation); });
   const std::vector<Array> inputs = loaded.inputs_or_random(request.seed);
   const std::vector<Array> trace = with_progress("running", [&] { return built->trace(inputs); });

@@ -7,7 +7,6 @@
 #include "cli/table.h"
 #include "driver/occupancy.h"
 #include "driver/stages.h"
-#include "ir/print.h"
 #include "support/text.h"
 
 namespace convmill {
@@ -129,14 +128,11 @@ std::string loop_listings(const Compilation& compilation) {
   std::string text = "<h2>Loops, before and after scheduling</h2>\n";
   for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
     const Step& step = compilation.program.steps[k];
-    std::string declined;
-    for (const auto& [strategy, reason] : step.declined)
-      declined += fmt::format("<p>The strategy \"{}\" declined: {}", strategy, as_html(reason));
     text += fmt::format(
-        "<details id=\"layer{0}\"><summary>{0}: {1}, by \"{4}\"</summary>{5}<div "
-        "class=\"sides\"><pre>{2}</pre><pre>{3}</pre></div></details>\n",
-        k, name_as_html(step), as_html(to_string(plain_loops(compilation, k))), as_html(to_string(step.kernel)),
-        step.strategy, declined);
+        "<details id=\"layer{0}\"><summary>{0}: {1}, by {2}</summary><div "
+        "class=\"sides\"><pre>{3}\n{4}</pre><pre>{5}</pre></div></details>\n",
+        k, name_as_html(step), step.strategy, as_html(show(step, Stage::loops)), as_html(show(step, Stage::schedule)),
+        as_html(show(step, Stage::scheduled)));
   }
   return text;
 }

@@ -155,11 +155,17 @@ void add_commands(CLI::App& app, Request& request) {
   add_choice(compile, "--package", request.package,
              {{"arduino", LibraryFormat::arduino}, {"zephyr", LibraryFormat::zephyr}},
              "Write a library for Arduino and PlatformIO, or a Zephyr module");
+  add_choice(verify, "--stage", request.stage, {{"scheduled", Stage::scheduled}, {"source", Stage::source}},
+             "What to check: the loops, on the interpreter, or by default the generated source");
   bench.add_flag("--json", request.json, "Print JSON");
-  add_choice(
-      show, "--stage", request.stage,
-      {{"graph", Stage::graph}, {"loops", Stage::loops}, {"scheduled", Stage::scheduled}, {"source", Stage::source}},
-      "What to print")
+  add_choice(show, "--stage", request.stage,
+             {{"graph", Stage::graph},
+              {"loops", Stage::loops},
+              {"schedule", Stage::schedule},
+              {"scheduled", Stage::scheduled},
+              {"threads", Stage::threads},
+              {"source", Stage::source}},
+             "What to print")
       ->required();
 }
 

@@ -20,7 +20,7 @@ struct Request {
   /// As in ImportOptions. Only Python sets it.
   bool opens_extents = false;
   ImageOptions image;
-  Stage stage = Stage::graph;
+  Stage stage = Stage::source;
   std::optional<LibraryFormat> package;
   uint64_t seed = 0;
   double seconds = 1, budget = 300;

@@ -23,6 +23,7 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Sched
             .fallback = scheduled.fallback,
             .remarks = scheduled.remarks,
             .kernel = scheduled.kernel,
+            .values = scheduled.values,
             .launches = scheduled.launches};
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));

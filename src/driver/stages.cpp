@@ -4,26 +4,39 @@
 #include "emit/source.h"
 #include "graph/print.h"
 #include "ir/print.h"
+#include "support/error.h"
 #include "support/text.h"
 
 namespace convmill {
 
-ir::Kernel plain_loops(const Compilation& compilation, size_t layer) {
-  ir::Kernel kernel = lower(compilation.optimized, compilation.layering.layers[layer]).kernel;
-  kernel.name = compilation.program.steps[layer].kernel.name;
-  return kernel;
+std::string show(const Step& step, Stage stage) {
+  if (stage == Stage::scheduled) return to_string(step.kernel);
+  if (stage == Stage::loops) {
+    ir::Kernel plain = step.kernel.unscheduled();
+    plain.name = step.kernel.name;
+    return to_string(plain);
+  }
+  std::string text;
+  if (stage == Stage::threads) {
+    for (const Launch& launch : step.launches)
+      text += fmt::format("# {} blocks of {} threads\n{}", launch.blocks, launch.threads, to_string(launch.kernel));
+    return text;
+  }
+  for (const auto& [strategy, reason] : step.declined) text += fmt::format("# {} declined: {}\n", strategy, reason);
+  text += fmt::format("strategy {}\n", step.strategy);
+  for (const std::string& primitive : step.kernel.primitives) text += fmt::format("  {}\n", primitive);
+  return text;
 }
 
 std::string show(const Compilation& compilation, Stage stage) {
   if (stage == Stage::graph) return to_string(compilation.optimized);
   if (stage == Stage::source)
     return compilation.program.dialect.is_cuda ? cuda_source(compilation.program) : c_source(compilation.program).text;
+  if (stage == Stage::threads && !compilation.program.dialect.is_cuda)
+    throw UsageError{"--stage", "only the CUDA targets have the stage threads"};
   std::string text;
-  for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
-    const Step& step = compilation.program.steps[k];
-    const ir::Kernel kernel = stage == Stage::scheduled ? step.kernel : plain_loops(compilation, k);
-    text += fmt::format("{}# {}\n{}", k > 0 ? "\n" : "", printable(step.name), to_string(kernel));
-  }
+  for (const Step& step : compilation.program.steps)
+    text += fmt::format("{}# {}\n{}", text.empty() ? "" : "\n", printable(step.name), show(step, stage));
   if (stage == Stage::scheduled) {
     for (const Turns& chain : compilation.program.chains)
       text += fmt::format("\n# layers {} to {}\n{}", chain.first, chain.first + chain.count - 1, to_string(chain.loop));

@@ -4,12 +4,12 @@
 
 namespace convmill {
 
-enum class Stage : uint8_t { graph, loops, scheduled, source };
+enum class Stage : uint8_t { graph, loops, schedule, scheduled, threads, source };
 
-/// A stage as text.
+/// A stage as text. Throws UsageError if the target does not have it.
 std::string show(const Compilation& compilation, Stage stage);
 
-/// One layer's loops before they were scheduled.
-ir::Kernel plain_loops(const Compilation& compilation, size_t layer);
+/// One layer at a stage from `loops` to `threads`.
+std::string show(const Step& step, Stage stage);
 
 }  // namespace convmill

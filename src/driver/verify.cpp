@@ -15,18 +15,6 @@
 namespace convmill {
 namespace {
 
-/// Whether nodes quantise floats that others of them computed: a last bit can then move the result by a step.
-bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<graph::Node>& nodes) {
-  bool computes_floats = false;
-  return std::ranges::any_of(nodes, [&](const graph::Node& node) {
-    const bool from_float = is_float(graph.type(node.inputs[0]).dtype);
-    if (from_float && !is_float(graph.type(node.output).dtype)) return computes_floats;
-    computes_floats |= from_float && !std::holds_alternative<graph::Reshape>(node.op) &&
-                       !std::holds_alternative<graph::Transpose>(node.op);
-    return false;
-  });
-}
-
 /// A number that passes the check as element `at` of an input, chosen by random bits.
 int64_t passing_value(const graph::Check& check, DType dtype, int64_t at, int64_t bits) {
   int64_t least = check.least[at % std::ssize(check.least)], most = check.most[at % std::ssize(check.most)];
@@ -44,6 +32,17 @@ Shape position_of(int64_t flat, const Shape& shape) {
 }
 
 }  // namespace
+
+bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<graph::Node>& nodes) {
+  bool computes_floats = false;
+  return std::ranges::any_of(nodes, [&](const graph::Node& node) {
+    const bool from_float = is_float(graph.type(node.inputs[0]).dtype);
+    if (from_float && !is_float(graph.type(node.output).dtype)) return computes_floats;
+    computes_floats |= from_float && !std::holds_alternative<graph::Reshape>(node.op) &&
+                       !std::holds_alternative<graph::Transpose>(node.op);
+    return false;
+  });
+}
 
 std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed) {
   std::mt19937_64 bits{seed};

@@ -7,6 +7,9 @@ namespace convmill {
 /// Inputs that are the same on every machine: floats from [-1, 1], integers from their whole range.
 std::vector<Array> random_inputs(const graph::Graph& graph, uint64_t seed);
 
+/// Whether nodes quantise floats that others of them computed: a last bit can then move the result by a step.
+bool quantizes_computed_floats(const graph::Graph& graph, const std::vector<graph::Node>& nodes);
+
 /// How `got` differs from `expected`, if it does: integers by more than `steps`, floats by more than `share` of the
 /// largest expected magnitude.
 std::optional<std::string> difference(const Array& got, const Array& expected, int64_t steps = 0, double share = 1e-4);

@@ -94,6 +94,8 @@ struct Step {
   std::optional<graph::Check> check;
 
   ir::Kernel kernel;
+  /// The value that each parameter stands for, bar the constants: in the graph or, in a chain, in that of one band.
+  std::map<std::string, graph::ValueId> values;
   /// On a GPU: the kernel, as its threads run it.
   std::vector<Launch> launches;
   /// Set for a layer in a chain, whose kernel makes one band.

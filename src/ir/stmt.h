@@ -99,6 +99,11 @@ struct Kernel {
   std::string name;
   std::vector<Buffer> parameters;
   Block body;
+  /// For a kernel that has been scheduled: what the schedule started from, and the primitives that it applied.
+  std::shared_ptr<const Kernel> plain;
+  std::vector<std::string> primitives;
+
+  const Kernel& unscheduled() const { return plain ? *plain : *this; }
 };
 
 /// A loop for each variable, the first outermost, around `body`.

@@ -6,7 +6,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/schedule.h"
+#include "schedule/applying.h"
 
 namespace convmill::ir {
 namespace {
@@ -136,6 +136,7 @@ void block_within(Block& block, const SumLimits& limits, const Scope& scope) {
 }  // namespace
 
 Schedule& Schedule::block_sums(const SumLimits& limits) {
+  const Applying applying{*this, "block_sums", limits.block};
   if (limits.block < 2 || limits.longest < limits.block)
     throw ScheduleError{"block_sums", "a block takes from 2 terms to those of the longest sum"};
   Block body = kernel_.body;

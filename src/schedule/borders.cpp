@@ -7,7 +7,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/schedule.h"
+#include "schedule/applying.h"
 
 namespace convmill::ir {
 namespace {
@@ -156,6 +156,7 @@ Block hoist_checks(Block block) {
 }
 
 Schedule& Schedule::partition(const Site& site) {
+  const Applying applying{*this, "partition", site};
   return rewrite("partition", site, [&](const For& loop, const Scope& scope) {
     const auto extent = as_integer(loop.extent);
     if (!extent) throw ScheduleError{"partition", "the extent of {} is not constant", loop.var.name};
@@ -166,6 +167,7 @@ Schedule& Schedule::partition(const Site& site) {
 }
 
 Schedule& Schedule::peel(const Site& site, int64_t unit) {
+  const Applying applying{*this, "peel", site, unit};
   return rewrite("peel", site, [&](const For& loop, const Scope&) {
     const auto extent = as_integer(loop.extent);
     if (!extent) throw ScheduleError{"peel", "the extent of {} is not constant", loop.var.name};
@@ -174,6 +176,7 @@ Schedule& Schedule::peel(const Site& site, int64_t unit) {
 }
 
 Schedule& Schedule::specialize(const Site& site) {
+  const Applying applying{*this, "specialize", site};
   return rewrite("specialize", site, [&](const For& loop, const Scope& scope) {
     const auto extent = as_integer(loop.extent);
     if (!extent) throw ScheduleError{"specialize", "the extent of {} is not constant", loop.var.name};
@@ -187,6 +190,7 @@ Schedule& Schedule::specialize(const Site& site) {
 }
 
 Schedule& Schedule::guard(const Site& site) {
+  const Applying applying{*this, "guard", site};
   return rewrite("guard", site, [](For loop, const Scope&) -> Block {
     loop.body = hoist_checks(std::move(loop.body));
     return {std::move(loop)};

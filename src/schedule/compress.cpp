@@ -3,6 +3,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/window.h"
 
 namespace convmill::ir {
@@ -29,6 +30,7 @@ std::optional<float> common_scale(const std::vector<float>& values) {
 }  // namespace
 
 Schedule& Schedule::compress(const std::string& buffer, const std::vector<size_t>& scaled_axes) {
+  const Applying applying{*this, "compress", buffer};
   const Buffer old = this->buffer(buffer);
   if (!old->data || old->dtype != DType::float32 || padding_of(kernel_.body, buffer))
     throw ScheduleError{"compress", "{} is not a constant of float32 without padding", buffer};

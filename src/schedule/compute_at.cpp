@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/window.h"
 
 namespace convmill::ir {
@@ -43,6 +44,7 @@ Block limit(const Block& producer, std::vector<Expr> indices, const Window& wind
 }  // namespace
 
 Schedule& Schedule::compute_at(const std::string& buffer, const Site& site) {
+  const Applying applying{*this, "compute_at", buffer, site};
   if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"compute_at", "{} is a parameter", buffer};
   int allocations = 0;
   std::optional<Alloc> whole;

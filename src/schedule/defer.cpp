@@ -1,11 +1,12 @@
 #include <algorithm>
 
 #include "ir/walk.h"
-#include "schedule/schedule.h"
+#include "schedule/applying.h"
 
 namespace convmill::ir {
 
 Schedule& Schedule::defer(const Site& site, const Var& renamed) {
+  const Applying applying{*this, "defer", site, renamed};
   derive({renamed}, {site.loop});
   return rewrite("defer", site, [&](const For& outermost, Scope scope) -> Block {
     if (scope.depth_of(renamed) > 0 || std::ranges::count(loop_vars(outermost.body), renamed) > 0)

@@ -3,8 +3,8 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/known.h"
-#include "schedule/schedule.h"
 #include "schedule/unify.h"
 
 namespace convmill::ir {
@@ -63,6 +63,7 @@ Call matched_call(std::string_view primitive, const std::shared_ptr<const Instru
 }  // namespace
 
 Schedule& Schedule::tensorize(const Site& site, const Generator& generate) {
+  const Applying applying{*this, "tensorize", site};
   std::set<std::string> proven;
   rewrite("tensorize", site, [&](const For& loop, const Scope& scope) -> Block {
     const SiteNest nest{loop, scope};
@@ -72,6 +73,7 @@ Schedule& Schedule::tensorize(const Site& site, const Generator& generate) {
 }
 
 Schedule& Schedule::encode(const Site& site, const std::function<Encoding(const SiteNest&)>& generate) {
+  const Applying applying{*this, "encode", site};
   std::set<std::string> proven;
   std::map<std::pair<std::string, Shape>, Buffer> tables;
   Schedule changed = *this;
@@ -93,6 +95,7 @@ Schedule& Schedule::encode(const Site& site, const std::function<Encoding(const 
 }
 
 Schedule& Schedule::preload(const std::string& stem, const Site& site) {
+  const Applying applying{*this, "preload", stem, site};
   const std::vector<Var> copy = numbered("preload", 2);
   return rewrite("preload", site, [&](For loop, const Scope&) -> Block {
     const std::vector<Var> inside = loop_vars(loop.body);

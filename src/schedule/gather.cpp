@@ -4,6 +4,7 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/copy.h"
 #include "schedule/window.h"
 
@@ -123,6 +124,7 @@ void redirect(Block& block, const std::string& buffer, const Ref& element, const
 }  // namespace
 
 Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
+  const Applying applying{*this, "gather", buffer, site, axes, into};
   require_new_buffer("gather", into.name);
   const DType dtype = this->buffer(buffer)->dtype;
   return rewrite("gather", site, [&](For loop, const Scope& scope) -> Block {
@@ -146,6 +148,7 @@ Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Ax
 }
 
 Schedule& Schedule::scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
+  const Applying applying{*this, "scatter", buffer, site, axes, into};
   require_new_buffer("scatter", into.name);
   const DType dtype = this->buffer(buffer)->dtype;
   return rewrite("scatter", site, [&](For loop, const Scope& scope) -> Block {

@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/known.h"
 #include "schedule/window.h"
 
@@ -35,6 +36,7 @@ void require_plain_accesses(const Alloc& alloc) {
 }  // namespace
 
 Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPart>& parts) {
+  const Applying applying{*this, "lay_out", buffer, parts};
   if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
   kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
     std::vector<AxisPart> axes = parts;
@@ -52,6 +54,7 @@ Schedule& Schedule::lay_out(const std::string& buffer, const std::vector<AxisPar
 
 Schedule& Schedule::lay_out(const std::string& buffer, int64_t size,
                             const std::function<Expr(const std::vector<Expr>&)>& place) {
+  const Applying applying{*this, "lay_out", buffer, size};
   if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"lay_out", "{} is a parameter", buffer};
   kernel_.body = simplify(rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
     require_plain_accesses(alloc);

@@ -3,8 +3,8 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/known.h"
-#include "schedule/schedule.h"
 #include "schedule/window.h"
 #include "support/lists.h"
 
@@ -52,6 +52,7 @@ Ref only_element(const Expr& data, std::span<const Var> vars) {
 }  // namespace
 
 Schedule& Schedule::linearize(const Site& site, const Walk& walk, const std::string& name) {
+  const Applying applying{*this, "linearize", site, walk.loops, name};
   require_new_buffer("linearize", name);
   Schedule changed = *this;
   changed.rewrite("linearize", site, [&](const For& loop, const Scope& outer) -> Block {
@@ -108,6 +109,7 @@ Schedule& Schedule::linearize(const Site& site, const Walk& walk, const std::str
 }
 
 Schedule& Schedule::narrow_sum(const std::string& name) {
+  const Applying applying{*this, "narrow_sum", name};
   kernel_.body = simplify(rewrite_allocs(kernel_.body, name, [&](const Alloc& alloc, const Scope& outer) {
     const Store* start = alloc.body.size() == 3 ? alloc.body[0].as<Store>() : nullptr;
     const For* parts = start != nullptr ? alloc.body[1].as<For>() : nullptr;

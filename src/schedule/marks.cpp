@@ -1,6 +1,6 @@
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/dependence.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 namespace {
@@ -10,6 +10,7 @@ constexpr int64_t max_unrolled_extent = 256;
 }  // namespace
 
 Schedule& Schedule::unroll(const std::vector<Var>& loops) {
+  const Applying applying{*this, "unroll", loops};
   Schedule changed = *this;
   for (const Var& var : loops) {
     changed.rewrite("unroll", var, [](For loop, const Scope&) -> Block {
@@ -24,6 +25,7 @@ Schedule& Schedule::unroll(const std::vector<Var>& loops) {
 }
 
 Schedule& Schedule::prove_parallel(const std::vector<Var>& loops) {
+  const Applying applying{*this, "prove_parallel", loops};
   const Block* block = &kernel_.body;
   Scope scope;
   for (const Var& var : loops) {
@@ -39,6 +41,7 @@ Schedule& Schedule::prove_parallel(const std::vector<Var>& loops) {
 }
 
 Schedule& Schedule::bind(const Site& site, const std::string& workers) {
+  const Applying applying{*this, "bind", site, workers};
   return rewrite("bind", site, [&](For loop, const Scope& scope) -> Block {
     if (const auto buffer = parallel_.contains(loop.var.name) ? std::nullopt : carried_buffer(loop, scope))
       throw ScheduleError{"bind", "the iterations of {} share {}", loop.var.name, *buffer};
@@ -48,6 +51,7 @@ Schedule& Schedule::bind(const Site& site, const std::string& workers) {
 }
 
 Schedule& Schedule::pipeline(const Site& site, int stages) {
+  const Applying applying{*this, "pipeline", site, stages};
   if (stages < 1) throw ScheduleError{"pipeline", "it takes at least one stage"};
   return rewrite("pipeline", site, [&](For loop, const Scope&) -> Block {
     const Alloc* staged = loop.body.size() == 1 ? loop.body[0].as<Alloc>() : nullptr;
@@ -65,6 +69,7 @@ Schedule& Schedule::pipeline(const Site& site, int stages) {
 }
 
 Schedule& Schedule::hint(const Site& site, const Call& call) {
+  const Applying applying{*this, "hint", site, call.instruction->name};
   if (!call.instruction->meaning.empty()) throw ScheduleError{"hint", "{} has an effect", call.instruction->name};
   return rewrite("hint", site, [&](For loop, const Scope&) -> Block {
     Block body{call};

@@ -5,6 +5,7 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/window.h"
 
 namespace convmill::ir {
@@ -54,6 +55,7 @@ std::pair<Block, Shape> packing_loops(const std::vector<For>& loops, const std::
 
 Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into,
                          int64_t least_run) {
+  const Applying applying{*this, "pack", buffer, order, into};
   require_new_buffer("pack", into.name);
   const Buffer source = this->buffer(buffer);
   if (source->memory != main_memory || written_buffers(kernel_.body).contains(buffer))

@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/dependence.h"
 #include "schedule/window.h"
 
@@ -99,6 +100,7 @@ class Sorter {
 }  // namespace
 
 Schedule& Schedule::reorder(const std::vector<Var>& order) {
+  const Applying applying{*this, "reorder", order};
   const std::vector<Var> present = loop_vars(kernel_.body);
   for (const Var& var : order) {
     if (std::ranges::count(present, var) == 0) throw ScheduleError{"reorder", "there is no loop {}", var.name};

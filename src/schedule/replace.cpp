@@ -3,8 +3,8 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/copy.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 namespace {
@@ -84,6 +84,7 @@ struct FlatCopy {
 }  // namespace
 
 Schedule& Schedule::replace(const Site& site, const Call& call) {
+  const Applying applying{*this, "replace", site, call.instruction->name};
   return rewrite("replace", site, [&](const For& loop, const Scope& scope) -> Block {
     const Instruction& instruction = *call.instruction;
     const auto argument_for = [&](const std::string& name) -> const Argument& {

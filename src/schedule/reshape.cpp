@@ -2,6 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/dependence.h"
 #include "schedule/window.h"
 
@@ -54,6 +55,7 @@ bool runs_on(const For& outer, const For& inner, const Block& body) {
 }  // namespace
 
 Schedule& Schedule::reshape(const std::string& buffer, const Shape& shape) {
+  const Applying applying{*this, "reshape", buffer, shape};
   const Buffer old = this->buffer(buffer);
   bool is_alike = element_count(shape) == element_count(old->shape);
   visit_stmts(kernel_.body, [&](const Stmt& stmt) {
@@ -70,6 +72,7 @@ Schedule& Schedule::reshape(const std::string& buffer, const Shape& shape) {
 }
 
 Schedule& Schedule::coalesce(const Site& site) {
+  const Applying applying{*this, "coalesce", site};
   std::set<std::string> names;
   Schedule{*this}.rewrite("coalesce", site, [&](const For& loop, const Scope&) -> Block {
     for (const Access& access : accesses(loop.body))
@@ -104,6 +107,7 @@ Schedule& Schedule::coalesce(const Site& site) {
 }
 
 Schedule& Schedule::distribute(const Site& site) {
+  const Applying applying{*this, "distribute", site};
   return rewrite("distribute", site, [&](const For& loop, const Scope& scope) {
     const bool is_free = loop.body.size() == 1 || parallel_.contains(loop.var.name);
     if (const auto buffer = is_free ? std::nullopt : carried_buffer(loop, scope))

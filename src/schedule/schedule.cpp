@@ -4,6 +4,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 
 namespace convmill::ir {
 namespace {
@@ -38,7 +39,10 @@ Block rewrite_loops(Block block, const Scope& scope, const Site& site,
 
 }  // namespace
 
-Schedule::Schedule(Kernel kernel) : kernel_{std::move(kernel)} { kernel_.body = simplify(std::move(kernel_.body)); }
+Schedule::Schedule(Kernel kernel) : kernel_{std::move(kernel)} {
+  kernel_.body = simplify(std::move(kernel_.body));
+  if (!kernel_.plain) kernel_.plain = std::make_shared<const Kernel>(kernel_);
+}
 
 Buffer Schedule::buffer(const std::string& name) const {
   Buffer found = find_buffer(kernel_, name);
@@ -81,6 +85,7 @@ Buffer Schedule::add_constant(const std::string& stem, const Array& elements) {
 }
 
 Schedule& Schedule::drop_unused_constants() {
+  const Applying applying{*this, "drop_unused_constants"};
   std::set<std::string> used;
   for (const Access& access : accesses(kernel_.body)) used.insert(access.ref.buffer->name);
   std::erase_if(kernel_.parameters, [&](const Buffer& each) { return each->data && !used.contains(each->name); });

@@ -214,6 +214,8 @@ class Schedule {
   Schedule& vectorize(const Site& site, std::span<const Instruction> instructions);
 
  private:
+  class Applying;
+
   /// Replaces each loop at the site by what `change` makes of it, given the scope around the loop.
   Schedule& rewrite(std::string_view primitive, const Site& site,
                     const std::function<Block(For, const Scope&)>& change);
@@ -226,6 +228,8 @@ class Schedule {
   void derive(const std::vector<Var>& made, const std::vector<Var>& sources);
 
   Kernel kernel_;
+  /// How many primitives are under way.
+  int depth_ = 0;
   /// The names of the loops that `prove_parallel` vouches for.
   std::set<std::string> parallel_;
 };

@@ -3,8 +3,8 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/dependence.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 namespace {
@@ -82,6 +82,7 @@ void allow_overrun(Block& block, const For& loop, const std::set<std::string>& o
 }  // namespace
 
 Schedule& Schedule::rename(const Site& site, const Var& renamed) {
+  const Applying applying{*this, "rename", site, renamed};
   derive({renamed}, {site.loop});
   return rewrite("rename", site, [&](const For& loop, const Scope& scope) -> Block {
     require_free_name("rename", renamed, loop.body, scope);
@@ -91,6 +92,7 @@ Schedule& Schedule::rename(const Site& site, const Var& renamed) {
 
 Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail,
                           std::string_view zeroed) {
+  const Applying applying{*this, "split", site, outer, inner, factor};
   if (factor < 1 || outer == inner) throw ScheduleError{"split", "it takes a positive factor and two different names"};
   derive({outer, inner}, {site.loop});
   return rewrite("split", site, [&](For loop, const Scope& scope) -> Block {
@@ -110,6 +112,7 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
 }
 
 Schedule& Schedule::deal(const Site& site, const Var& phase, const Var& inner, int64_t count) {
+  const Applying applying{*this, "deal", site, phase, inner, count};
   if (count < 1 || phase == inner) throw ScheduleError{"deal", "it takes a positive count and two different names"};
   derive({phase, inner}, {site.loop});
   return rewrite("deal", site, [&](For loop, const Scope& scope) -> Block {
@@ -126,6 +129,7 @@ Schedule& Schedule::deal(const Site& site, const Var& phase, const Var& inner, i
 }
 
 Schedule& Schedule::fuse(const Var& outer, const Var& inner, const Var& fused) {
+  const Applying applying{*this, "fuse", outer, inner, fused};
   derive({fused}, {outer, inner});
   return rewrite("fuse", outer, [&](For loop, const Scope& scope) -> Block {
     const For* child = loop.body.size() == 1 ? loop.body[0].as<For>() : nullptr;

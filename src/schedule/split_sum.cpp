@@ -1,12 +1,13 @@
 #include <algorithm>
 
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/dependence.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 
 Schedule& Schedule::split_sum(const Site& site, const Var& part, const std::string& name) {
+  const Applying applying{*this, "split_sum", site, part, name};
   require_new_buffer("split_sum", name);
   return rewrite("split_sum", site, [&](const For& outermost, const Scope&) -> Block {
     std::vector<Var> vars;

@@ -3,6 +3,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/window.h"
 
 namespace convmill::ir {
@@ -89,6 +90,7 @@ Buffer outside_buffer(const Block& block, const std::string& name) {
 }  // namespace
 
 Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Staging& into) {
+  const Applying applying{*this, "stage", buffer, site, into};
   require_new_buffer("stage", into.name);
   return rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
     const Buffer source = outside_buffer(loop.body, buffer);
@@ -102,6 +104,7 @@ Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Sta
 }
 
 Schedule& Schedule::place(const std::string& buffer, Memory memory) {
+  const Applying applying{*this, "place", buffer, memory.name};
   if (this->buffer(buffer)->memory == main_memory || memory == main_memory)
     throw ScheduleError{"place", "only parameters lie in main memory, and they stay there"};
   kernel_.body = rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {

@@ -2,8 +2,8 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/known.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 namespace {
@@ -93,6 +93,7 @@ class Tabulator {
 }  // namespace
 
 Schedule& Schedule::tabulate(const Tabulation& how) {
+  const Applying applying{*this, "tabulate"};
   Tabulator{how, std::bind_front(&Schedule::add_constant, this)}.change(kernel_.body, {});
   kernel_.body = simplify(std::move(kernel_.body));
   return drop_unused_constants();

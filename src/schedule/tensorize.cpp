@@ -4,9 +4,9 @@
 #include "ir/print.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/borders.h"
 #include "schedule/dependence.h"
-#include "schedule/schedule.h"
 #include "schedule/unify.h"
 
 namespace convmill::ir {
@@ -117,6 +117,7 @@ Block select_all(Block block, std::span<const Instruction> instructions, const S
 }  // namespace
 
 Schedule& Schedule::tensorize(const Site& site, std::span<const Instruction> instructions) {
+  const Applying applying{*this, "tensorize", site};
   return rewrite("tensorize", site, [&](const For& loop, const Scope& scope) -> Block {
     if (auto call = first_match(instructions, loop, scope, false)) return {std::move(*call)};
     if (instructions.size() != 1) throw ScheduleError{"tensorize", "no instruction does `{}`", one_line(loop)};
@@ -127,6 +128,7 @@ Schedule& Schedule::tensorize(const Site& site, std::span<const Instruction> ins
 
 Schedule& Schedule::tensorize(const Site& site, const std::shared_ptr<const Instruction>& instruction,
                               const std::map<std::string, Expr>& advice) {
+  const Applying applying{*this, "tensorize", site, instruction->name};
   return rewrite("tensorize", site, [&](const For& loop, const Scope& scope) -> Block {
     Match match = unify(*instruction, loop, scope, false);
     if (!match.mismatch.empty())
@@ -144,6 +146,7 @@ Schedule& Schedule::tensorize(const Site& site, const std::shared_ptr<const Inst
 }
 
 Schedule& Schedule::vectorize(const Site& site, std::span<const Instruction> instructions) {
+  const Applying applying{*this, "vectorize", site};
   return rewrite("vectorize", site, [&](const For& loop, const Scope& scope) {
     if (const auto buffer = carried_buffer(loop, scope))
       throw ScheduleError{"vectorize", "the iterations of {} share {}", loop.var.name, *buffer};

@@ -2,8 +2,8 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/applying.h"
 #include "schedule/copy.h"
-#include "schedule/schedule.h"
 
 namespace convmill::ir {
 namespace {
@@ -150,6 +150,7 @@ class Widener {
 }  // namespace
 
 Schedule& Schedule::widen(const Site& site) {
+  const Applying applying{*this, "widen", site};
   return rewrite("widen", site, [&](For loop, const Scope& scope) -> Block {
     if (!as_integer(loop.extent)) throw ScheduleError{"widen", "the extent of {} is not constant", loop.var.name};
     for (const Var& made : {WideLoops{}.read, WideLoops{}.write, WideLoops{}.copy})
