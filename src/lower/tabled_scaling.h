@@ -43,11 +43,11 @@ struct TabledScaling {
 
   /// Each gives nothing unless it is exact for every sum that a channel can have. A line may have to shift all
   /// channels alike, but for their gains.
-  static std::optional<TabledScaling> as_line(const SumScaling& scaling, const Gains& gains, bool has_one_shift);
+  static std::optional<TabledScaling> as_line(const SumScaling& given, const Gains& gains, bool has_one_shift);
   /// The kernel's dividers are at most 2^31, and multiples of `grain`; or, if that is 0, powers of two.
-  static std::optional<TabledScaling> rounding_twice(const SumScaling& scaling, const Gains& gains, int64_t grain);
+  static std::optional<TabledScaling> rounding_twice(const SumScaling& given, const Gains& gains, int64_t grain);
   /// The same with the second rounding in 16 bits, for bytes whose multipliers are within a factor of 64 or so.
-  static std::optional<TabledScaling> rounding_in_halves(const SumScaling& scaling);
+  static std::optional<TabledScaling> rounding_in_halves(const SumScaling& given);
 };
 
 }  // namespace convmill

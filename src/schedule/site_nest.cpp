@@ -34,8 +34,8 @@ Expr at_first_iteration(Expr expr, const Scope& scope, const std::vector<Var>& e
 
 }  // namespace
 
-SiteNest::SiteNest(const For& loop, const Scope& scope) : loop_{loop}, scope_{scope} {
-  visit_stmts({loop}, [&](const Stmt& stmt) {
+SiteNest::SiteNest(const For& loop, const Scope& scope) : loop_{loop}, scope_{scope.inside(loop)} {
+  visit_stmts(loop.body, [&](const Stmt& stmt) {
     if (const auto* inner = stmt.as<For>()) scope_ = scope_.inside(*inner);
   });
   // Taps may straddle a small image, which no bounds can tell.

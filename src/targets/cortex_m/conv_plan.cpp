@@ -80,8 +80,8 @@ class ConvPlanner {
       return pixels == 0 ? 0 : quarters * plan.depth / plan.runs / 8 + 4 * channels * (pixels + 1) + 10;
     };
     const int64_t length = plan.along.length();
-    return static_cast<double>(length / most_pixels * of_tile(most_pixels) + of_tile(length % most_pixels)) /
-           static_cast<double>(channels);
+    const int64_t cycles = length / most_pixels * of_tile(most_pixels) + of_tile(length % most_pixels);
+    return static_cast<double>(cycles) / static_cast<double>(channels);
   }
 
   void try_block(ConvPlan plan, int64_t block) {

@@ -130,7 +130,7 @@ class HeliumSpeller {
   bool is_unsigned() const { return op_.dtype == DType::uint8 || op_.dtype == DType::float16; }
   /// An intrinsic, in its predicated form where a register is not full. C compilers settle the test.
   std::string whole_or_part(const std::string& name, std::string_view part, const std::string& arguments) const {
-    const std::string whole = fmt::format("{}_{}32({})", name, is_unsigned() ? 'u' : 's', arguments);
+    std::string whole = fmt::format("{}_{}32({})", name, is_unsigned() ? 'u' : 's', arguments);
     if (op_.count % 4 == 0) return whole;
     return fmt::format("(%n == 4 ? {} : {}_{}_{}32({}, vctp32q(%n)))", whole, name, part, is_unsigned() ? 'u' : 's',
                        arguments);

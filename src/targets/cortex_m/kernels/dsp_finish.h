@@ -28,7 +28,9 @@ struct DspFinish {
   /// How many constants it needs for each channel.
   int64_t words() const { return form == Form::sums ? 0 : form == Form::line ? 2 : 3; }
   /// For a channel of a TabledScaling: what its sum starts from, and its constants.
-  int64_t start(const Matrix& numbers, int64_t k) const { return numbers ? numbers(k, ScalingForm::start) : 0; }
+  int64_t start(const Matrix& numbers, int64_t k) const {
+    return form == Form::sums ? 0 : numbers(k, ScalingForm::start);
+  }
   void add_constants(const Matrix& numbers, int64_t k, std::vector<int64_t>& table) const;
 
   /// About how long its code is.
