@@ -61,7 +61,10 @@ void build_package(const Package& package, const std::filesystem::path& folder, 
     jobs.push_back(std::async(std::launch::async, [&, object] {
       const std::vector<std::string> arguments = concatenated({package.cflags, {"-c", source, "-o", object}});
       const auto compile = [&] { run_c_compiler(arguments, folder); };
-      if (is_weights(source) && package.weights_file) return compile();
+      if (is_weights(source) && package.weights_file) {
+        compile();  // the cache would be no quicker than the assembler
+        return;
+      }
       const std::string texts = is_weights(source) ? digest(read_file(folder / source)) : code;
       cache.make_file(fmt::format("object\n{}\n{}\n{}", compiler, arguments, texts), folder / object, compile);
     }));
