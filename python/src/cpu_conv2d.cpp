@@ -11,7 +11,9 @@ const CpuConv2d::Compiled& CpuConv2d::compiled(const gpu::Problem& problem) {
     throw gpu::error(gpu::Error::Kind::unsupported, "an epilogue is CUDA source, and the tensors lie on the CPU");
   gpu::Statement statement{problem, filter_};
   statement.graph.add_output("output", statement.layer.output());
-  const Compilation compilation = compile(statement.graph, {.name = "conv2d"});
+  // That aim leaves out Winograd, so a plan rounds as the one-shot call does, and sums whole numbers exactly.
+  const Compilation compilation =
+      compile(statement.graph, {.name = "conv2d", .for_target = {.optimize = Optimize::flash}});
 
   Compiled result{Library{compilation}, {}, {compilation.program.target, "", "the tensors lie on the CPU"}};
   for (const graph::Port& port : compilation.optimized.inputs()) result.inputs.push_back(port.name);

@@ -21,7 +21,9 @@ BUILD = Path(os.environ["CONVMILL"]).parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples/shapes/README.md"]
 BLOCK = re.compile(r"^```(.*)\n([\s\S]*?)^```$", re.MULTILINE)
 # These install software, run the tests themselves, or need peers or a GPU.
-NOT_RUN = re.compile(r"^(\./dev|sudo|pip|micromamba|bundle/run|.*python3? bench/)\b.*", re.MULTILINE)
+NOT_RUN = re.compile(
+    r"^(\./dev|sudo|pip|micromamba|git clone|bundle/run|.*cmsis_nn_bench|.*python3? bench/)\b.*", re.MULTILINE
+)
 # The sample network stands in for the reader's own.
 STAND_INS = {
     "model.onnx": "shapes.onnx",

@@ -110,9 +110,9 @@ class HeliumSpeller {
                           "return (@floats)vfmaq_n_f32((float32x4_t)c, (float32x4_t)a, b);", "return a * b + c;")},
             "vfma"};
       case Kind::limit:
-        return Text{
-            each(fmt::format("$to# = @{}_or_last(@splat($bound), $a#);", op_.op == Op::max ? "higher" : "lower")),
-            {or_last_helper(op_.op == Op::max)}};
+        return Text{each(fmt::format("$to# = $bound == $bound ? @{}_or_last(@splat($bound), $a#) : @splat($bound);",
+                                     op_.op == Op::max ? "higher" : "lower")),
+                    {or_last_helper(op_.op == Op::max)}};
       case Kind::reduce_run: return op_.op == Op::max ? std::optional{largest_of_run()} : std::nullopt;
       case Kind::count_steps: return steps_text(op_);
       default: return {};
