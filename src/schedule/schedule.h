@@ -149,7 +149,7 @@ class Schedule {
   /// Moves an allocation to another memory.
   Schedule& place(const std::string& buffer, Memory memory);
   /// Gives an allocation new axes: the digits of its old ones, in any order. A top digit may have room to spare.
-  Schedule& lay_out(const std::string& buffer, const std::vector<AxisPart>& axes);
+  Schedule& lay_out(const std::string& buffer, const std::vector<AxisPart>& parts);
   /// The same for any layout: it becomes `size` elements in one axis, in which no two of the old may share a place.
   Schedule& lay_out(const std::string& buffer, int64_t size,
                     const std::function<Expr(const std::vector<Expr>&)>& place);

@@ -100,8 +100,11 @@ void Cache::keep(uintmax_t bytes) const {
   std::error_code failure;
   uintmax_t total = 0;
   size_t count = 0;
-  for (const Entry& entry : entries())
-    if ((total += entry.bytes) >= bytes || ++count > most_entries) fs::remove(entry.file, failure);
+  for (const Entry& entry : entries()) {
+    total += entry.bytes;
+    ++count;
+    if (total >= bytes || count > most_entries) fs::remove(entry.file, failure);
+  }
   // A process that was killed leaves its draft.
   const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours{1};
   for (const fs::directory_entry& each : listing_of(folder_))

@@ -96,7 +96,7 @@ Text offset_store(const VectorOp& op) {
   for (std::string* format : {&rectified.bytes, &rectified.few_bytes}) *format += " ^ 0x80";
   const Narrowing general{.halves =
                               "vqaddq_s16(vuzp1q_s16((int16x8_t){}, (int16x8_t){}), vdupq_n_s16((int16_t)($zero)))"};
-  const Text text = narrow_store(op, saturating(op.dtype, general));
+  Text text = narrow_store(op, saturating(op.dtype, general));
   if (op.dtype != DType::int8) return text;
   return {fmt::format("if ($zero == -128) {}else {}", narrow_store(op, rectified).code, text.code)};
 }
