@@ -181,6 +181,16 @@ TEST(CortexM, SumsOfInt16MayPass32Bits) {
   }
 }
 
+TEST(CortexM, ABatchOfPointwiseLayersIsOneLine) {
+  LayerMaker net;
+  net.output(net.convolution(net.port(DType::int8, {2, 5, 15, 8}), {}, {48, 1, 1, 8}));
+  for (const std::string target : {"cortex-m0", "cortex-m4", "cortex-m55"}) {
+    const Compilation compilation = compiled_for(net.graph, target);
+    EXPECT_EQ(compilation.program.steps[0].fallback, std::nullopt) << target;
+    expect_agreement_on_qemu(compilation);
+  }
+}
+
 TEST(CortexM, WeightsOfOver8BitsHaveMicroKernelsOrAReason) {
   LayerMaker net;
   const Quantization apart{{0.01F, 0.01F}, {0, 255}};

@@ -72,7 +72,7 @@ class WindowsScheduler {
     const auto [n, y, x, k, ry, rx, c] = loops_;
     const Var &along = plan_.goes_down ? y : x, &line = plan_.goes_down ? x : y;
     if (plan_.is_one_line) {
-      s_.fuse(y, x, x).fuse(n, x, x).reshape("data",
+      s_.fuse(n, y, y).fuse(y, x, x).reshape("data",
                                              {1, 1, plan_.along.outputs, shape_.op.groups * shape_.in_channels});
       s_.split(x, n, x, plan_.along.outputs).split(x, y, x, plan_.along.outputs);
     }
