@@ -89,7 +89,9 @@ Schedule& Schedule::coalesce(const Site& site) {
     Block body = perfect_nest(whole).back()->body;
     for (size_t k = 1; k < loops.size(); ++k) {
       For &outer = loops[k - 1], &inner = loops[k];
-      const auto depends = [&](const For& loop) { return uses(loop.extent, outer.var); };
+      const auto depends = [&](const For& loop) {
+        return uses(loop.extent, outer.var) || uses(loop.extent, inner.var);
+      };
       if (std::ranges::any_of(loops, depends) || outer.marks != LoopMarks{} || inner.marks != LoopMarks{}) continue;
       if (is_constant(inner.extent, 1))
         body = substitute(std::move(body), outer.var, inner.var);
