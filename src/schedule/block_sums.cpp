@@ -142,6 +142,7 @@ Schedule& Schedule::block_sums(const SumLimits& limits) {
   Block body = kernel_.body;
   block_within(body, limits, {});
   kernel_.body = std::move(body);
+  names_.add(kernel_);
   return *this;
 }
 

@@ -46,6 +46,7 @@ Block limit(const Block& producer, std::vector<Expr> indices, const Window& wind
 Schedule& Schedule::compute_at(const std::string& buffer, const Site& site) {
   const Applying applying{*this, "compute_at", buffer, site};
   if (this->buffer(buffer)->memory == main_memory) throw ScheduleError{"compute_at", "{} is a parameter", buffer};
+  names_.require_loop("compute_at", site.loop);
   int allocations = 0;
   std::optional<Alloc> whole;
   Schedule changed = *this;

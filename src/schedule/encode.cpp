@@ -32,8 +32,8 @@ struct ConstantsRead {
 };
 
 /// A row for each iteration of the loops.
-Array table_for(const For& loop, const Scope& scope, const std::vector<Var>& loops, const Operand& operand,
-                const Encoder& encoder) {
+Array table_for(const For& loop, const Scope& scope, const Names& names, const std::vector<Var>& loops,
+                const Operand& operand, const Encoder& encoder) {
   Shape extents;
   for (const Var& var : loops) extents.push_back(scope.bounds(var).high + 1);
   const int64_t length = element_count(operand.buffer->shape), rows = element_count(extents);
@@ -45,7 +45,7 @@ Array table_for(const For& loop, const Scope& scope, const std::vector<Var>& loo
       const int64_t index = row / strides[k] % extents[k];
       at = at.with(loops[k], {index, index});
     }
-    const std::vector<int64_t> values = encoder(SiteNest{loop, at});
+    const std::vector<int64_t> values = encoder(SiteNest{loop, at, names});
     if (std::ssize(values) > length) throw ScheduleError{"encode", "the table is longer than its operand"};
     for (int64_t k = 0; k < std::ssize(values); ++k) table.set_integer(row * length + k, values[k]);
   }
@@ -66,7 +66,7 @@ Schedule& Schedule::tensorize(const Site& site, const Generator& generate) {
   const Applying applying{*this, "tensorize", site};
   std::set<std::string> proven;
   rewrite("tensorize", site, [&](const For& loop, const Scope& scope) -> Block {
-    const SiteNest nest{loop, scope};
+    const SiteNest nest{loop, scope, names_};
     return {matched_call("tensorize", generate(nest), nest.loop(), scope, {.proven = proven})};
   });
   return *this;
@@ -78,7 +78,7 @@ Schedule& Schedule::encode(const Site& site, const std::function<Encoding(const 
   std::map<std::pair<std::string, Shape>, Buffer> tables;
   Schedule changed = *this;
   changed.rewrite("encode", site, [&](const For& loop, const Scope& scope) -> Block {
-    const Encoding encoding = generate(SiteNest{loop, scope});
+    const Encoding encoding = generate(SiteNest{loop, scope, names_});
     const std::vector<Operand>& operands = encoding.instruction->operands;
     const auto operand = std::ranges::find(operands, "table", [](const Operand& each) { return each.buffer->name; });
     if (operand == operands.end()) throw ScheduleError{"encode", "{} has no table", encoding.instruction->name};
@@ -87,21 +87,23 @@ Schedule& Schedule::encode(const Site& site, const std::function<Encoding(const 
     for (const Var& var : read.choosers) row = row * (scope.bounds(var).high + 1) + var;
     Buffer& table = tables[{read.description, operand->buffer->shape}];
     if (!table)
-      table = changed.add_constant("encoded", table_for(loop, scope, read.choosers, *operand, encoding.table));
+      table = changed.add_constant(std::string{encoded_prefix},
+                                   table_for(loop, scope, names_, read.choosers, *operand, encoding.table));
     return {matched_call("encode", encoding.instruction, loop, scope,
                          {.proven = proven, .table = Ref{table, {simplify(row, scope), 0}}})};
   });
   return *this = std::move(changed.drop_unused_constants());
 }
 
-Schedule& Schedule::preload(const std::string& stem, const Site& site) {
-  const Applying applying{*this, "preload", stem, site};
+PreloadLoops Schedule::preload(std::string_view prefix, const Site& site) {
+  const Applying applying{*this, "preload", prefix, site};
+  names_.require_buffer_prefix("preload", prefix);
   const std::vector<Var> copy = numbered("preload", 2);
-  return rewrite("preload", site, [&](For loop, const Scope&) -> Block {
+  rewrite("preload", site, [&](For loop, const Scope&) -> Block {
     const std::vector<Var> inside = loop_vars(loop.body);
     for (const Access& access : accesses(loop.body)) {
       const Buffer& whole = access.ref.buffer;
-      if (!whole->data || !whole->name.starts_with(stem) || touches(loop.body, "near_" + whole->name)) continue;
+      if (!whole->data || !whole->name.starts_with(prefix) || touches(loop.body, "near_" + whole->name)) continue;
       const Buffer row = make_buffer("near_" + whole->name, whole->dtype, {whole->shape.back()}, arena_memory);
       Ref element = access.ref;
       element.indices.back() = copy[1];
@@ -116,6 +118,8 @@ Schedule& Schedule::preload(const std::string& stem, const Site& site) {
     }
     return {std::move(loop)};
   });
+  for (const Var& loop : copy) names_.add(loop);
+  return {.once = copy[0], .element = copy[1]};
 }
 
 }  // namespace convmill::ir

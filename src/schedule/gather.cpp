@@ -123,11 +123,12 @@ void redirect(Block& block, const std::string& buffer, const Ref& element, const
 
 }  // namespace
 
-Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
+Staged Schedule::gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
   const Applying applying{*this, "gather", buffer, site, axes, into};
   require_new_buffer("gather", into.name);
   const DType dtype = this->buffer(buffer)->dtype;
-  return rewrite("gather", site, [&](For loop, const Scope& scope) -> Block {
+  for (const std::vector<Var>& loops : axes) require_loops("gather", loops);
+  rewrite("gather", site, [&](For loop, const Scope& scope) -> Block {
     if (written_buffers(loop.body).contains(buffer))
       throw ScheduleError{"gather", "{} is written inside {}", buffer, loop.var.name};
     if (relies_on_condition(loop.body, buffer, scope.inside(loop)))
@@ -145,13 +146,15 @@ Schedule& Schedule::gather(const std::string& buffer, const Site& site, const Ax
     append(loop.body[0].as<Alloc>()->body, std::move(rest));
     return {std::move(loop)};
   });
+  return add_copy(into.name, axes.size());
 }
 
-Schedule& Schedule::scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
+Staged Schedule::scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into) {
   const Applying applying{*this, "scatter", buffer, site, axes, into};
   require_new_buffer("scatter", into.name);
   const DType dtype = this->buffer(buffer)->dtype;
-  return rewrite("scatter", site, [&](For loop, const Scope& scope) -> Block {
+  for (const std::vector<Var>& loops : axes) require_loops("scatter", loops);
+  rewrite("scatter", site, [&](For loop, const Scope& scope) -> Block {
     const Tile tile{"scatter", loop.body, axes, into, dtype};
     Block back;
     redirect(loop.body, buffer, tile.element, scope.inside(loop), back);
@@ -162,6 +165,7 @@ Schedule& Schedule::scatter(const std::string& buffer, const Site& site, const A
     loop.body = {Alloc{tile.element.buffer, std::move(loop.body)}};
     return {std::move(loop)};
   });
+  return add_copy(into.name, axes.size());
 }
 
 }  // namespace convmill::ir

@@ -54,6 +54,7 @@ Ref only_element(const Expr& data, std::span<const Var> vars) {
 Schedule& Schedule::linearize(const Site& site, const Walk& walk, const std::string& name) {
   const Applying applying{*this, "linearize", site, walk.loops, name};
   require_new_buffer("linearize", name);
+  if (walk.shared_by) names_.require_loop("linearize", *walk.shared_by);
   Schedule changed = *this;
   changed.rewrite("linearize", site, [&](const For& loop, const Scope& outer) -> Block {
     const SumOfProducts old{"linearize", loop, outer};
@@ -110,6 +111,7 @@ Schedule& Schedule::linearize(const Site& site, const Walk& walk, const std::str
 
 Schedule& Schedule::narrow_sum(const std::string& name) {
   const Applying applying{*this, "narrow_sum", name};
+  names_.require_buffer("narrow_sum", name);
   kernel_.body = simplify(rewrite_allocs(kernel_.body, name, [&](const Alloc& alloc, const Scope& outer) {
     const Store* start = alloc.body.size() == 3 ? alloc.body[0].as<Store>() : nullptr;
     const For* parts = start != nullptr ? alloc.body[1].as<For>() : nullptr;

@@ -26,6 +26,7 @@ Schedule& Schedule::unroll(const std::vector<Var>& loops) {
 
 Schedule& Schedule::prove_parallel(const std::vector<Var>& loops) {
   const Applying applying{*this, "prove_parallel", loops};
+  require_loops("prove_parallel", loops);
   const Block* block = &kernel_.body;
   Scope scope;
   for (const Var& var : loops) {

@@ -57,6 +57,7 @@ Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& orde
                          int64_t least_run) {
   const Applying applying{*this, "pack", buffer, order, into};
   require_new_buffer("pack", into.name);
+  require_loops("pack", order);
   const Buffer source = this->buffer(buffer);
   if (source->memory != main_memory || written_buffers(kernel_.body).contains(buffer))
     throw ScheduleError{"pack", "the kernel itself writes {}", buffer};
@@ -90,6 +91,7 @@ Schedule& Schedule::pack(const std::string& buffer, const std::vector<Var>& orde
   }));
   append(packing, body);
   kernel_.body = source->data ? std::move(body) : Block{Alloc{packed, std::move(packing)}};
+  names_.add(kernel_);
   return *this;
 }
 

@@ -101,9 +101,11 @@ class Sorter {
 
 Schedule& Schedule::reorder(const std::vector<Var>& order) {
   const Applying applying{*this, "reorder", order};
+  require_loops("reorder", order);
   const std::vector<Var> present = loop_vars(kernel_.body);
   for (const Var& var : order) {
-    if (std::ranges::count(present, var) == 0) throw ScheduleError{"reorder", "there is no loop {}", var.name};
+    if (std::ranges::count(present, var) == 0)
+      throw ScheduleError{"reorder", "nothing is left of the loop {}", var.name};
     if (std::ranges::count(order, var) > 1) throw ScheduleError{"reorder", "{} is named twice", var.name};
   }
   kernel_.body = simplify(Sorter{order, parallel_}.sort(kernel_.body, {}));

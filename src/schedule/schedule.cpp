@@ -40,28 +40,56 @@ Block rewrite_loops(Block block, const Scope& scope, const Site& site,
 }  // namespace
 
 Schedule::Schedule(Kernel kernel) : kernel_{std::move(kernel)} {
+  names_.add(kernel_);
   kernel_.body = simplify(std::move(kernel_.body));
   if (!kernel_.plain) kernel_.plain = std::make_shared<const Kernel>(kernel_);
 }
 
 Buffer Schedule::buffer(const std::string& name) const {
   Buffer found = find_buffer(kernel_, name);
-  if (!found) throw ScheduleError{kernel_.name, "there is no buffer {}", name};
-  return found;
+  if (found) return found;
+  names_.require_buffer(kernel_.name, name);
+  throw ScheduleError{kernel_.name, "nothing is left of the buffer {}", name};
 }
 
 Schedule& Schedule::rewrite(std::string_view primitive, const Site& site,
                             const std::function<Block(For, const Scope&)>& change) {
+  names_.require_loop(primitive, site.loop);
+  if (site.outer) names_.require_loop(primitive, *site.outer);
   bool found = false;
+  Names names = names_;
   Block body = rewrite_loops(kernel_.body, {}, site, [&](For loop, const Scope& scope) {
     found = true;
-    return change(std::move(loop), scope);
+    Block changed = change(std::move(loop), scope);
+    names.add(changed);
+    return changed;
   });
   if (!found)
-    throw ScheduleError{primitive, "there is no loop {}{}", site.loop.name,
+    throw ScheduleError{primitive, "nothing is left of the loop {}{}", site.loop.name,
                         site.outer ? " inside " + site.outer->name : ""};
   kernel_.body = std::move(body);
+  names.add(kernel_);
+  names_ = std::move(names);
   return *this;
+}
+
+Schedule& Staged::unroll(const std::vector<Var>& unrolled) const { return schedule->unroll(unrolled); }
+Schedule& Staged::place(const std::string& name, Memory memory) const { return schedule->place(name, memory); }
+
+Staged Schedule::add_copy(const std::string& name, size_t rank) {
+  Staged copy{.buffer = name, .loops = numbered(name, rank), .schedule = this};
+  names_.add_buffer(name);
+  for (const Var& loop : copy.loops) names_.add(loop);
+  return copy;
+}
+
+Schedule& Schedule::retire(const Site& site) {
+  if (!site.outer && std::ranges::count(loop_vars(kernel_.body), site.loop) == 0) names_.remove(site.loop);
+  return *this;
+}
+
+void Schedule::require_loops(std::string_view primitive, std::span<const Var> loops) const {
+  for (const Var& loop : loops) names_.require_loop(primitive, loop);
 }
 
 void Schedule::derive(const std::vector<Var>& made, const std::vector<Var>& sources) {
@@ -81,6 +109,7 @@ Buffer Schedule::add_constant(const std::string& stem, const Array& elements) {
     if (parameter->name.starts_with(stem) && parameter->data == elements) return parameter;
   int number = 0;
   while (find_buffer(kernel_, stem + std::to_string(number))) ++number;
+  names_.add_buffer(stem + std::to_string(number));
   return kernel_.parameters.emplace_back(make_constant(stem + std::to_string(number), elements));
 }
 

@@ -10,12 +10,13 @@
 
 #include "ir/instruction.h"
 #include "ir/walk.h"
+#include "schedule/names.h"
 #include "schedule/site_nest.h"
 #include "support/error.h"
 
 namespace convmill::ir {
 
-/// A primitive's refusal, with the reason.
+/// A primitive's refusal, with the reason. A strategy that meets one declines the layer.
 using ScheduleError = ErrorOf<struct ScheduleFault>;
 
 /// Every loop with this variable or, if `outer` is given, those inside a loop with that one. There can be several,
@@ -44,6 +45,27 @@ struct Staging {
   std::vector<size_t> sparse_axes;
   /// For `stage`: if given, each axis is filled up with padding to a multiple of this.
   Shape multiples;
+};
+
+class Schedule;
+
+/// A buffer that a primitive has made, and the loops that copy it: one for each axis, the outermost first.
+struct Staged {
+  std::string buffer;
+  std::vector<Var> loops;
+
+  // For the CUDA schedules that still chain a primitive on to `stage` or `split_sum`.
+  Schedule* schedule = nullptr;
+  Schedule& unroll(const std::vector<Var>& unrolled) const;
+  Schedule& place(const std::string& name, Memory memory) const;
+};
+
+/// How the names start of the constants that `tabulate` and `encode` make.
+constexpr std::string_view tabulated_prefix = "results", encoded_prefix = "encoded";
+
+/// The loops that `preload` makes: one that runs once, around one over the elements of the row.
+struct PreloadLoops {
+  Var once, element;
 };
 
 /// Makes an instruction to fit the loops.
@@ -88,7 +110,8 @@ constexpr SumLimits plain_sums{.longest = 128, .block = 64};
 constexpr SumLimits dot_products{.longest = 4608, .block = 256};
 
 /// Rewrites a kernel's loops without changing what it computes, bar the order of floating-point sums. Each primitive
-/// throws ScheduleError, and changes nothing, if it cannot show that it is legal.
+/// throws ScheduleError, and changes nothing, if it cannot show that it is legal. An unknown loop or buffer is a bug
+/// in the schedule, and throws InternalError.
 class Schedule {
  public:
   explicit Schedule(Kernel kernel);
@@ -117,8 +140,8 @@ class Schedule {
   /// statement adds up the start and the parts.
   Schedule& narrow_sum(const std::string& name);
   /// In a nest around one sum, whose outermost loop is `part`, sums each part on its own, into a new buffer in the
-  /// arena. A second nest, with loops named after that buffer, adds the parts in order.
-  Schedule& split_sum(const Site& site, const Var& part, const std::string& name);
+  /// arena. A second nest adds the parts in order. Its loops are returned, first the one over the parts.
+  Staged split_sum(const Site& site, const Var& part, const std::string& name);
   /// Sums each long float sum in blocks, and those in blocks again, so that its error grows with the logarithm of its
   /// length. `sum = s; for r < n: sum += x[r]` becomes
   ///
@@ -159,23 +182,21 @@ class Schedule {
   /// changes no value.
   Schedule& compress(const std::string& buffer, const std::vector<size_t>& scaled_axes);
   /// In what is stored, replaces each long function of a number with at most 256 values, and perhaps of one loop's
-  /// variable, by a look-up. The tables' names start with "results".
+  /// variable, by a look-up.
   Schedule& tabulate(const Tabulation& how);
-  /// Copies to the arena, in each iteration, the one row that it reads of each constant whose name starts with `stem`,
-  /// even where that is an instruction's operand. The copy's loops are preload0, which runs once, and preload1.
-  Schedule& preload(const std::string& stem, const Site& site);
-  /// Copies, in each iteration, the window of `buffer` that the iteration uses; the copy's loops are named after
-  /// `into`: win0, win1 and so on. Padding, and constant arithmetic on each element, move into the copy. A window that
-  /// the iteration writes is copied back.
-  Schedule& stage(const std::string& buffer, const Site& site, const Staging& into);
+  /// Copies to the arena, in each iteration, the one row that it reads of each constant whose name starts with
+  /// `prefix`, even where that is an instruction's operand.
+  PreloadLoops preload(std::string_view prefix, const Site& site);
+  /// Copies, in each iteration, the window of `buffer` that the iteration uses. Padding, and constant arithmetic on
+  /// each element, move into the copy. A window that the iteration writes is copied back, by the same loops.
+  Staged stage(const std::string& buffer, const Site& site, const Staging& into);
   /// Lays out the values read from `buffer` in the order of these loops. For a constant that happens now, and
   /// otherwise at the start of the kernel. The last axis has room for at least `least_run` values.
   Schedule& pack(const std::string& buffer, const std::vector<Var>& order, const Staging& into, int64_t least_run = 1);
   /// Copies, in each iteration, the elements that the loops in `axes` read from `buffer`, to a tile with those axes.
-  /// The copy's loops are named as in `stage`.
-  Schedule& gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
+  Staged gather(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
   /// The same for elements that are stored, and copied out at the iteration's end.
-  Schedule& scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
+  Staged scatter(const std::string& buffer, const Site& site, const Axes& axes, const Staging& into);
   /// Unrolls a short loop around one statement. Each access that covers a run of memory, aligned to its length, gets a
   /// loop of its own (WideLoops), with one condition for the whole run.
   Schedule& widen(const Site& site);
@@ -219,6 +240,11 @@ class Schedule {
   /// Replaces each loop at the site by what `change` makes of it, given the scope around the loop.
   Schedule& rewrite(std::string_view primitive, const Site& site,
                     const std::function<Block(For, const Scope&)>& change);
+  /// Lets later primitives name a copy with so many axes, and its loops.
+  Staged add_copy(const std::string& name, size_t rank);
+  /// After a primitive has replaced the loops at a site: their name is unknown if no loop has it any longer.
+  Schedule& retire(const Site& site);
+  void require_loops(std::string_view primitive, std::span<const Var> loops) const;
   void require_new_buffer(std::string_view primitive, const std::string& name) const;
   /// The parameter with these elements, which is added if there is none. Its name starts with `stem`.
   Buffer add_constant(const std::string& stem, const Array& elements);
@@ -228,6 +254,7 @@ class Schedule {
   void derive(const std::vector<Var>& made, const std::vector<Var>& sources);
 
   Kernel kernel_;
+  Names names_;
   /// How many primitives are under way.
   int depth_ = 0;
   /// The names of the loops that `prove_parallel` vouches for.

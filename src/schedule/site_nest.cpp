@@ -34,7 +34,8 @@ Expr at_first_iteration(Expr expr, const Scope& scope, const std::vector<Var>& e
 
 }  // namespace
 
-SiteNest::SiteNest(const For& loop, const Scope& scope) : loop_{loop}, scope_{scope.inside(loop)} {
+SiteNest::SiteNest(const For& loop, const Scope& scope, const Names& names)
+    : loop_{loop}, scope_{scope.inside(loop)}, names_{names} {
   visit_stmts(loop.body, [&](const Stmt& stmt) {
     if (const auto* inner = stmt.as<For>()) scope_ = scope_.inside(*inner);
   });
@@ -51,6 +52,7 @@ SiteNest::SiteNest(const For& loop, const Scope& scope) : loop_{loop}, scope_{sc
 }
 
 int64_t SiteNest::extent(const Var& var) const {
+  names_.require_loop("tensorize", var);
   std::optional<int64_t> found;
   visit_stmts({loop_}, [&](const Stmt& stmt) {
     if (const auto* inner = stmt.as<For>(); inner != nullptr && inner->var == var) found = as_integer(inner->extent);
@@ -60,6 +62,7 @@ int64_t SiteNest::extent(const Var& var) const {
 }
 
 int64_t SiteNest::stride(const Buffer& buffer, const Var& var) const {
+  names_.require_loop("tensorize", var);
   for (const Access& access : accesses(loop_.body))
     if (buffer && access.ref.buffer->name == buffer->name) return flat_offset(access.ref, scope_).factor_of(var);
   return 0;
@@ -107,6 +110,7 @@ Expr SiteNest::padding() const {
 }
 
 std::vector<int64_t> SiteNest::flat_weights(const Var& rows) const {
+  names_.require_loop("encode", rows);
   std::vector<Var> vars;
   std::optional<Expr> factor;
   visit_stmts(loop_.body, [&](const Stmt& stmt) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "ir/bounds.h"
+#include "schedule/names.h"
 
 namespace convmill::ir {
 
@@ -33,7 +34,7 @@ using Matrix = std::function<int64_t(int64_t row, int64_t column)>;
 class SiteNest {
  public:
   /// `scope` is the one around the loop. The outer loops that choose among constants stand at one iteration.
-  SiteNest(const For& loop, const Scope& scope);
+  SiteNest(const For& loop, const Scope& scope, const Names& names);
 
   const For& loop() const { return loop_; }
   /// Of a loop whose extent is constant.
@@ -60,6 +61,7 @@ class SiteNest {
   For loop_;
   /// With the nest's own loops.
   Scope scope_;
+  const Names& names_;
 };
 
 }  // namespace convmill::ir

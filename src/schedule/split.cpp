@@ -84,18 +84,20 @@ void allow_overrun(Block& block, const For& loop, const std::set<std::string>& o
 Schedule& Schedule::rename(const Site& site, const Var& renamed) {
   const Applying applying{*this, "rename", site, renamed};
   derive({renamed}, {site.loop});
-  return rewrite("rename", site, [&](const For& loop, const Scope& scope) -> Block {
+  rewrite("rename", site, [&](const For& loop, const Scope& scope) -> Block {
     require_free_name("rename", renamed, loop.body, scope);
     return {For{renamed, loop.extent, substitute(loop.body, loop.var, renamed), loop.marks}};
   });
+  return retire(site);
 }
 
 Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, int64_t factor, Tail tail,
                           std::string_view zeroed) {
   const Applying applying{*this, "split", site, outer, inner, factor};
   if (factor < 1 || outer == inner) throw ScheduleError{"split", "it takes a positive factor and two different names"};
+  if (!zeroed.empty()) names_.require_buffer("split", std::string{zeroed});
   derive({outer, inner}, {site.loop});
-  return rewrite("split", site, [&](For loop, const Scope& scope) -> Block {
+  rewrite("split", site, [&](For loop, const Scope& scope) -> Block {
     require_unmarked("split", loop);
     require_free_name("split", outer, loop.body, scope);
     require_free_name("split", inner, loop.body, scope);
@@ -109,13 +111,14 @@ Schedule& Schedule::split(const Site& site, const Var& outer, const Var& inner, 
     Block body = substitute(std::move(loop.body), loop.var, outer * factor + inner);
     return {For{outer, (loop.extent + (factor - 1)) / factor, {For{inner, extent, std::move(body)}}}};
   });
+  return retire(site);
 }
 
 Schedule& Schedule::deal(const Site& site, const Var& phase, const Var& inner, int64_t count) {
   const Applying applying{*this, "deal", site, phase, inner, count};
   if (count < 1 || phase == inner) throw ScheduleError{"deal", "it takes a positive count and two different names"};
   derive({phase, inner}, {site.loop});
-  return rewrite("deal", site, [&](For loop, const Scope& scope) -> Block {
+  rewrite("deal", site, [&](For loop, const Scope& scope) -> Block {
     require_unmarked("deal", loop);
     require_free_name("deal", phase, loop.body, scope);
     require_free_name("deal", inner, loop.body, scope);
@@ -126,12 +129,14 @@ Schedule& Schedule::deal(const Site& site, const Var& phase, const Var& inner, i
     return {For{
         phase, min(count, loop.extent), {For{inner, (loop.extent + (count - 1) - phase) / count, std::move(body)}}}};
   });
+  return retire(site);
 }
 
 Schedule& Schedule::fuse(const Var& outer, const Var& inner, const Var& fused) {
   const Applying applying{*this, "fuse", outer, inner, fused};
+  names_.require_loop("fuse", inner);
   derive({fused}, {outer, inner});
-  return rewrite("fuse", outer, [&](For loop, const Scope& scope) -> Block {
+  rewrite("fuse", outer, [&](For loop, const Scope& scope) -> Block {
     const For* child = loop.body.size() == 1 ? loop.body[0].as<For>() : nullptr;
     if (child == nullptr || child->var != inner)
       throw ScheduleError{"fuse", "{} is not the whole body of {}", inner.name, outer.name};
@@ -146,6 +151,7 @@ Schedule& Schedule::fuse(const Var& outer, const Var& inner, const Var& fused) {
     Block body = map_exprs(child->body, [&](const Expr& expr) { return map_nodes(expr, replace); });
     return {For{fused, loop.extent * child->extent, std::move(body)}};
   });
+  return retire(outer).retire(inner);
 }
 
 }  // namespace convmill::ir

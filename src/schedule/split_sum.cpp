@@ -6,10 +6,12 @@
 
 namespace convmill::ir {
 
-Schedule& Schedule::split_sum(const Site& site, const Var& part, const std::string& name) {
+Staged Schedule::split_sum(const Site& site, const Var& part, const std::string& name) {
   const Applying applying{*this, "split_sum", site, part, name};
   require_new_buffer("split_sum", name);
-  return rewrite("split_sum", site, [&](const For& outermost, const Scope&) -> Block {
+  names_.require_loop("split_sum", part);
+  size_t rank = 0;
+  rewrite("split_sum", site, [&](const For& outermost, const Scope&) -> Block {
     std::vector<Var> vars;
     Shape extents;
     const Block whole{outermost};
@@ -39,7 +41,8 @@ Schedule& Schedule::split_sum(const Site& site, const Var& part, const std::stri
     one.emplace_back(Store{partial, load(sum)});
     Block all = nest(vars, extents, {Alloc{sum.buffer, std::move(one)}});
 
-    const std::vector<Var> own = numbered(name, vars.size());
+    rank = vars.size();
+    const std::vector<Var> own = numbered(name, rank);
     for (size_t k = 1; k < vars.size(); ++k) derive({own[k]}, {vars[k]});
     Block last{alloc->body[0], For{own[0], parts->extent, {Reduce{Op::add, sum, load(partial)}}}, alloc->body[2]};
     last = map_refs(std::move(last), sum.buffer->name, [&](const Ref&) { return Ref{total}; });
@@ -48,6 +51,7 @@ Schedule& Schedule::split_sum(const Site& site, const Var& part, const std::stri
                      {Alloc{total.buffer, std::move(last)}}));
     return {Alloc{partial.buffer, std::move(all)}};
   });
+  return add_copy(name, rank);
 }
 
 }  // namespace convmill::ir

@@ -89,18 +89,21 @@ Buffer outside_buffer(const Block& block, const std::string& name) {
 
 }  // namespace
 
-Schedule& Schedule::stage(const std::string& buffer, const Site& site, const Staging& into) {
+Staged Schedule::stage(const std::string& buffer, const Site& site, const Staging& into) {
   const Applying applying{*this, "stage", buffer, site, into};
   require_new_buffer("stage", into.name);
-  return rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
+  size_t rank = this->buffer(buffer)->shape.size();
+  rewrite("stage", site, [&](For loop, const Scope& scope) -> Block {
     const Buffer source = outside_buffer(loop.body, buffer);
     if (!source) return {std::move(loop)};  // such as a border that is all padding
     const Window window = Window::of("stage", loop.body, source, scope.inside(loop), into.sparse_axes);
+    rank = window.shape.size();
     const auto how = written_buffers(loop.body).contains(buffer) ? stage_writes : stage_reads;
     if (how == stage_writes) parallel_.clear();  // windows may overlap
     loop.body = how(std::move(loop.body), source, window, into);
     return {std::move(loop)};
   });
+  return add_copy(into.name, rank);
 }
 
 Schedule& Schedule::place(const std::string& buffer, Memory memory) {

@@ -83,7 +83,7 @@ class Tabulator {
     Expr start = (rows > 1 ? vars[0] * length : Expr{0}) - keys.low;
     if (rows > 1 && how_.loads_starts) start = load({add_("starts", values_of(start, {{vars[0]}}, scope)), {vars[0]}});
     const Expr index = cast(DType::int32, changed(key, scope)) + start;
-    return cast(expr.dtype(), load({add_("results", entries), {index}}));
+    return cast(expr.dtype(), load({add_(std::string{tabulated_prefix}, entries), {index}}));
   }
 
   const Tabulation& how_;

@@ -73,7 +73,9 @@ TEST(Linearize, GivesZerosToWhatTheWalkMeetsAgainOrDoesNotNeed) {
 
 TEST(Preload, CopiesTheRowThatAnIterationReads) {
   const SmallDense dense;
-  const Kernel kernel = Schedule{dense.kernel}.preload("w", dense.f).kernel();
+  Schedule s{dense.kernel};
+  s.preload("w", dense.f);
+  const Kernel& kernel = s.kernel();
   EXPECT_THAT(to_string(kernel), HasSubstr("near_w[preload1] = w[f, preload1]"));
   EXPECT_EQ(SmallDense::run(kernel), dense.expected);
   const Var all{"all"};

@@ -149,7 +149,9 @@ TEST(Primitives, GatherCopiesOnlyWhatAConditionLetsBeRead) {
   const Kernel plain = parse_kernel(R"(kernel tail(x: int8[7], y: int8[7]) {
     for i < 2 { for j < 4 { if i * 4 + j < 7 { y[i * 4 + j] = x[i * 4 + j] } } }
   })");
-  EXPECT_EQ(result_of(Schedule{plain}.gather("x", i, {{j}}, {"tile"}).kernel()), result_of(plain));
+  Schedule s{plain};
+  s.gather("x", i, {{j}}, {.name = "tile"});
+  EXPECT_EQ(result_of(s.kernel()), result_of(plain));
 }
 
 RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)) {
@@ -173,6 +175,13 @@ RC_GTEST_PROP(Primitives, RandomChainsKeepTheResultAndParseBack, (unsigned seed)
     scheduled.body = expand_unrolled(scheduled.body);
     RC_ASSERT(result_of(scheduled) == result_of(plain));
   }
+}
+
+TEST(Primitives, CoalesceLeavesALoopThatAnExtentDependsOn) {
+  const Kernel plain = parse_kernel(R"(kernel rows(x: int8[3, 6], y: int8[3, 6]) {
+    for i < 3 { for j < 3 { for k < min(2, 5 - j * 2) { y[i, j * 2 + k] = x[i, j * 2 + k] } } }
+  })");
+  EXPECT_EQ(result_of(Schedule{plain}.coalesce(i).kernel()), result_of(plain));
 }
 
 void expect_body(const Schedule& s, const std::string& body) { EXPECT_EQ("\n" + to_string(s.kernel().body), body); }
@@ -234,8 +243,9 @@ for o < 1 {
 }
 
 TEST(Primitives, StageTakesPaddingAndZeroPointIntoTheCopy) {
-  const std::string text =
-      to_string(Schedule{parse_kernel(conv)}.stage("x", i, {"win", arena_memory, DType::int16}).kernel());
+  Schedule s{parse_kernel(conv)};
+  s.stage("x", i, {.name = "win", .dtype = DType::int16});
+  const std::string text = to_string(s.kernel());
   EXPECT_THAT(text, HasSubstr("alloc win: int16[3, 7, 3] in arena"));
   EXPECT_THAT(text, HasSubstr("= int16(int32(x[i * 2 + win0 - 1?, win1 - 1?, win2] else int8(3)) - 3)"));
   EXPECT_THAT(text, HasSubstr("sum[] += int32(win[r, j + s * 2, c]) *"));
@@ -275,14 +285,19 @@ TEST(Primitives, RefuseWithAReason) {
   expect_refusal(conv, [](Schedule& s) { s.split(j, o, j, 2, Tail::refuse); }, "2 does not divide 5");
   expect_refusal(conv, [](Schedule& s) { s.split(k, o, k, 2, Tail::pad); }, "not a sum of products");
   expect_refusal(conv, [](Schedule& s) { s.split(j, i, j, 2); }, "there is a loop i already");
-  expect_refusal(conv, [](Schedule& s) { s.partition(o); }, "there is no loop o");
   expect_refusal(conv, [](Schedule& s) { s.fuse(i, k, o); }, "k is not the whole body of i");
   expect_refusal(conv, [](Schedule& s) { s.split(j, o, j, 2).unroll({j}); }, "is not a constant");
   expect_refusal(conv, [&](Schedule& s) { s.bind(c, "thread.x"); }, "the iterations of c share sum");
   expect_refusal(conv, [](Schedule& s) { s.stage("x", i, {"win", arena_memory, DType::int8}); }, "may not fit in int8");
   expect_refusal(conv, [&](Schedule& s) { s.pack("w", {k, c}, {"packed"}); }, "also depends on");
   expect_refusal(conv, [](Schedule& s) { s.pipeline(i, 2); }, "nothing is staged at i");
-  expect_refusal(matmul, [](Schedule& s) { s.stage("y", i, {"row"}).pipeline(i, 2); }, "cannot run ahead");
+  expect_refusal(
+      matmul,
+      [](Schedule& s) {
+        s.stage("y", i, {"row"});
+        s.pipeline(i, 2);
+      },
+      "cannot run ahead");
   expect_refusal(blur, [](Schedule& s) { s.compute_at("t", Var{"a"}); }, "t is not read in a loop a");
 }
 

@@ -46,11 +46,11 @@ class WindowsScheduler {
     s_.encode(p_, std::bind_front(&WindowsScheduler::dot_for, this));
     if (!plan_.is_in_place) {
       s_.tensorize(column_, [&](const SiteNest& nest) {
-        return Spread::of(machine_.isa, data_, engine_.origin, nest, Var{"windows3"}).kernel();
+        return Spread::of(machine_.isa, data_, engine_.origin, nest, channel_).kernel();
       });
     }
     s_.schedule_later_steps();
-    if (plan_.preload != ConvPlan::Preload::never && walk.extents[0] == 1) s_.preload_tables("encoded", block_);
+    if (plan_.preload != ConvPlan::Preload::never && walk.extents[0] == 1) s_.preload_tables(encoded_prefix, block_);
     return s_.finish();
   }
 
@@ -86,15 +86,16 @@ class WindowsScheduler {
 
   void stage_windows() {
     const size_t along = plan_.goes_down ? 1 : 2, other = 3 - along;
-    const std::vector<Var> copy = numbered("windows", 4);
+    const Staged windows = s_.stage("data", group_, {.name = "windows", .dtype = engine_.dtype, .sparse_axes = {1, 2}});
+    const std::vector<Var>& copy = windows.loops;
     column_ = copy[along];
-    s_.stage("data", group_, {.name = "windows", .dtype = engine_.dtype, .sparse_axes = {1, 2}});
+    channel_ = copy[3];
     if (!plan_.has_whole_columns) s_.reorder({copy[other], column_});
 
     const bool widens = size_of(engine_.dtype) > size_of(data_);
-    const int64_t columns = s_.buffer("windows")->shape[along], channels = shape_.in_channels;
+    const int64_t columns = s_.buffer(windows.buffer)->shape[along], channels = shape_.in_channels;
     const int64_t size = std::max(columns * plan_.column, (columns - plan_.along.taps) * plan_.column + plan_.depth);
-    s_.lay_out("windows", size, [&](const std::vector<Expr>& at) {
+    s_.lay_out(windows.buffer, size, [&](const std::vector<Expr>& at) {
       return at[along] * plan_.column +
              (plan_.has_whole_columns
                   ? Spread::place_of(at[other] * channels + at[3], plan_.other.taps * channels, widens)
@@ -153,7 +154,7 @@ class WindowsScheduler {
   ConvSchedule s_;
   ConvPlan plan_;
   ConvLoops loops_;
-  Var phase_{"phase"}, piece_{"piece"}, group_{"group"}, block_{"block"}, p_{"p"}, column_;
+  Var phase_{"phase"}, piece_{"piece"}, group_{"group"}, block_{"block"}, p_{"p"}, column_, channel_;
   /// Of one part of a window.
   int64_t length_ = 0;
 };

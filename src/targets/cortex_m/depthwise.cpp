@@ -77,10 +77,11 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
   s.separate_steps({y, x, k}, loops.c, loops.ry);
   s.reorder({k, y, x}).partition(block);
 
-  const std::vector<Var> copy = numbered("planes", 4);
   s.peel(band, std::max<int64_t>(shape.rows / size.rows, 1));
-  s.stage("data", block, {.name = "planes", .dtype = staged, .sparse_axes = {1, 2}, .multiples = {1, 1, 2, 1}});
-  s.reorder({copy[3], copy[2]}).lay_out("planes", {{0, 1, 0}, {1, 1, 0}, {3, 1, size.channels}, {2, 1, 0}});
+  const Staged planes =
+      s.stage("data", block, {.name = "planes", .dtype = staged, .sparse_axes = {1, 2}, .multiples = {1, 1, 2, 1}});
+  const std::vector<Var>& copy = planes.loops;
+  s.reorder({copy[3], copy[2]}).lay_out(planes.buffer, {{0, 1, 0}, {1, 1, 0}, {3, 1, size.channels}, {2, 1, 0}});
   s.guard(copy[1]).specialize(phase).specialize(piece);
   s.tensorize(copy[3], [&](const SiteNest& nest) {
     const Conversion conversion{data, staged, as_integer(nest.padding()).value(), origin};
@@ -151,12 +152,13 @@ Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, co
   const ConvLoops loops;
   const Var &x = loops.x, &y = loops.y, &k = loops.k, band{"band"}, piece{"piece"}, patch{"patch"}, row{"patch_row"},
             part{"part"};
-  const std::vector<Var> copy = numbered("patches", 4);
   s.split(y, band, y, height).split(x, piece, x, width).reorder({piece, y});
-  s.stage("data", piece, {.name = "patches", .dtype = filter.dtype, .sparse_axes = {1}, .multiples = {1, rows, 1, 1}});
+  const Staged patches = s.stage(
+      "data", piece, {.name = "patches", .dtype = filter.dtype, .sparse_axes = {1}, .multiples = {1, rows, 1, 1}});
+  const std::vector<Var>& copy = patches.loops;
   s.split(copy[1], patch, row, rows).reorder({copy[2], copy[3], row});
   const int64_t patch_size = filter.in_columns * channels * rows;
-  s.lay_out("patches", filter.patches_down() * patch_size, [&](const std::vector<Expr>& at) {
+  s.lay_out(patches.buffer, filter.patches_down() * patch_size, [&](const std::vector<Expr>& at) {
     return at[1] / rows * (patch_size - rows) + at[1] + (at[2] * channels + at[3]) * rows;
   });
   Walk walk = filter.walk();
@@ -182,7 +184,7 @@ Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, co
   s.schedule_later_steps();
   const int64_t table_bytes = filters * (16 * filter.patches_down() * filter.patches_across() + 12);
   if (machine.should_preload(table_bytes, shape.batch * ceil_div(shape.rows, height) * ceil_div(shape.columns, width)))
-    s.preload_tables("encoded", s.all);
+    s.preload_tables(encoded_prefix, s.all);
   return s.finish();
 }
 

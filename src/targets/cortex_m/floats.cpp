@@ -27,12 +27,12 @@ Scheduled schedule_floats(const Machine& machine, const graph::Graph& graph, con
                       shape.batch * shape.rows * ceil_div(shape.columns, pixels) >= least_reads;
   if (is_constant) s.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights"});
   s.reorder(stages ? std::vector{g, ko, n, y, x, ry, rx, c, xi, ki} : std::vector{x, g, ko, ry, rx, c, xi, ki});
-  if (stages) s.stage("weights", ko, {"near"});
+  const Staged near = stages ? s.stage("weights", ko, {.name = "near"}) : Staged{};
   if (is_constant) s.compress("weights", {0, 1, 5});
   s.partition(x).partition(ko).guard(ry).guard(rx);
   if (in_vectors) {
     s.unroll({xi}).block_sums(dot_products).place("sum", helium().memory).vectorize(ki, helium().instructions);
-    if (stages) s.vectorize(Var{"near5"}, helium().instructions);
+    if (stages) s.vectorize(near.loops.back(), helium().instructions);
   } else {
     if (most_pixels > 1) s.unroll({xi, ki});
     s.block_sums(dot_products);

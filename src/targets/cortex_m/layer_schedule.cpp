@@ -59,17 +59,17 @@ void LayerSchedule::each_element(const std::vector<Var>& loops) {
     split(inner, inner, lane, unrolled).partition(inner).unroll({lane});
 }
 
-void LayerSchedule::preload_tables(const std::string& stem, const Var& loop) {
-  const std::vector<Var> copy = numbered("preload", 2);
-  preload(stem, loop).tensorize(copy[0], [&](const SiteNest& nest) {
-    return Spread::of(machine_.isa, nest.target()->dtype, 0, nest, copy[1]).kernel();
+void LayerSchedule::preload_tables(std::string_view prefix, const Var& loop) {
+  const PreloadLoops copy = preload(prefix, loop);
+  tensorize(copy.once, [&](const SiteNest& nest) {
+    return Spread::of(machine_.isa, nest.target()->dtype, 0, nest, copy.element).kernel();
   });
 }
 
 Scheduled LayerSchedule::finish() {
   // Each look-up is likely to miss the cache of flash.
   for (const Buffer& table : std::vector{kernel().parameters}) {
-    const bool is_looked_up = table->data && (table->name.starts_with("results") || table->name == "table");
+    const bool is_looked_up = table->data && (table->name.starts_with(tabulated_prefix) || table->name == "table");
     if (is_looked_up && machine_.should_preload(table->bytes(), 8 * elements_ / table->bytes()))
       preload_tables(table->name, all);
   }

@@ -23,7 +23,7 @@ class LayerSchedule : public ir::Schedule {
   /// Schedules a nest around one store, whose extents are constant: in Helium's vectors if it can, and else unrolled.
   void each_element(const std::vector<ir::Var>& loops);
   /// Has each iteration start by copying its tables to RAM.
-  void preload_tables(const std::string& stem, const ir::Var& loop);
+  void preload_tables(std::string_view prefix, const ir::Var& loop);
   Scheduled finish();
 
  protected:

@@ -29,6 +29,7 @@ Scheduled schedule_pool(const Machine& machine, const graph::Graph& graph, const
   const std::vector<Var> i = numbered("i", 4), r = numbered("r", 2);
   const Var piece{"piece"};
   LayerSchedule s{machine, graph, layer};
+  if (!touches(s.kernel().body, "data")) throw ScheduleError{"pool", "every tap falls on padding"};
   s.specialize(i[1]).specialize(i[2]);
   if (!is_max) {
     const int64_t width = largest_piece(result.shape[2], 1, machine.scratch_bytes(),

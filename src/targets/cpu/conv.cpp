@@ -146,12 +146,8 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
     return lowered;
   }
   s.place("sum", in_chunks ? arena_memory : isa.memory);
-  if (in_chunks) {
-    const size_t rank = s.buffer("sum")->shape.size();
-    s.stage("sum", {po, chunk}, {"tile", isa.memory}).unroll(numbered("tile", rank - 1));
-    s.vectorize(numbered("tile", rank).back(), isa.instructions);
-  }
-  if (in_pairs) pair_sums(s.unroll({p}), isa, in_chunks ? "tile" : "sum", ry);
+  const std::string sums = in_chunks ? stage_in_registers(s, isa, "sum", {po, chunk}) : "sum";
+  if (in_pairs) pair_sums(s.unroll({p}), isa, sums, ry);
   if (dot.span() > 1 || is_float(dot.data)) tensorize_dot(s, isa, dot, c);
   lowered.kernel = s.vectorize(lane, isa.instructions).kernel();
   return lowered;

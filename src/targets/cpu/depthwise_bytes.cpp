@@ -27,12 +27,12 @@ Lowered schedule_depthwise_bytes(const Machine& machine, const graph::Graph& gra
   s.pack("kernel", concatenated<Var>({{k, ry, rx}, products}), {"weights", arena_memory, dot.weights}, dot.depth);
   s.split(y, band, y, depthwise_band(isa.core, shape, sharers)).reorder({band, k, y, x});
   if (sharers > 1) s.bind(band, cpu_threads);
-  s.partition(band).partition(k).partition(ry).stage("data", k, {"window", arena_memory, dot.data});
+  s.partition(band).partition(k).partition(ry);
+  const Staged window = s.stage("data", k, {.name = "window", .dtype = dot.data});
   // Rows go inside columns, so that one load has four of them. The last such load needs room beyond its rows.
-  const Shape window = s.buffer("window")->shape;
-  s.lay_out("window", {{0, 1, 1}, {2, 1, 0}, {1, 1, window[1] + 3}, {3, 1, lanes}});
-  const std::vector<Var> copy = numbered("window", 4);
-  s.partition(copy[2]).guard(copy[1]);
+  const int64_t rows = s.buffer(window.buffer)->shape[1];
+  s.lay_out(window.buffer, {{0, 1, 1}, {2, 1, 0}, {1, 1, rows + 3}, {3, 1, lanes}});
+  s.partition(window.loops[2]).guard(window.loops[1]);
   s.split(x, x, xi, ceil_div(shape.columns, ceil_div(shape.columns, most_pixels)));
   s.reorder(concatenated<Var>({{x, ry, xi, rx, c}, products})).partition(x).unroll({xi, rx});
   lowered.kernel = s.place("sum", isa.memory)

@@ -12,6 +12,7 @@ Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, co
   if (axes.empty()) throw ScheduleError{"reduction", "it has no channels"};
   const Var &channel = axes.back(), lane{"lane"};
   Schedule s{std::move(lowered.kernel)};
+  if (!touches(s.kernel().body, "data")) throw ScheduleError{"reduction", "every tap falls on padding"};
   std::vector<Var> order = loop_vars(s.kernel().body);
   order.push_back(lane);
   s.split(channel, channel, lane, isa.widest).reorder(order);

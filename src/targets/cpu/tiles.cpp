@@ -63,17 +63,24 @@ std::vector<Var> split_for_dot(Schedule& schedule, const Isa& isa, const Dot& do
   return loops;
 }
 
+std::string stage_in_registers(Schedule& schedule, const Isa& isa, const std::string& sums, const Site& site) {
+  const Staged tile = schedule.stage(sums, site, {.name = "tile", .memory = isa.memory});
+  schedule.unroll({tile.loops.begin(), tile.loops.end() - 1}).vectorize(tile.loops.back(), isa.instructions);
+  return tile.buffer;
+}
+
 void pair_sums(Schedule& schedule, const Isa& isa, const std::string& sums, const Var& taps) {
   const Var whole{"whole"};
-  schedule.split(taps, whole, taps, max_tensor_bytes).stage(sums, whole, {"pairs", isa.pair_memory.value()});
+  schedule.split(taps, whole, taps, max_tensor_bytes);
+  const Staged pairs = schedule.stage(sums, whole, {.name = "pairs", .memory = isa.pair_memory.value()});
   // The last two axes, the pixels and the lanes, change places.
-  const size_t rank = schedule.buffer("pairs")->shape.size();
+  const size_t rank = pairs.loops.size();
   std::vector<AxisPart> axes;
   for (size_t axis = 0; axis < rank - 2; ++axis) axes.push_back({axis, 1, 0});
   axes.insert(axes.end(), {{rank - 1, 1, 0}, {rank - 2, 1, 2}});
-  schedule.lay_out("pairs", axes)
-      .unroll(numbered("pairs", rank - 2))
-      .tensorize(numbered("pairs", rank - 1).back(), isa.instructions);
+  schedule.lay_out(pairs.buffer, axes)
+      .unroll({pairs.loops.begin(), pairs.loops.end() - 2})
+      .tensorize(pairs.loops[rank - 2], isa.instructions);
 }
 
 void tensorize_dot(Schedule& schedule, const Isa& isa, const Dot& dot, const Var& within) {
@@ -99,10 +106,10 @@ void prefetch_next_panel(Schedule& schedule, const Isa& isa, int64_t tiles, cons
 
 /// The copy has no test for padding within a row, and as long a run as the layout allows.
 void stage_window(Schedule& schedule, const Isa& isa, const Var& loop, DType dtype) {
-  const std::vector<Var> axes = numbered("window", 4);
-  const Var &row = axes[1], &column = axes[2], &run = axes[3], lane{"window_lane"};
-  schedule.stage("data", loop, {"window", arena_memory, dtype}).partition(column).partition(run);
-  if (schedule.buffer("window")->shape[3] == schedule.buffer("data")->shape[3]) schedule.fuse(column, run, run);
+  const Staged window = schedule.stage("data", loop, {.name = "window", .dtype = dtype});
+  const Var &row = window.loops[1], &column = window.loops[2], &run = window.loops[3], lane{"window_lane"};
+  schedule.partition(column).partition(run);
+  if (schedule.buffer(window.buffer)->shape[3] == schedule.buffer("data")->shape[3]) schedule.fuse(column, run, run);
   // C compilers do well with the other copies as they are.
   if (dtype == DType::float32) schedule.split(run, run, lane, isa.widest).partition(run);
   schedule.guard(row);
@@ -112,11 +119,7 @@ void stage_window(Schedule& schedule, const Isa& isa, const Var& loop, DType dty
 void vectorize_taps(Schedule& schedule, const Isa& isa, const Var& taps, const Dot& dot) {
   const Var lane = TileLoops{}.lane;
   if (schedule.buffer("sum")->dtype == DType::int64) throw ScheduleError{"tiles", "its sums may not fit in 32 bits"};
-  schedule.stage("sum", taps, {"tile", isa.memory});
-  std::vector<Var> axes = numbered("tile", schedule.buffer("tile")->shape.size());
-  const Var last = axes.back();
-  axes.pop_back();
-  schedule.unroll(axes).vectorize(last, isa.instructions);
+  stage_in_registers(schedule, isa, "sum", taps);
   if (dot.span() > 1)
     tensorize_dot(schedule, isa, dot, taps);
   else

@@ -29,6 +29,8 @@ struct TileLoops {
 /// the loops inside one pixel of a tile, in their order.
 std::vector<ir::Var> split_for_dot(ir::Schedule& schedule, const Isa& isa, const Dot& dot, const Tile& tile,
                                    const ir::Var& channels);
+/// Keeps the part of `sums` that each iteration at the site uses in vector registers, and returns that copy's name.
+std::string stage_in_registers(ir::Schedule& schedule, const Isa& isa, const std::string& sums, const ir::Site& site);
 /// For a dot that takes pairs of pixels: moves a tile's sums to the memory of pairs, for as long as the loop `taps`
 /// runs.
 void pair_sums(ir::Schedule& schedule, const Isa& isa, const std::string& sums, const ir::Var& taps);

@@ -42,10 +42,10 @@ bool reads_in_place(const Job& job, const graph::Element& data) {
 /// Has the core copy the input, as int8 and with its padding, and makes the job read that.
 void copy_input(Schedule& schedule, Job& job) {
   const Var n = ConvLoops{}.n, once{"once"};
-  const std::vector<Var> axes = numbered("padded", 4);
-  schedule.split(n, once, n, job.batch).stage("data", once, {"padded", arena_memory, DType::int8});
-  schedule.guard(axes[1]).guard(axes[2]);
-  const Shape shape = schedule.buffer("padded")->shape;
+  schedule.split(n, once, n, job.batch);
+  const Staged padded = schedule.stage("data", once, {.name = "padded", .dtype = DType::int8});
+  schedule.guard(padded.loops[1]).guard(padded.loops[2]);
+  const Shape shape = schedule.buffer(padded.buffer)->shape;
   job.in_rows = shape[1];
   job.in_columns = shape[2];
   job.in_pitch = shape[3];
@@ -95,6 +95,7 @@ Scheduled schedule_tiles(const Hardware& hardware, const graph::Graph& graph, co
   LowerOptions form{.data_origin = origin_of(data.dtype), .joined_groups = job.in_channels / shape.in_channels};
   if (read_out) form.scaling = std::bind_front(&ReadOut::scaled, *read_out);
   Scheduled result{lower(graph, layer, form)};
+  require_sum(result.kernel);
   Schedule s{with_bias_in_memory(std::move(result.kernel), job.out_pitch)};
 
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
