@@ -1,7 +1,9 @@
 #include "ir/interpret.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
+#include <functional>
 
 #include "ir/arithmetic.h"
 #include "ir/instruction.h"
@@ -158,6 +160,26 @@ class Translator {
     return result;
   }
 
+  /// Most of the work is the arithmetic of indices and sums, which these closures do without a dispatch in each call.
+  Value<int64_t> int32_operation(const Apply& node) {
+    const auto of = [&](auto combine) -> Value<int64_t> {
+      if (const std::optional<int64_t> b = as_integer(node.args[1]))
+        return [=, a = value<int64_t>(node.args[0]), b = *b] { return static_cast<int32_t>(combine(a(), b)); };
+      return [=, a = value<int64_t>(node.args[0]), b = value<int64_t>(node.args[1])] {
+        return static_cast<int32_t>(combine(a(), b()));
+      };
+    };
+    if (node.op == Op::add) return of(std::plus{});
+    if (node.op == Op::subtract) return of(std::minus{});
+    if (node.op == Op::multiply) return of(std::multiplies{});
+    const auto divisor = static_cast<uint64_t>(std::max<int64_t>(as_integer(node.args.back()).value_or(0), 0));
+    if (node.op == Op::divide && std::has_single_bit(divisor))
+      return of([shift = std::countr_zero(divisor)](int64_t a, int64_t) { return a >> shift; });
+    if (node.op == Op::remainder && std::has_single_bit(divisor))
+      return of([](int64_t a, int64_t b) { return a & (b - 1); });
+    return operation<int64_t, int64_t>(DType::int32, node);
+  }
+
   /// An operation whose operands are computed as `Operands`.
   template <class Number, class Operands>
   Value<Number> operation(DType dtype, const Apply& node) {
@@ -183,6 +205,8 @@ class Translator {
         return [condition = value<int64_t>(node.args[0]), a = value<Number>(node.args[1]),
                 b = value<Number>(node.args[2])] { return condition() != 0 ? a() : b(); };
       }
+      if constexpr (std::is_integral_v<Number>)
+        if (expr.dtype() == DType::int32 && node.args[0].dtype() == DType::int32) return int32_operation(node);
       return is_float(node.args[0].dtype()) ? operation<Number, double>(expr.dtype(), node)
                                             : operation<Number, int64_t>(expr.dtype(), node);
     };
