@@ -60,10 +60,11 @@ Schedule& Schedule::reshape(const std::string& buffer, const Shape& shape) {
   bool is_alike = element_count(shape) == element_count(old->shape);
   visit_stmts(kernel_.body, [&](const Stmt& stmt) {
     const auto* alloc = stmt.as<Alloc>();
-    is_alike = is_alike && (alloc == nullptr || alloc->buffer->name != buffer || alloc->buffer->shape == old->shape);
+    is_alike = is_alike && (alloc == nullptr || alloc->buffer->name != buffer ||
+                            (alloc->buffer->shape == old->shape && alloc->buffer->dtype == old->dtype));
   });
   if (!is_alike || padding_of(kernel_.body, buffer))
-    throw ScheduleError{"reshape", "{} has another size, or its padding is read", buffer};
+    throw ScheduleError{"reshape", "{} has another size, copies that differ, or padding that is read", buffer};
   const Buffer seen = old->data ? make_constant(buffer, old->data->reshaped(shape))
                                 : make_buffer(buffer, old->dtype, shape, old->memory);
   std::ranges::replace(kernel_.parameters, old, seen);
