@@ -6,6 +6,8 @@
 #include "driver/verify_stages.h"
 #include "graph/networks.h"
 #include "import/import.h"
+#include "lower/conv.h"
+#include "schedule/schedule.h"
 
 namespace convmill {
 namespace {
@@ -33,11 +35,28 @@ TEST(Stages, EveryTargetsLoopsAgreeWithTheReference) {
   EXPECT_EQ(wrong_stage(in_bands), "");
 }
 
-TEST(Stages, ADifferenceIsTracedToItsStage) {
+/// Splits the filters by 3, and then forgets the shorter last tile.
+Scheduled without_its_tail(const graph::Graph& graph, const graph::Layer& layer) {
+  Lowered lowered = lower(graph, layer);
+  const ConvLoops loops;
+  const ir::Var tile{"tile"};
+  lowered.kernel =
+      ir::Schedule{lowered.kernel}.split(loops.k, tile, loops.k, 3).reorder({tile, loops.n, loops.y, loops.x}).kernel();
+  lowered.kernel.body.at(0).as<ir::For>()->extent = ConvShape::of(graph, layer.head()).out_channels / 3;
+  return lowered;
+}
+
+TEST(Stages, ABrokenScheduleIsNamed) {
+  Target target = target_named("c");
+  target.strategies.push_back({"threes", is_conv, without_its_tail});
+  EXPECT_THAT(wrong_stage(compile(two_convolutions("c").imported, target, {})),
+              HasSubstr("layer 1 (second): the schedule of the strategy 'threes' differs from its plain loops"));
+}
+
+TEST(Stages, ABrokenLoweringIsNamed) {
   Compilation compilation = two_convolutions("x86-avx2");
   ir::Kernel& kernel = compilation.program.steps[1].kernel;
   kernel.body.clear();
-  EXPECT_THAT(wrong_stage(compilation), HasSubstr("layer 1 (second): the schedule of the strategy 'tiles' differs"));
   kernel.plain = nullptr;
   EXPECT_THAT(wrong_stage(compilation), HasSubstr("layer 1 (second): its plain loops differ from the reference"));
 }
