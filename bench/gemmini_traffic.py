@@ -97,7 +97,7 @@ def simulate(convmill: Path, model: Path, mode: str) -> Traffic:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("baseline", type=Path)
+    parser.add_argument("baseline", type=Path, nargs="?", default=Path(__file__).with_name("gemmini-baseline.csv"))
     parser.add_argument("--convmill", type=Path, default=Path("build/convmill"))
     parser.add_argument("--zero-point", type=int, default=0, help="of the activations; Gemmini's tiler knows only 0")
     args = parser.parse_args()
