@@ -44,26 +44,35 @@ std::string layer_table(const Program& program) {
     most_macs = std::max(most_macs, step.macs);
     most_bytes = std::max(most_bytes, step.weight_bytes());
   }
-  std::string rows, fallbacks, scalars;
+  std::string rows;
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
     rows += fmt::format("<tr><td><a href=\"#layer{0}\">{0}</a><td class=\"name\">{1}<td>{2}<td>{3} {4}<td>{5}{6}{7}\n",
                         k, name_as_html(step), step.operators, fmt::join(step.result.shape, "&times;"),
                         name_of(step.result.dtype), as_html(instructions_of(step)), bar(step.macs, most_macs),
                         bar(step.weight_bytes(), most_bytes));
+  }
+  return fmt::format(
+      "<h2>Layers</h2>\n<table><tr><th>#<th>layer<th>operators<th>result<th>instructions<th>MACs<th>bytes of "
+      "constants\n{}</table>\n",
+      rows);
+}
+
+std::string slow_layers(const Program& program) {
+  std::string fallbacks, scalars;
+  for (size_t k = 0; k < program.steps.size(); ++k) {
+    const Step& step = program.steps[k];
     if (step.fallback)
       fallbacks += fmt::format("<li>Layer {}, {}: {}\n", k, name_as_html(step), as_html(*step.fallback));
     if (step.remarks.scalar)
       scalars += fmt::format("<li>Layer {}, {}: {}\n", k, name_as_html(step), as_html(*step.remarks.scalar));
   }
-  return fmt::format(
-      "<h2>Layers</h2>\n<table><tr><th>#<th>layer<th>operators<th>result<th>instructions<th>MACs<th>bytes of "
-      "constants\n{}</table>\n"
-      "<h2>Fallbacks</h2>\n{}\n{}",
-      rows, fallbacks.empty() ? "<p>No convolution has plain loops." : "<ul>" + fallbacks + "</ul>",
-      scalars.empty() ? ""
-                      : "<h2>Scalar layers</h2>\n<p>These, or parts of them, go one element at a time.\n<ul>" +
-                            scalars + "</ul>\n");
+  return fmt::format("<h2>Fallbacks</h2>\n{}\n{}",
+                     fallbacks.empty() ? "<p>No convolution has plain loops." : "<ul>" + fallbacks + "</ul>",
+                     scalars.empty()
+                         ? ""
+                         : "<h2>Scalar layers</h2>\n<p>These, or parts of them, go one element at a time.\n<ul>" +
+                               scalars + "</ul>\n");
 }
 
 /// Addresses go up, and layers to the right.
@@ -148,11 +157,11 @@ std::string html_report(const Compilation& compilation) {
 <h1>{0} for {1}</h1>
 <p>An arena of {3} bytes, and {4} bytes of constants.
 <details><summary>The network, after the graph passes</summary><pre>{5}</pre></details>
-{6}{7}{8}{9}</html>
+{6}{7}{8}{9}{10}</html>
 )",
                      program.name, program.target, report_style, with_commas(program.arena_bytes),
                      with_commas(program.weight_bytes()), as_html(show(compilation, Stage::graph)),
-                     layer_table(program), arena_picture(program), flash_table(compilation),
+                     layer_table(program), arena_picture(program), slow_layers(program), flash_table(compilation),
                      loop_listings(compilation));
 }
 
