@@ -22,6 +22,11 @@ enum class WeightForm : uint8_t {
   table,    ///< Whoever loads the code points `NAME_weights` at a list of their addresses, however small they are.
 };
 
+/// Statements that set a thread's floating-point mode in one of two ways, and that restore the one it had before.
+struct FloatMode {
+  std::string flush_subnormals, keep_subnormals, restore;
+};
+
 /// What a target adds to plain C. In all of it, `@` stands for the prefix of the model's symbols.
 struct Dialect {
   /// Text before and after the kernels.
@@ -36,6 +41,8 @@ struct Dialect {
   /// An expression that is true if the processor has the target's instructions. If there is one, the run function does
   /// nothing but test it and call the layers, and has `baseline_attributes`, which keep it from using them itself.
   std::string cpu_condition, baseline_attributes;
+  /// For a processor that is slow on subnormal numbers. It needs a `cpu_condition`.
+  std::optional<FloatMode> float_mode;
   std::vector<std::string> ldflags;
   /// Whether the processor has Arm's DSP extension.
   bool has_arm_dsp = false;

@@ -7,6 +7,7 @@
 
 #include "emit/c_kernel.h"
 #include "emit/control.h"
+#include "emit/float_mode.h"
 #include "emit/header.h"
 #include "emit/status.h"
 #include "emit/threads.h"
@@ -40,11 +41,12 @@ std::string run_function(const Program& program, const std::string& body) {
   if (dialect.cpu_condition.empty()) return fmt::format("{} {{\n{}  return 0;\n}}\n", run_signature(program), body);
   std::string arguments;
   for (size_t k = 0; k < program.ports.size(); ++k) arguments += program.port_name(k) + ", ";
+  const std::string call = fmt::format("  const int status = @run_layers({});\n", arguments + program.memories());
   return fmt::format(
       "__attribute__((noinline)) static {} {{\n{}  return 0;\n}}\n\n"
-      "{}{} {{\n  if (!({})) return @ERROR_CPU;\n  return @run_layers({});\n}}\n",
+      "{}{} {{\n  if (!({})) return @ERROR_CPU;\n{}  return status;\n}}\n",
       run_signature(program, "run_layers"), body, dialect.baseline_attributes, run_signature(program),
-      dialect.cpu_condition, arguments + program.memories());
+      dialect.cpu_condition, in_float_mode(program, call));
 }
 
 /// NAME_run_batch, which takes the samples one at a time.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "emit/float_mode.h"
+
 namespace convmill {
 
 ThreadedText threaded_text(const Program& program, const std::map<size_t, std::string>& calls) {
@@ -30,9 +32,7 @@ static void @work(void *context, int part) {{
   const struct @job *job = (const struct @job *)context;
 {locals}  void *arena = job->arena;
   (void)arena;
-  switch (job->layer) {{
-{cases}  }}
-}}
+{call}}}
 
 /* To do without OpenMP, define this as the name of a function that calls work(context, part) for each part below
    count, in any order or all at once, and returns when they have finished. */
@@ -53,7 +53,8 @@ static void @share(struct @job *job, int layer) {{
 #endif
 }}
 )";
-  return {fmt::format(definitions, fmt::arg("fields", fields), fmt::arg("locals", locals), fmt::arg("cases", cases),
+  const std::string call = in_float_mode(program, fmt::format("  switch (job->layer) {{\n{}  }}\n", cases));
+  return {fmt::format(definitions, fmt::arg("fields", fields), fmt::arg("locals", locals), fmt::arg("call", call),
                       fmt::arg("threads", program.threads)),
           fmt::format("  struct @job job = {{{}arena, 0}};\n", values)};
 }

@@ -18,13 +18,6 @@ std::vector<int64_t> per_channel(const KernelBuilder& builder, const std::functi
   return values;
 }
 
-/// The bias, less what the data's distance from its zero point adds to each sum.
-Expr corrected_bias(KernelBuilder& builder, DType sum_type, int32_t origin, const Var& k) {
-  const SumScaling scaling = SumScaling::of(builder.graph, builder.layer, origin);
-  const auto bias = [&](int64_t channel) { return wrap_to(sum_type, scaling.channels[channel].bias); };
-  return builder.look_up("bias", sum_type, per_channel(builder, bias), k);
-}
-
 /// The outputs along one axis, by which of their taps fall on padding: each near a border is a class of its own, and
 /// those between are one.
 struct BorderClasses {
@@ -137,6 +130,16 @@ Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, i
   return Multiplier::of((rounds ? static_cast<float>(product) : product) / graph.type(node.output).scale());
 }
 
+Expr conv_bias(KernelBuilder& builder, int32_t origin, const Expr& k) {
+  const graph::Node& node = builder.layer.head();
+  if (origin == builder.input_type(0).zero_point())
+    return node.inputs.size() > 2 ? load({builder.parameter(node.inputs[2], "bias"), {k}}) : 0;
+  const DType sum_type = sum_type_of(builder.graph, node);
+  const SumScaling scaling = SumScaling::of(builder.graph, builder.layer, origin);
+  const auto bias = [&](int64_t channel) { return wrap_to(sum_type, scaling.channels[channel].bias); };
+  return builder.look_up("bias", sum_type, per_channel(builder, bias), k);
+}
+
 Expr conv_result(KernelBuilder& builder, const Expr& sum, const Expr& k, const LowerOptions& options) {
   if (options.scaling) return options.scaling(sum);
   if (const auto shorter = scaled_shortly(builder, sum, k, options.short_scaling)) return *shorter;
@@ -181,11 +184,10 @@ Block lower_conv(KernelBuilder& builder, const LowerOptions& options) {
   Expr bias = 0;
   if (tabled != nullptr)
     weight = weight * cast(DType::int32, load({builder.constant("live", tabled->is_live), {k}}));
-  else if (origin != data_type.zero_point())
-    bias =
-        options.only_products ? bias_by_border(builder, shape, sum_type) : corrected_bias(builder, sum_type, origin, k);
-  else if (node.inputs.size() > 2)
-    bias = load({builder.parameter(node.inputs[2], "bias"), {k}});
+  else if (options.only_products && origin != data_type.zero_point())
+    bias = bias_by_border(builder, shape, sum_type);
+  else
+    bias = conv_bias(builder, origin, k);
 
   const bool narrows = options.only_products && sum_type == DType::int64 && has_constant_weights(builder.graph, node) &&
                        SumScaling::of(builder.graph, builder.layer).products_fit_int32();

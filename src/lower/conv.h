@@ -38,6 +38,8 @@ DType sum_type_of(const graph::Graph& graph, const graph::Node& node);
 /// What scales the sums of one of a quantised convolution's output channels.
 Multiplier conv_multiplier(const graph::Graph& graph, const graph::Node& node, int64_t channel);
 
+/// The bias of output channel k, for a sum of products with `x - origin` rather than `x - zero point`.
+ir::Expr conv_bias(KernelBuilder& builder, int32_t origin, const ir::Expr& k);
 /// The stored result of output channel k, from its sum with the bias.
 ir::Expr conv_result(KernelBuilder& builder, const ir::Expr& sum, const ir::Expr& k, const LowerOptions& options);
 

@@ -146,7 +146,8 @@ class WinogradNests : WinogradLoops {
     const Expr channel = slice * form_.slice + out_channel;
     std::vector<Expr> at = pixel(out_tile, out_row, scatter);
     at.push_back(channel);
-    const Expr sum = operands.size() > 2 ? sum_ + load({builder_.parameter(operands[2], "bias"), {channel}}) : sum_;
+    const Expr sum =
+        operands.size() > 2 ? sum_ + cast(wide_, load({builder_.parameter(operands[2], "bias"), {channel}})) : sum_;
     return builder_.store(at, conv_result(builder_, sum, channel, {.short_scaling = form_.short_scaling}));
   }
 
@@ -229,11 +230,16 @@ class WinogradNests : WinogradLoops {
 
 }  // namespace
 
+bool has_winograd_shape(const ConvShape& shape) {
+  return shape.taps_down == 3 && shape.taps_across == 3 && shape.op.rows.stride == 1 && shape.op.columns.stride == 1 &&
+         shape.op.groups == 1;
+}
+
 bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t side) {
   const ConvShape shape = ConvShape::of(graph, conv);
   const DType data = graph.type(conv.inputs[0]).dtype;
-  if (shape.taps_down != 3 || shape.taps_across != 3 || shape.op.rows.stride != 1 || shape.op.columns.stride != 1 ||
-      shape.op.groups != 1 || !has_constant_weights(graph, conv) || size_of(data) == 2)
+  if (!has_winograd_shape(shape) || !has_constant_weights(graph, conv) || data == DType::int16 ||
+      data == DType::float16)
     return false;
   // Transformed data is at most 100 * 255, and a transformed weight 144 times the largest: both must fit in int16.
   // The last shift must find the whole of its result, with its sign, in 32 bits.

@@ -29,8 +29,10 @@ struct WinogradForm {
   }
 };
 
-/// Whether the form applies: a dense 3x3 layer of stride 1 with constant weights under 2^30. For 8-bit data it also
-/// proves that the result is exact, which rests on int32 sums that wrap.
+/// Whether it is a dense 3x3 layer of stride 1.
+bool has_winograd_shape(const ConvShape& shape);
+/// Whether the form applies: to such a layer with constant weights under 2^30. For 8-bit data it also proves that the
+/// result is exact, which rests on int32 sums that wrap.
 bool suits_winograd(const graph::Graph& graph, const graph::Node& conv, int64_t side);
 
 /// In each `block` of each `slice`, three nests follow one another.

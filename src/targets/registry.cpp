@@ -23,7 +23,7 @@ namespace convmill {
 const std::vector<Target>& all_targets() {
   static const std::vector<Target> targets = concatenated<Target>({
       {portable_target()},
-      {x86::avx2_target(), x86::avx512_target()},
+      x86::x86_targets(),
       arm64::arm64_targets(),
       {wasm::simd_target()},
       cortex_m::cortex_m_targets(),
@@ -34,6 +34,7 @@ const std::vector<Target>& all_targets() {
 }
 
 const Target& target_named(const std::string& name) {
+  if (name == "native" && x86::native_target()) return *x86::native_target();
   for (const Target& target : std::views::reverse(all_targets()))
     if (name == target.name || (name == "native" && target.is_native())) return target;
   if (std::optional<Target> core = cortex_m::cortex_m_target(name)) {

@@ -406,6 +406,13 @@ std::vector<std::string> target_names(const std::string& strategy = "") {
   return names;
 }
 
+/// Three of the x86 targets would only repeat the float code of the other two.
+std::vector<std::string> winograd_targets() {
+  std::vector<std::string> names = target_names("winograd");
+  for (const char* name : {"x86-avxvnni", "x86-avx512bw", "x86-amx"}) std::erase(names, name);
+  return names;
+}
+
 std::string test_name(const testing::TestParamInfo<std::string>& target) {
   std::string name = target.param;
   std::ranges::replace(name, '-', '_');
@@ -413,7 +420,7 @@ std::string test_name(const testing::TestParamInfo<std::string>& target) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Targets, EveryTarget, testing::ValuesIn(target_names()), test_name);
-INSTANTIATE_TEST_SUITE_P(Targets, Winograd, testing::ValuesIn(target_names("winograd")), test_name);
+INSTANTIATE_TEST_SUITE_P(Targets, Winograd, testing::ValuesIn(winograd_targets()), test_name);
 
 }  // namespace
 }  // namespace convmill

@@ -24,7 +24,8 @@ namespace {
 
 using namespace graph;
 
-constexpr std::array targets{"c", "x86-avx2", "x86-avx512", "arm64-neon", "arm64-dotprod", "arm64-i8mm", "wasm-simd"};
+constexpr std::array targets{"c",          "x86-avx2",      "x86-avxvnni", "x86-avx512",
+                             "arm64-neon", "arm64-dotprod", "arm64-i8mm",  "wasm-simd"};
 
 /// Sizes of a convolution: rows, columns, and channels in and out for each group.
 struct Sizes {
@@ -356,10 +357,10 @@ TEST(X86, TakesDepthwiseBytesFourRowsAtATime) {
   add_conv(net, {same, same, 72}, {21, 31, 1, 1, 3, 3}, DType::int8);
   add_conv(net, {halving, halving, 19}, {9, 6, 1, 1, 5, 5, 2}, DType::int8);
   add_conv(net, {{}, dilated, 8}, {9, 5, 1, 1, 6, 2}, DType::int8);
-  const CompileOptions options{.target = "x86-avx512"};
-  for (const Step& step : compile(net.graph, options).program.steps)
-    EXPECT_THAT(to_string(step.kernel), testing::HasSubstr("dot_down"));
-  expect_generated_code_agrees(net.graph, options);
+  for (const char* target : {"x86-avxvnni", "x86-avx512"})
+    for (const Step& step : compile(net.graph, {.target = target}).program.steps)
+      EXPECT_THAT(to_string(step.kernel), testing::HasSubstr("dot_down"));
+  expect_generated_code_agrees(net.graph, {.target = "x86-avx512"});
 }
 
 std::vector<std::string> multiplying_instructions(const Graph& graph, const CompileOptions& options) {
@@ -470,10 +471,33 @@ TEST(X86, ComputesInBfloat16OnRequest) {
   add_conv(net, {same, same}, {6, 5, 10, 19, 3, 3}, DType::float32);
   add_conv(net, {}, {4, 4, 3, 8}, DType::float32);
   add_conv(net, {same, same, 20}, {5, 5, 1, 1, 3, 3}, DType::float32);
-  const CompileOptions options{.target = "x86-avx512", .for_target = {.precision = Precision::bfloat16}};
+  CompileOptions options{.target = "x86-avx512", .for_target = {.precision = Precision::bfloat16}};
+  EXPECT_THAT(multiplying_instructions(net.graph, options), testing::Each("vfmadd231ps"));
+  options.for_target.optimize = Optimize::flash;
   EXPECT_THAT(multiplying_instructions(net.graph, options),
               testing::ElementsAre("vdpbf16ps", "vfmadd231ps", "vfmadd231ps"));
   expect_generated_code_agrees(net.graph, options);
+}
+
+TEST(Winograd, TakesBfloat16Tensors) {
+  Network net;
+  net.finish({net.conv(net.conv(net.input({1, 8, 8, 32}), 16, 3), 16)});
+  const Compilation compilation =
+      compile(net.graph, {.target = "x86-avx512", .for_target = {.precision = Precision::bfloat16}});
+  EXPECT_THAT(compilation.program.steps, testing::Contains(testing::Field(&Step::strategy, "winograd")));
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  EXPECT_EQ(first_difference(compilation, inputs, HostBuild{compilation}.trace(inputs)), std::nullopt);
+}
+
+TEST(X86, EachTargetTakesItsBestProductOfBytes) {
+  Network net;
+  add_symmetric_conv(net, {}, {5, 3, 40, 21});
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  for (const auto& [target, instruction] : {std::pair{"x86-avxvnni", "vpdpbusd"}, {"x86-avx512bw", "vpmaddwd"}}) {
+    const Step step = compile(net.graph, {.target = target}).program.steps.at(0);
+    EXPECT_THAT(mnemonics(step.kernel), testing::ElementsAre(instruction));
+    EXPECT_EQ(interpreted(step, inputs), evaluate(net.graph, inputs).at(0));
+  }
 }
 
 TEST(X86, FusesTheRowsOfLayersWhoseTensorsOutgrowTheCache) {

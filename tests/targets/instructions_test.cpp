@@ -136,6 +136,8 @@ struct Subject {
 std::vector<Instruction> instructions_of(const Subject& subject, const Target& target) {
   std::vector<Instruction> chosen{target.instructions.begin(), target.instructions.end()};
   if (subject.flag != nullptr) std::erase_if(chosen, [](const Instruction& each) { return each.mnemonic.empty(); });
+  // AMX's tiles are no C variables, so amx_test.cpp tries their instructions in whole kernels.
+  std::erase_if(chosen, [](const Instruction& each) { return each.text.find("_tile_") != std::string::npos; });
   // A board reads files slowly. These cover whole registers and parts of them.
   const auto is_spared = [](const Instruction& each) {
     return !each.name.ends_with("_x8") && !each.name.ends_with("_x5");
@@ -191,7 +193,9 @@ class Instructions : public testing::TestWithParam<std::tuple<Subject, const cha
 
 TEST_P(Instructions, TextAgreesWithMeaning) {
   const auto [subject, compiler] = GetParam();
-  Target target = target_with(subject.target, {.precision = subject.precision});
+  // Small weights are what brings vdpbf16ps into the table.
+  const Optimize aim = subject.precision ? Optimize::flash : Optimize::speed;
+  Target target = target_with(subject.target, {.optimize = aim, .precision = subject.precision});
   if (subject.flag != nullptr) target.dialect.cflags.emplace_back(subject.flag);
   const std::vector<Instruction> instructions = instructions_of(subject, target);
   ASSERT_FALSE(instructions.empty());
@@ -242,14 +246,17 @@ TEST_P(Instructions, TextAgreesWithMeaning) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpus, Instructions,
-                         testing::Combine(testing::Values(Subject{"x86-avx2"}, Subject{"x86-avx512"},
-                                                          Subject{"x86-avx512", "x86-avx512", Precision::bfloat16},
-                                                          Subject{"arm64-neon"}, Subject{"arm64-dotprod", "arm64-neon"},
-                                                          Subject{"arm64-i8mm", "arm64-dotprod"}),
-                                          testing::Values("gcc", "clang")));
+INSTANTIATE_TEST_SUITE_P(
+    Cpus, Instructions,
+    testing::Combine(testing::Values(Subject{"x86-avx2"}, Subject{"x86-avx512"},
+                                     Subject{"x86-avx512", "x86-avx512", Precision::bfloat16},
+                                     Subject{"x86-avxvnni", "x86-avx2"}, Subject{"x86-avx512bw", "x86-avx512"},
+                                     Subject{"x86-amx", "x86-avx512"}, Subject{"arm64-neon"},
+                                     Subject{"arm64-dotprod", "arm64-neon"}, Subject{"arm64-i8mm", "arm64-dotprod"}),
+                     testing::Values("gcc", "clang")));
 INSTANTIATE_TEST_SUITE_P(IntelSyntax, Instructions,
                          testing::Combine(testing::Values(Subject{.target = "x86-avx2", .flag = "-masm=intel"},
+                                                          Subject{.target = "x86-avxvnni", .flag = "-masm=intel"},
                                                           Subject{.target = "x86-avx512", .flag = "-masm=intel"}),
                                           testing::Values("gcc")));
 INSTANTIATE_TEST_SUITE_P(Helium, Instructions,

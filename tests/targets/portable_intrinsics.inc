@@ -5,8 +5,8 @@
 #include <simde/x86/fma.h>
 #include <string.h>
 
-static inline void copy_masked(void *to, const void *from, unsigned mask, size_t size) {
-  for (size_t k = 0; k < 32; ++k)
+static inline void copy_masked(void *to, const void *from, uint64_t mask, size_t size) {
+  for (size_t k = 0; k < 64; ++k)
     if (mask >> k & 1) memcpy((char *)to + k * size, (const char *)from + k * size, size);
 }
 
@@ -21,6 +21,8 @@ static inline void copy_masked(void *to, const void *from, unsigned mask, size_t
 
 #define _mm512_maskz_loadu_ps(...) MASKED_LOAD(__m512, 4, __VA_ARGS__)
 #define _mm512_maskz_loadu_epi32(...) MASKED_LOAD(__m512i, 4, __VA_ARGS__)
+#define _mm512_maskz_loadu_epi16(...) MASKED_LOAD(__m512i, 2, __VA_ARGS__)
+#define _mm512_maskz_loadu_epi8(...) MASKED_LOAD(__m512i, 1, __VA_ARGS__)
 #define _mm256_maskz_loadu_epi16(...) MASKED_LOAD(__m256i, 2, __VA_ARGS__)
 #define _mm_maskz_loadu_epi8(...) MASKED_LOAD(__m128i, 1, __VA_ARGS__)
 #define _mm512_mask_storeu_ps(...) MASKED_STORE(4, __VA_ARGS__)
@@ -51,10 +53,32 @@ typedef int32_t lanes16 __attribute__((vector_size(64)));
 
 typedef uint32_t words16 __attribute__((vector_size(64)));
 #define __m512bh words16
-#define _mm512_cvtneps_pbh(a) ({ \
-  const words16 w_ = (words16)(a); _mm512_cvtepi32_epi16((w_ + 0x7fff + (w_ >> 16 & 1)) >> 16); })
+/* A subnormal number becomes zero, and a NaN stays one. */
+static inline __m256i _mm512_cvtneps_pbh(__m512 a) {
+  words16 w = (words16)a;
+  for (int k = 0; k < 16; ++k) {
+    const uint32_t size = w[k] & 0x7fffffff;
+    w[k] = size < 0x800000 ? w[k] - size : size > 0x7f800000 ? w[k] | 0x400000 : w[k] + 0x7fff + (w[k] >> 16 & 1);
+  }
+  return _mm512_cvtepi32_epi16(w >> 16);
+}
+#define _mm512_cvtne2ps_pbh(upper, lower) \
+  _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtneps_pbh(lower)), _mm512_cvtneps_pbh(upper), 1)
 #define _mm512_dpbf16_ps(sum, a, b) \
   ((sum) + (__m512)((a) >> 16 << 16) * (__m512)((b) >> 16 << 16) + (__m512)((a) << 16) * (__m512)((b) << 16))
+
+#define DOT_PRODUCTS(sum, a, b, of_a, of_b) ({ \
+  __auto_type s_ = sum; const __auto_type a_ = a; const __auto_type b_ = b; \
+  uint32_t sums_[sizeof s_ / 4]; of_a as_[sizeof s_ / sizeof(of_a)]; of_b bs_[sizeof s_ / sizeof(of_a)]; \
+  memcpy(sums_, &s_, sizeof s_); memcpy(as_, &a_, sizeof s_); memcpy(bs_, &b_, sizeof s_); \
+  for (size_t k_ = 0; k_ < sizeof s_ / sizeof(of_a); ++k_) sums_[k_ * sizeof(of_a) / 4] += (uint32_t)(as_[k_] * bs_[k_]); \
+  memcpy(&s_, sums_, sizeof s_); s_; })
+#define _mm256_dpbusd_avx_epi32(...) DOT_PRODUCTS(__VA_ARGS__, uint8_t, int8_t)
+#define _mm256_dpwssd_avx_epi32(...) DOT_PRODUCTS(__VA_ARGS__, int16_t, int16_t)
+
+#define __mmask16 uint16_t
+#undef _mm512_madd_epi16 /* SIMDe's has the wrong parameters */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 
 /* SIMDe's versions read the lanes that are masked off. */
 #undef _mm256_maskload_ps

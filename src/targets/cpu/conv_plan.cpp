@@ -41,13 +41,6 @@ int64_t share_of(int64_t channels, int64_t panel_width, int threads) {
 /// How many steps of the dot a sum of so many products takes.
 int64_t steps_of(const Dot& dot, int64_t products) { return ceil_div(products, dot.span()) * dot.steps; }
 
-/// Modelled cycles for work that streams weights from memory as it computes.
-double with_weights(const Core& core, double cycles, int64_t weight_bytes) {
-  constexpr double bytes_per_cycle = 6, unhidden = 0.25;
-  const double fetching = weight_bytes > 4 * core.l2_bytes ? static_cast<double>(weight_bytes) / bytes_per_cycle : 0;
-  return std::max(cycles, fetching) + unhidden * std::min(cycles, fetching);
-}
-
 WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, const Dot& dot, int64_t side, int threads,
                              Choice choice = {}) {
   WinogradForm form{side, 0, shape.out_channels, isa.scaling};
@@ -90,14 +83,18 @@ double cycles_lost_in_bands(const Core& core, const graph::Graph& graph, const g
     const ConvShape shape = ConvShape::of(graph, layer.head());
     const int64_t weights = shape.macs() / (shape.rows * shape.columns);
     each += weights * idle_pixels / macs_per_cycle + weights * 4 / bytes_per_cycle;
-    const bool may_be_winograd = shape.taps_down == 3 && shape.taps_across == 3 && shape.op.rows.stride == 1 &&
-                                 shape.op.columns.stride == 1 && shape.op.groups == 1;
-    if (may_be_winograd || weights * 4 > core.l2_bytes) each += beyond_any_saving / bands;
+    if (has_winograd_shape(shape) || weights * 4 > core.l2_bytes) each += beyond_any_saving / bands;
   }
   return static_cast<double>(each * bands);
 }
 
 }  // namespace
+
+double with_weights(const Core& core, double cycles, int64_t weight_bytes) {
+  constexpr double bytes_per_cycle = 6, unhidden = 0.25;
+  const double fetching = weight_bytes > 4 * core.l2_bytes ? static_cast<double>(weight_bytes) / bytes_per_cycle : 0;
+  return std::max(cycles, fetching) + unhidden * std::min(cycles, fetching);
+}
 
 ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, const Dot& dot, int threads, Choice choice) {
   const Core& core = isa.core;
@@ -169,7 +166,9 @@ std::optional<WinogradPlan> plan_winograd(const Isa& isa, const ConvShape& shape
   if (choice.change == Choice::Change::other_way && !sides.empty())
     best = best == sides.front() ? sides.back() : sides.front();
   if (best == 0 || choice.change == Choice::Change::longer) return {};
-  return winograd_blocks(isa, shape, dot, best, threads, choice);
+  WinogradPlan plan = winograd_blocks(isa, shape, dot, best, threads, choice);
+  plan.cycles = least;
+  return plan;
 }
 
 graph::ChainCosts chain_costs(const Core& core, int threads) {

@@ -35,6 +35,9 @@ struct ConvPlan {
   int64_t slice;
 };
 
+/// Modelled cycles for work that streams weights from memory as it computes.
+double with_weights(const Core& core, double cycles, int64_t weight_bytes);
+
 ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, const Dot& dot, int threads, Choice choice = {});
 
 /// The output rows of a depthwise layer of bytes that share a copy of their input.
@@ -43,6 +46,8 @@ int64_t depthwise_band(const Core& core, const ConvShape& shape, int threads);
 struct WinogradPlan {
   WinogradForm form;
   Tile tile;
+  /// Modelled, for the whole layer on one thread.
+  double cycles = 0;
 };
 
 /// The quickest of the tile sizes, unless direct convolution, with a dot of its own, is quicker still.

@@ -30,25 +30,32 @@ std::string step_name(const Spelling& s, const std::string& name) { return is_ha
 
 /// The operands stand in both orders, for AT&T's syntax and for -masm=intel.
 std::string assembly_of(const Spelling& s, std::string_view mnemonic) {
-  return fmt::format(R"(__asm__("{0} {{%{1}2, %{1}1, %{1}0|%{1}0, %{1}1, %{1}2}}" : "+v"(sum) : "v"(a), "v"(b));)",
-                     mnemonic, is_half(s) ? "t" : "");
+  return fmt::format(
+      R"(__asm__("{0} {{%{1}2, %{1}1, %{1}0|%{1}0, %{1}1, %{1}2}}" : "+{2}"(sum) : "{2}"(a), "{2}"(b));)", mnemonic,
+      is_half(s) ? "t" : "", s.is_avx512 ? 'v' : 'x');
 }
 
-std::string quads_helper(const Spelling& s) {
-  return step_helper("__mVi", step_name(s, "dot_quads"), "_mm512_dpbusd_epi32(sum, a, b)", assembly_of(s, "vpdpbusd"));
+/// A step of VNNI. Its shorter encoding, for processors without AVX-512, has to be asked for.
+std::string vnni_helper(const Spelling& s, const std::string& name, std::string_view operation) {
+  if (s.is_avx512)
+    return step_helper("__mVi", step_name(s, name), fmt::format("_mm512_{}_epi32(sum, a, b)", operation),
+                       assembly_of(s, fmt::format("vp{}", operation)));
+  return step_helper("__mVi", name, fmt::format("_mm256_{}_avx_epi32(sum, a, b)", operation),
+                     assembly_of(s, fmt::format("%{{vex%}} vp{}", operation)));
 }
+
+std::string quads_helper(const Spelling& s) { return vnni_helper(s, "dot_quads", "dpbusd"); }
 
 /// vpmaddwd has 32-bit sums; vpmaddubsw, the quicker way with bytes, would saturate.
 std::string pairs_helper(const Spelling& s) {
-  if (s.is_avx512)
-    return step_helper("__mVi", step_name(s, "dot_pairs"), "_mm512_dpwssd_epi32(sum, a, b)",
-                       assembly_of(s, "vpdpwssd"));
-  return step_helper("__mVi", "dot_pairs", "_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))",
-                     R"(__m256i products;
-  __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));)");
+  if (has_vnni(s.isa)) return vnni_helper(s, "dot_pairs", "dpwssd");
+  constexpr std::string_view assembly = R"(__mVi products;
+  __asm__("vpmaddwd {{%3, %2, %1|%1, %2, %3}}\n\tvpaddd {{%1, %0, %0|%0, %0, %1}}" : "+{0}"(sum), "={0}"(products) : "{0}"(a), "{0}"(b));)";
+  return step_helper("__mVi", step_name(s, "dot_pairs"), "_mm_V_add_epi32(sum, _mm_V_madd_epi16(a, b))",
+                     fmt::format(assembly, s.is_avx512 ? 'v' : 'x'));
 }
 
-std::string pairs_mnemonic(const Spelling& s) { return s.is_avx512 ? "vpdpwssd" : "vpmaddwd"; }
+std::string pairs_mnemonic(const Spelling& s) { return has_vnni(s.isa) ? "vpdpwssd" : "vpmaddwd"; }
 
 Text dot(const Spelling& s, DType data) {
   if (data == float32)
@@ -64,17 +71,25 @@ Text dot(const Spelling& s, DType data) {
           in_pairs ? pairs_mnemonic(s) : "vpdpbusd"};
 }
 
-/// One shuffle takes groups of channels to their quarter of the register, and another takes each channel's bytes to
+/// One shuffle takes groups of channels to their 128 bits of the register, and another takes each channel's bytes to
 /// its word.
 Text dot_down(const Spelling& s, int64_t rows) {
-  return {fmt::format("$sum = @{}($sum, @columns($rows, {}), {});", step_name(s, "dot_quads"), rows,
-                      s.load_words(int32, "$weights")),
-          {quads_helper(s), R"(static inline __m512i @columns(const uint8_t *rows, int depth) {
+  constexpr const char* from_16_lanes = R"(static inline __m512i @columns(const uint8_t *rows, int depth) {
   const __m512i quarters = _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0);
   const int first = (int)(0x0c080400 | UINT64_C(0x80808080) >> 8 * depth << 8 * depth), next = 0x01010101;
   return _mm512_shuffle_epi8(_mm512_permutexvar_epi32(quarters, _mm512_loadu_si512(rows)),
                              _mm512_set4_epi32(first + 3 * next, first + 2 * next, first + next, first));
-})"},
+})";
+  constexpr const char* from_8_lanes = R"(static inline __m256i @columns(const uint8_t *rows, int depth) {
+  const __m256i halves = _mm256_set_epi32(7, 5, 3, 1, 6, 4, 2, 0);
+  const int first = (int)(0x0c080400 | UINT64_C(0x80808080) >> 8 * depth << 8 * depth), next = 0x01010101;
+  const __m128i words = _mm_set_epi32(first + 3 * next, first + 2 * next, first + next, first);
+  return _mm256_shuffle_epi8(_mm256_permutevar8x32_epi32(_mm256_loadu_si256((const __m256i *)rows), halves),
+                             _mm256_set_m128i(words, words));
+})";
+  return {fmt::format("$sum = @{}($sum, @columns($rows, {}), {});", step_name(s, "dot_quads"), rows,
+                      s.load_words(int32, "$weights")),
+          {quads_helper(s), s.is_avx512 ? from_16_lanes : from_8_lanes},
           "vpdpbusd"};
 }
 
@@ -196,58 +211,13 @@ std::optional<Text> text_of(const Spelling& s, const VectorOp& op) {
   }
 }
 
+}  // namespace
+
 std::optional<Text> spell(const cpu::Isa& isa, const VectorOp& op) {
   const Spelling s{isa, op.count};
   std::optional<Text> text = text_of(s, op);
   if (text) text = s.finished(*std::move(text));
   return text;
-}
-
-/// The smallest current cores have 32 and 512 KiB of cache.
-constexpr cpu::Core core{.l1_bytes = 20 << 10, .l2_bytes = 160 << 10, .fetch_cycles = 1.6, .most_pixels = 10};
-
-cpu::Isa avx512_table() {
-  constexpr cpu::Dot vpdpbusd{.data = uint8, .weights = int8, .depth = 4};
-  cpu::Isa isa{.name = "avx512",
-               .lanes = 16,
-               .registers = 32,
-               .memory = {"zmm", "__m512", "__m512i"},
-               .dots = {{.data = float32, .weights = float32}, {.data = int16, .weights = int16, .depth = 2}, vpdpbusd},
-               .dot_down = cpu::ColumnDot{.dot = vpdpbusd, .lanes = 16, .pixels = 14},
-               .scaling = ShortScaling::upper_half,
-               .core = core};
-  isa.core.slowness = 1.6;  // Zen 4 and Intel's smaller cores issue one such product a cycle
-  return isa;
-}
-
-}  // namespace
-
-const cpu::Isa& avx2() {
-  static const cpu::Isa isa = cpu::with_instructions(
-      {.name = "avx2",
-       .lanes = 8,
-       .registers = 16,
-       .memory = {"ymm", "__m256", "__m256i"},
-       .dots = {{.data = float32, .weights = float32}, {.data = int16, .weights = int16, .depth = 2, .working = 2}},
-       .scaling = ShortScaling::upper_half,
-       .core = core},
-      spell);
-  return isa;
-}
-
-const cpu::Isa& avx512() {
-  static const cpu::Isa isa = cpu::with_instructions(avx512_table(), spell);
-  return isa;
-}
-
-const cpu::Isa& avx512_bf16() {
-  static const cpu::Isa isa = [] {
-    cpu::Isa table = avx512_table();
-    table.dots.push_back({.data = bfloat16, .weights = bfloat16, .depth = 2});
-    table.narrow_float = bfloat16;
-    return cpu::with_instructions(std::move(table), spell);
-  }();
-  return isa;
 }
 
 }  // namespace convmill::x86

@@ -7,12 +7,11 @@ namespace convmill::x86 {
 using cpu::Text;
 using cpu::VectorOp;
 
-const cpu::Isa& avx2();
-/// AVX-512 as we use it: with masks and with VNNI.
-const cpu::Isa& avx512();
-/// The same with AVX-512 BF16, whose instructions, unlike their meanings, take subnormal numbers for zero.
-const cpu::Isa& avx512_bf16();
 inline bool is_avx512(const cpu::Isa& isa) { return isa.lanes == 16; }
+inline bool has_vnni(const cpu::Isa& isa) { return isa.dot_down.has_value(); }
+
+/// The text of an operation, in any of the x86 tables.
+std::optional<Text> spell(const cpu::Isa& isa, const VectorOp& op);
 
 /// How to write instructions that work on the first `count` lanes of a register, and touch no memory beyond those.
 /// In these texts `_mm_V` starts a full-width intrinsic, `__mV` a full-width type and `siV` is the suffix for one.
