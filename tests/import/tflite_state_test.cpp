@@ -175,6 +175,16 @@ TEST(MediaPipe, UnpoolsToWhereEachMaximumWas) {
                 floats({1, 2, 4, 1}, {0, 7, 0, 0, 0, 0, 9, 0}));
 }
 
+/// MediaPipe's result has a whole window for each value, whatever the model declares.
+TEST(MediaPipe, DropsWhatUnpoolsToOutsideTheImage) {
+  const Array window = Array::of(DType::int32, {6}, {1, 2, 2, 2, 2, 0});
+  Model model{{"x", {1, 1, 3, 1}}};
+  model.custom = {"MaxUnpooling2D", {window.bytes().begin(), window.bytes().end()}};
+  model.call(Builtin::CUSTOM, {0, model.add_floats({1, 1, 3, 1}, {-1, 3.1, 4.1})}, {}, {"y", {1, 2, 5, 1}});
+  expect_output(model.load(), {floats({1, 1, 3, 1}, {5, 6, 7})},
+                floats({1, 2, 6, 1}, {0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 0}));
+}
+
 TEST(Weights, MayBeSparseBlocksOrNibbles) {
   Model model{{"x", {1, 4}}};
   auto& file = model.file;

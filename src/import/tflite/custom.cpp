@@ -6,6 +6,7 @@
 #include "import/common/bytes.h"
 #include "import/common/composites.h"
 #include "import/common/indexing.h"
+#include "import/common/logic.h"
 #include "import/common/shapes.h"
 #include "import/common/volumes.h"
 #include "import/onnx/message.h"
@@ -135,25 +136,40 @@ ValueId max_pool_with_argmax(Operator& op) {
                       scalar_step(op, add, number, 0.1)});
 }
 
+/// The result has a whole window for each value, whatever the strides, the padding and the declared shape. A value
+/// whose place lies outside it goes to one more element, which is dropped.
 ValueId max_unpool(Operator& op) {
   using enum graph::Binary::Kind;
   const auto options = ByteReader{custom_bytes(op)}.read<RawPool>();
-  const Shape result = declared_image(op), shape = rank4_shape(op, 0, "the data");
-  const Slides slides = options.window.slides(result, {options.height, options.width});
+  const Shape shape = rank4_shape(op, 0, "the data"), taps{options.height, options.width};
+  Slides slides{{.stride = options.window.stride_h}, {.stride = options.window.stride_w}};
+  Shape result = shape;
+  for (size_t k = 0; k < 2; ++k) {
+    check_slide(slides[k], taps[k]);
+    result[1 + k] *= taps[k];
+    slides[k].pad_before = std::max<int64_t>((shape[1 + k] - 1) * (slides[k].stride - taps[k]) / 2, 0);
+  }
+  check_shape("", result, DType::float32);
+  const int64_t size = element_count(result);
   const ValueId number = cast(op, op.input(1), DType::int32), width = op.add_number(DType::int32, options.width);
-  const ValueId row = whole_quotient(op, number, width, Rounding::towards_zero),
-                column = remainder_of(op, number, width, Rounding::towards_zero);
-  Values places{counting(op, DType::int32, shape[0], 0, 4),
-                binary_step(op, add, row, window_starts(op, slides[0], shape[1], 1)),
-                binary_step(op, add, column, window_starts(op, slides[1], shape[2], 2)),
-                counting(op, DType::int32, shape[3], 3, 4)};
-  ValueId flat = places[0];
-  for (size_t k = 1; k < 4; ++k)
-    flat = binary_step(op, add, number_step(op, multiply, flat, static_cast<double>(result[k])), places[k]);
+  const Values in_window{whole_quotient(op, number, width, Rounding::towards_zero),
+                         remainder_of(op, number, width, Rounding::towards_zero)};
+  ValueId flat = counting(op, DType::int32, shape[0], 0, 4);
+  Values is_inside;
+  for (int k = 0; k < 2; ++k) {
+    const auto extent = static_cast<double>(result[1 + k]);
+    const ValueId place = binary_step(op, add, in_window[k], window_starts(op, slides[k], shape[1 + k], 1 + k));
+    is_inside.push_back(compare(op, Relation::equal, place, limited_to(op, place, 0, extent - 1)));
+    flat = binary_step(op, add, number_step(op, multiply, flat, extent), place);
+  }
+  flat = binary_step(op, add, number_step(op, multiply, flat, static_cast<double>(shape[3])),
+                     counting(op, DType::int32, shape[3], 3, 4));
+  flat = where(op, logical_and(op, is_inside[0], is_inside[1]), flat,
+               op.add_number(DType::int32, static_cast<double>(size)));
   const ValueId zero = op.add_number(op.dtype(unquantized(op)), 0);
-  return op.reshape(
-      scatter_points(op, zero, {element_count(result)}, op.reshape(flat, {element_count(shape), 1}), op.input(0), {}),
-      result);
+  const ValueId all =
+      scatter_points(op, zero, {size + 1}, op.reshape(flat, {element_count(shape), 1}), op.input(0), {});
+  return op.reshape(slice_along(op, all, 0, 0, size), result);
 }
 
 ValueId max_pool_3d(Operator& op) { return pool_3d(op, graph::Pool2d::Kind::max); }
