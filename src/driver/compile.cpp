@@ -47,6 +47,13 @@ void add_epilogue(Program& program, const graph::Graph& graph, const graph::Laye
   }
 }
 
+InArena place_in_arena(const graph::Graph& graph, const graph::Layering& layering, const graph::ArenaPlan& arena,
+                       graph::ValueId home) {
+  InArena place{.offset = arena.offsets.at(home), .sliding = graph::Sliding::of(graph, home)};
+  if (place.sliding) place.step_offset = arena.offsets.at(layering.place_of(graph.producer(home)->inputs[1]));
+  return place;
+}
+
 Program make_program(const graph::Graph& graph, const graph::Layering& layering, const Target& target,
                      const CompileOptions& options) {
   Plan plan = make_plan(graph, layering, target, options);
@@ -61,7 +68,7 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
                   .threads = options.for_target.threads,
                   .stack_bytes = plan.stack_bytes};
   std::map<graph::ValueId, Location> homes;
-  for (const auto& [home, offset] : plan.arena.offsets) homes[home] = InArena{offset};
+  for (const auto& [home, offset] : plan.arena.offsets) homes[home] = place_in_arena(graph, layering, plan.arena, home);
   for (const auto& ports : {graph.caller_inputs(), graph.caller_outputs()}) {
     for (const graph::Port& port : ports) {
       const graph::ValueId home = layering.homes[port.value];

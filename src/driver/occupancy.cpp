@@ -23,7 +23,8 @@ std::vector<Occupant> arena_occupants(const Program& program) {
       for (size_t k = 0; k < places.size(); ++k) {
         const auto* place = std::get_if<InArena>(&places[k]);
         if (place != nullptr && written.contains(kernel.parameters[k]->name) == writes)
-          use(place->offset, kernel.parameters[k]->bytes(), first, last, writes);
+          use(place->offset, place->sliding ? place->sliding->bytes() : kernel.parameters[k]->bytes(), first, last,
+              writes);
       }
     }
   };

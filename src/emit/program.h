@@ -8,6 +8,7 @@
 
 #include "emit/launch.h"
 #include "graph/chain.h"
+#include "graph/sliding.h"
 #include "ir/stmt.h"
 
 namespace convmill {
@@ -57,6 +58,9 @@ struct InPort {
 };
 struct InArena {
   int64_t offset;
+  /// Set for a tensor that moves on from there with the steps of a loop, which the int32 at `step_offset` counts.
+  std::optional<graph::Sliding> sliding;
+  int64_t step_offset = 0;
 };
 struct InState {
   int64_t offset;

@@ -97,7 +97,13 @@ std::string c_address(const Program& program, const Location& location) {
   if (const auto* port = std::get_if<InPort>(&location)) return program.port_name(port->index);
   if (const auto* state = std::get_if<InState>(&location))
     return fmt::format("(unsigned char *)state + {}", state->offset);
-  return fmt::format("(unsigned char *)arena + {}", std::get<InArena>(location).offset);
+  const auto& [offset, sliding, step_offset] = std::get<InArena>(location);
+  const std::string start = fmt::format("(unsigned char *)arena + {}", offset);
+  if (!sliding) return start;
+  const std::string step = "(size_t)*" + c_pointer(program, InArena{step_offset}, DType::int32);
+  if (sliding->period == 1) return fmt::format("{} + {} * {}", start, step, sliding->advance);
+  return fmt::format("{0} + {1} % {2} * {3} + {1} / {2} * {4}", start, step, sliding->period, sliding->block,
+                     sliding->advance);
 }
 
 std::string c_pointer(const Program& program, const Location& location, DType dtype) {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/sliding.h"
 #include "graph/taken_space.h"
 #include "support/lists.h"
 
@@ -146,10 +147,14 @@ std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layeri
       for (const size_t time : {chain.first, chain.last()}) touch_all(layering.layers[k], time);
     for (size_t k = chain.first; k < chain.last(); ++k) blocks.erase(layering.layers[k].output());
   }
-  // What enters or leaves a loop must last through all its steps.
+  // What enters or leaves a loop must last through all its steps, and so must a window that slides in it.
+  std::set<ValueId> windows;
   for (const LayerLoop& loop : layering.loops) {
     const auto first = static_cast<int64_t>(loop.first), last = static_cast<int64_t>(loop.last);
     for (const Layer& layer : std::span{layering.layers}.subspan(loop.first, loop.last - loop.first + 1)) {
+      const std::optional<Sliding> sliding = Sliding::of(graph, layer.output());
+      if (sliding && windows.insert(layer.output()).second)
+        blocks.at(layer.output()) = {round_up(sliding->bytes(), request.alignment), first, last};
       for (const ValueId id : convmill::concatenated<ValueId>({layer.inputs(), {layer.output()}})) {
         const auto block = blocks.find(layering.place_of(id));
         if (block == blocks.end() || (block->second.first >= first && block->second.last <= last)) continue;

@@ -227,6 +227,8 @@ struct Unfold {
   int64_t groups = 1;
   /// The images are cut into so many equal parts, of which the int32 `part` picks one.
   int64_t parts = 1;
+  /// Whether each part is one image, and `part` counts a loop's steps. The result may then move: see Sliding.
+  bool may_slide = false;
 };
 
 /// (rows): for each row of a matrix, the int32 positions of its `count` largest or smallest stored values, in order.

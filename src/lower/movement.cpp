@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/sliding.h"
 #include "graph/strided.h"
 #include "lower/elementwise.h"
 #include "lower/quantized.h"
@@ -139,15 +140,18 @@ Block lower_unfold(KernelBuilder& builder, const graph::Unfold& op) {
   const Buffer data = builder.data(Shape{type.shape[0], type.shape[1], runs, run});
   const Expr number = op.parts > 1 ? load({builder.input(1, "which", Shape{1}), {0}}) * images + image : Expr{image};
   const bool is_alone = type.shape[0] == 1;
-  const Ref source{
-      data,
-      {is_alone ? 0 : number / windows, position(op.slide, is_alone ? number : number % windows, tap), place, at}};
+  const Expr window = is_alone ? number : number % windows;
+  const Ref source{data, {is_alone ? 0 : number / windows, position(op.slide, window, tap), place, at}};
   const Ref target{builder.out(Shape{images, runs, op.taps, run}), {image, place, tap, at}};
-  Block copy{For{at, run, {Store{target, load(source)}}}};
-  if (op.slide.pads())
-    copy =
-        Block{If{is_inside(source, 1), copy, {For{at, run, {Store{target, constant(type.dtype, type.zero_point())}}}}}};
-  return nest({{image, place, tap}}, {images, runs, op.taps}, copy);
+  const auto copy = [&](const std::vector<Var>& loops, const Shape& extents) {
+    const Block slice = nest(loops, extents, {Store{target, load(source)}});
+    const Block padding = nest(loops, extents, {Store{target, constant(type.dtype, type.zero_point())}});
+    return op.slide.pads() ? Block{If{is_inside(source, 1), slice, padding}} : slice;
+  };
+  const std::optional<graph::Sliding> sliding = graph::Sliding::of(builder.graph, builder.layer.output());
+  if (!sliding) return nest({{image, place, tap}}, {images, runs, op.taps}, copy({at}, {run}));
+  const Expr first_new = select(less(window, sliding->period), 0, op.taps - sliding->new_taps);
+  return nest({{image, tap}}, {images, op.taps}, {If{less_equal(first_new, tap), copy({place, at}, {runs, run})}});
 }
 
 /// Two updates may meet, so they come in turn.

@@ -16,13 +16,14 @@ class Roller {
  public:
   Roller(const Graph& old, Rewriter& rewriter, int64_t steps) : old_{old}, rewriter_{rewriter}, steps_{steps} {}
 
-  ValueId add_loop(const Layer& layer, const Node& unfolding) {
+  ValueId add_loop(const Layer& layer, const Node& unfolding, bool may_slide) {
     const std::string& name = layer.head().name;
     Graph& graph = rewriter_.graph();
     inputs_ = {graph.add_constant(name, Array{DType::int32, {}})};
     step_ = body_.add_input(name, {{DType::int32}, {}});
     Unfold part = std::get<Unfold>(unfolding.op);
     part.parts = steps_;
+    part.may_slide = may_slide;
     const ValueId data = layer.head().inputs[0];
     Shape seen = old_.type(data).shape;
     seen[0] /= steps_;
@@ -97,7 +98,7 @@ Graph roll_volumes(const Graph& graph, int64_t bytes) {
     const Layer& layer = *rolled.at(node.output);
     const Node& unfolding = *graph.producer(graph.unshaped(layer.head().inputs[0]));
     if (const int64_t steps = parts_within(graph.type(unfolding.output), bytes); steps > 1)
-      rewriter.set(node.output, Roller{graph, rewriter, steps}.add_loop(layer, unfolding));
+      rewriter.set(node.output, Roller{graph, rewriter, steps}.add_loop(layer, unfolding, bytes == 0));
   }
   return separate_outputs(prune(rewriter.finish()));
 }
