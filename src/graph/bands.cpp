@@ -30,6 +30,8 @@ std::optional<RowWindow> sliding_window(const Graph& graph, const Node& node, in
 
 bool works_within_rows(const Op& op, int axis) {
   if (const auto* concat = std::get_if<Concat>(&op)) return concat->axis > axis;
+  if (const auto* pad = std::get_if<Pad>(&op))
+    return pad->before[0] + pad->after[0] + pad->before[axis] + pad->after[axis] == 0;
   if (const auto* softmax = std::get_if<Softmax>(&op)) return softmax->axis > axis;
   return is_elementwise(op);
 }

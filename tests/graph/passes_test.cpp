@@ -218,6 +218,23 @@ TEST(Optimize, FoldsBatchNormAndClampsAndKeepsNames) {
   EXPECT_EQ(layer.nodes[1].name, "activation");
 }
 
+TEST(Optimize, FoldsPaddingIntoPoolsAndOutOfAFiltersChannels) {
+  const Pool2d largest{.height = 3, .width = 3, .rows = {.stride = 2}};
+  const Pool2d average{.kind = Pool2d::Kind::average, .height = 3, .width = 2};
+  for (const Element& element : {Element{}, quantized(DType::int8, 0.1F, -9)}) {
+    Network net{0, element};
+    const auto padded = [&](ValueId data, float value = 0) {
+      return net.add(Pad{{0, 1, 1, 0}, {0, 2, 0, 0}, value}, {data});
+    };
+    const ValueId x = net.input({1, 4, 5, 3});
+    EXPECT_THAT(layers_of(net, {net.add(average, {padded(x)}), net.add(largest, {padded(net.add(relu, {x}))}),
+                                net.add(largest, {padded(x, -INFINITY)}),
+                                net.conv(net.add(Pad{{0, 1, 0, 2}, {0, 0, 0, 1}}, {x}), 2, 3),
+                                net.add(average, {padded(x, 1)})}),
+                ElementsAre("average_pool", "clamp", "max_pool", "max_pool", "conv2d", "pad", "average_pool"));
+  }
+}
+
 TEST(Optimize, FoldsZeroPaddingIntoConvolutionsButNotMaxPools) {
   const Pad pad{{0, 1, 1, 0}, {0, 1, 1, 0}};
   Network net;

@@ -12,7 +12,8 @@ Graph prune(const Graph& graph);
 /// Replaces each node whose inputs are all constant, but for a Check or a Loop, by its result.
 Graph fold_constants(const Graph& graph);
 
-/// conv2d(pad(x)) becomes conv2d(x) with more padding, where the Pad adds zeros to rows and columns alone.
+/// conv2d(pad(x)) becomes conv2d(x) with more padding, and with no weights for channels of zeros. A pool takes the
+/// padding too: zeros for an average, and for a maximum any value that cannot win.
 Graph fold_padding(const Graph& graph);
 
 /// Drops the outer rows and columns of a constant filter that only ever meet padding, as when a dilation exceeds the
@@ -64,8 +65,8 @@ Graph optimize_loops(const Graph& graph);
 
 // These come last, in this order. See Copy and the operators after it.
 
-/// Makes a Loop of each layer that convolves an Unfold, so that no more than one image of that, or about so many
-/// bytes, exists at once.
+/// Makes a Loop of each layer that convolves an Unfold, so that no more than about so many bytes of that exist at once.
+/// With 0 it is one image, which slides.
 Graph roll_volumes(const Graph& graph, int64_t bytes);
 
 /// Where a state is the end of itself joined with new rows, makes the whole of that window the state, with an Append.
