@@ -64,14 +64,17 @@ Block normalize_floats(const Row& row, float beta) {
 
 /// Divides by the sum through its reciprocal.
 Block normalize_integers(const Row& row, const Expr& power, const graph::Element& result) {
-  const Ref sum = scalar("sum", DType::int64), zeros = scalar("zeros", DType::int32),
-            inverse = scalar("inverse", DType::int32);
+  constexpr int sum_bits = 12;
+  const Ref sum = scalar("sum", row.length < 1 << sum_bits ? DType::int32 : DType::int64),
+            zeros = scalar("zeros", DType::int32), inverse = scalar("inverse", DType::int32);
   const Expr total = cast(DType::int32, min(load(sum), INT32_MAX));
-  const Expr half = apply(Op::shift_left, {total, load(zeros) - 1}), v = load(inverse);
+  const Expr half = apply(Op::shift_left, {total, load(zeros) - 1});
   const Expr bits = (result.dtype == DType::int16 ? 27 : 35) - load(zeros);
-  const Expr share = select(less(bits, 32), round_shift(multiply_high(v, power), bits), 0);
+  // A shift by 32 bits or more leaves nothing.
+  const Expr factor = max(load(inverse) * min(max(32 - bits, 0), 1), 0);
+  const Expr share = round_shift(multiply_high(power, factor), min(max(bits, 0), 31));
   Block divide = with_reciprocal(inverse, half, row.each(Store{row.out, repack(share, result)}));
-  return with_sum(sum, 0, {row.over(Reduce{Op::add, sum, cast(DType::int64, round_shift(power, 12))})},
+  return with_sum(sum, 0, {row.over(Reduce{Op::add, sum, cast(sum.buffer->dtype, round_shift(power, sum_bits))})},
                   with_sum(zeros, apply(Op::leading_zeros, {total}), {}, divide.front()).front());
 }
 
@@ -92,11 +95,11 @@ std::vector<int64_t> samples_of(double (*function)(double), double from, double 
 
 /// Interpolates between samples that are 128 apart, at `x` limited to 16 bits.
 Expr between(KernelBuilder& builder, const std::string& name, const std::vector<int64_t>& samples, const Expr& x) {
-  const Expr place = min(max(x, 0), UINT16_MAX);
+  const Expr place = min(max(x, 0), UINT16_MAX), piece = apply(Op::shift_right, {place, 7});
   const auto sample = [&](int next) {
-    return cast(DType::int32, builder.look_up(name, DType::int16, samples, place / 128 + next));
+    return cast(DType::int32, builder.look_up(name, DType::int16, samples, piece + next));
   };
-  return sample(0) + apply(Op::shift_right, {(sample(1) - sample(0)) * (place % 128) + 64, 7});
+  return sample(0) + apply(Op::shift_right, {(sample(1) - sample(0)) * (piece * -128 + place) + 64, 7});
 }
 
 /// Takes both the powers and the reciprocal of their sum from tables. The powers wait in the result.
@@ -108,11 +111,11 @@ Block normalize_int16(KernelBuilder& builder, const Row& row, float step) {
   const Expr fraction = round_shift(apply(Op::shift_left, {load(sum), 30 - load(top)}), 14) - 65536;
   const Expr reciprocal = between(builder, "inverses", samples_of([](double x) { return 1 / x; }, 1, 2), fraction);
   const Expr kept = cast(DType::int32, load(row.out));
-  const Store share{row.out, repack(round_shift(kept * load(inverse), load(top)), builder.result_type())};
+  const Store share{row.out,
+                    repack(round_shift(kept * load(inverse), min(max(load(top), 0), 31)), builder.result_type())};
   const Block divide = with_sum(top, 31 - apply(Op::leading_zeros, {load(sum)}), {},
                                 with_sum(inverse, reciprocal, {}, row.each(share)).front());
-  return with_sum(sum, 0,
-                  {For{row.i, row.length, {Store{row.out, cast(DType::int16, power)}, Reduce{Op::add, sum, kept}}}},
+  return with_sum(sum, 0, {row.each(Store{row.out, cast(DType::int16, power)}), row.over(Reduce{Op::add, sum, kept})},
                   divide.front());
 }
 
@@ -131,9 +134,10 @@ Block lower_softmax(KernelBuilder& builder, const graph::Softmax& op) {
                 load(largest),
                 {builder.parameter(builder.layer.output(), "out", shape), as_indices(i)}};
 
+  // The limits never bind. They show that the index lies in the table.
   const auto power = [&] {
     return builder.look_up("powers", DType::int32, exp_table(static_cast<double>(op.beta) * type.scale()),
-                           row.largest - row.value);
+                           max(min(max(row.largest, lowest(type.dtype)), highest(type.dtype)) - row.value, 0));
   };
   const Block normalize = is_real                      ? normalize_floats(row, op.beta)
                           : type.dtype == DType::int16 ? normalize_int16(builder, row, op.beta * type.scale())

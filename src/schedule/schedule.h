@@ -178,8 +178,8 @@ class Schedule {
                     const std::function<Expr(const std::vector<Expr>&)>& place);
   /// The same elements in the same order, under another shape.
   Schedule& reshape(const std::string& buffer, const Shape& shape);
-  /// Keeps a constant of float32 as bytes times a scale for each index on `scaled_axes`, or else as float16, if that
-  /// changes no value.
+  /// Keeps a constant of float32 as nibbles or bytes times a scale for each index on `scaled_axes`, or else as
+  /// float16, if that changes no value.
   Schedule& compress(const std::string& buffer, const std::vector<size_t>& scaled_axes);
   /// In what is stored, replaces each long function of a number with at most 256 values, and perhaps of one loop's
   /// variable, by a look-up.

@@ -148,7 +148,7 @@ Schedule& Schedule::tensorize(const Site& site, const std::shared_ptr<const Inst
 Schedule& Schedule::vectorize(const Site& site, std::span<const Instruction> instructions) {
   const Applying applying{*this, "vectorize", site};
   return rewrite("vectorize", site, [&](const For& loop, const Scope& scope) {
-    if (const auto buffer = carried_buffer(loop, scope))
+    if (const auto buffer = only_reduces(loop.body) ? std::nullopt : carried_buffer(loop, scope))
       throw ScheduleError{"vectorize", "the iterations of {} share {}", loop.var.name, *buffer};
     return select_all(simplify(hoist_checks({loop}), scope), instructions, scope);
   });

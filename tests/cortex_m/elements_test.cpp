@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "driver/build.h"
 #include "driver/verify.h"
@@ -69,6 +71,31 @@ TEST(CortexM, ChainsAndCopiesAgreeWithTheReference) {
   }
 }
 
+TEST(CortexM, HeliumHasVectorsForSoftmaxAndTheCurvesOfAnLstm) {
+  Network net;
+  for (const auto& [dtype, shape] : {std::pair{DType::int8, Shape{3, 21, 1}},
+                                     {DType::int8, {1, 700, 1}},
+                                     {DType::uint8, {2, 3, 13}},
+                                     {DType::int16, {2, 10, 1}},
+                                     {DType::int16, {1, 4, 9}}}) {
+    const bool is_wide = dtype == DType::int16;
+    const ValueId data = net.port({quantized(dtype, is_wide ? 0.0002F : shape[1] > 512 ? 0.001F : 0.04F, 0), shape});
+    const Element shares =
+        is_wide ? quantized(dtype, 0x1p-15F, 0) : quantized(dtype, 0x1p-8F, static_cast<int32_t>(lowest(dtype)));
+    net.output(net.graph.add("softmax", Softmax{.axis = 1}, {data}, shares));
+  }
+  const Element gate = quantized(DType::int16, 0x1p-15F, 0);
+  for (const Sigmoid& curve : {Sigmoid{}, {.is_tanh = true}, {.is_tanh = true, .integer_bits = 6}})
+    net.output(net.graph.add("curve", curve, {net.port({gate, {256, 256}})}, gate));
+  const Compilation compilation = compile(net.graph, {.target = "cortex-m55"});
+  for (const Step& step : compilation.program.steps) EXPECT_EQ(step.remarks.scalar, std::nullopt) << step.kernel.name;
+  std::vector<Array> inputs = random_inputs(net.graph, 1);
+  for (Array& all : std::span{inputs}.last(3))
+    std::ranges::generate(all.elements<int16_t>(),
+                          [next = INT16_MIN]() mutable { return static_cast<int16_t>(next++); });
+  expect_exact_on_board(compilation, inputs);
+}
+
 TEST(CortexM, HeliumQuantisesAsADivisionWould) {
   constexpr float scale = 0.0123457F;
   std::vector<double> values{NAN, INFINITY, -INFINITY, 3e38, -3e38, 1e-40};
@@ -87,19 +114,21 @@ TEST(CortexM, HeliumQuantisesAsADivisionWould) {
 }
 
 TEST(CortexM, FloatWeightsStayAsSmallAsTheyCame) {
-  for (const auto& [target, dtype] :
-       {std::pair{"cortex-m4", DType::int8}, {"cortex-m55", DType::int8}, {"cortex-m55", DType::float16}}) {
+  for (const auto& [target, bits] :
+       {std::pair{"cortex-m4", 8}, {"cortex-m4", 4}, {"cortex-m55", 4}, {"cortex-m55", 8}, {"cortex-m55", 16}}) {
+    const DType dtype = bits == 16 ? DType::float16 : DType::int8;
     Network net;
-    const Shape filter{12, 3, 3, 10};
+    const Shape filter{12, 3, 3, 11};
     Array weights = net.noise(dtype, filter), floats{DType::float32, filter};
     for (int64_t at = 0; at < floats.size(); ++at)
-      floats.set_real(at, static_cast<float>(weights.real(at)) * (is_float(dtype) ? 1 : 0.0071F));
+      floats.set_real(
+          at, is_float(dtype) ? weights.real(at) : static_cast<float>(weights.integer(at) >> (8 - bits)) * 0.0071F);
     for (const int64_t side : {3, 8})
       net.output(net.add(Clamp{.low = 0},
-                         {net.add(Conv2d{}, {net.input({1, side, side, 10}), net.graph.add_constant("w", floats)})}));
+                         {net.add(Conv2d{}, {net.input({1, side, side, 11}), net.graph.add_constant("w", floats)})}));
     const Compilation compilation = compile(net.graph, {.target = target});
     for (const Step& step : compilation.program.steps) {
-      EXPECT_LT(step.weight_bytes(), std::ssize(weights.bytes()) * 3 / 2) << target;
+      EXPECT_LT(step.weight_bytes(), weights.size() * bits / 8 * 3 / 2) << target;
       EXPECT_EQ(step.fallback.has_value(), std::string_view{target} == "cortex-m4");
     }
     expect_exact_on_board(compilation, random_inputs(net.graph, 1));

@@ -13,11 +13,13 @@
 #include "targets/cortex_m/kernels/helium_depthwise.h"
 #include "targets/cortex_m/kernels/helium_dot.h"
 #include "targets/cortex_m/kernels/helium_interleave.h"
+#include "targets/cortex_m/kernels/helium_sigmoid.h"
 #include "targets/cortex_m/kernels/planes.h"
 #include "targets/cortex_m/kernels/scale.h"
 #include "targets/cortex_m/kernels/spread.h"
 #include "targets/cortex_m/kernels/thumb_depthwise.h"
 #include "targets/cortex_m/kernels/thumb_dot.h"
+#include "targets/cortex_m/kernels/unpack.h"
 #include "targets/registry.h"
 
 namespace convmill::cortex_m {
@@ -47,6 +49,29 @@ std::vector<MicroKernel> kernels_of(Isa isa) {
   add(Spread{isa, {int8, int8, -7}, {1, 17, 2}, 3, 5, 9}, Spread{isa, {uint8, uint8, 200}, {0, 2, 1}, 300, 5000, 301},
       Spread{isa, {int16, int16, -300}, {9, 3, 0}, 11, 11, 33}, Spread{isa, {int8, int8, 1}, {4, 0, 0}, 17, 17, 17},
       Spread{isa, {int32, int32}, {0, 1, 0}, 171, 0, 0});
+  // A row that ends within a word would not start on one here, as the M0 needs.
+  const int64_t width = isa == Isa::helium ? 4 : 1, lacking = isa == Isa::thumb ? 0 : 1;
+  for (const NibbleTable& form : std::initializer_list<NibbleTable>{
+           {.dtype = int8, .length = 404 - lacking, .before = 3, .count = 92, .after = 6, .bias = 0xf8, .width = width},
+           {.dtype = uint8, .length = 16, .count = 4, .bias = 120, .width = width},
+           {.dtype = int16,
+            .length = 92 - lacking,
+            .count = 44,
+            .after = 2,
+            .field_bits = 16,
+            .lane_bits = 16,
+            .bias = 0xfffd,
+            .width = width},
+           {.dtype = int32,
+            .length = 3 * 58,
+            .tiles = 3,
+            .before = 9,
+            .count = 37,
+            .after = 12,
+            .lane_bits = 16,
+            .bias = 0xf7f8},
+           {.dtype = int32, .length = 70, .after = 70}})
+    all.push_back(unpack_kernel(isa, form));
   if (isa != Isa::dsp) {
     add(Scale{isa, twice(int8, {-128, 127}, false, true), 5, 7, 13, 16, 15},
         Scale{isa, twice(int8, {-128, 127}, false, false), -128, 32, 8, 8, 8},
@@ -90,6 +115,9 @@ std::vector<MicroKernel> kernels_of(Isa isa) {
       add(DspDepthwise{filters.at(k), std::array{relu, any, bare, wide, relu6}.at(k)});
   }
   if (isa == Isa::helium) {
+    for (int bits = 0; bits <= 6; ++bits)
+      all.push_back(helium_sigmoid({.is_tanh = true, .integer_bits = bits}, 8 + 37 * bits));
+    all.push_back(helium_sigmoid({}, 1001));
     add(Scale{isa, twice(int8, {-128, 127}, false, false, false, 7), -128, 8, 21, 24, 21},
         Scale{isa, twice(uint8, {7, 200}, false, false, false, 15), 7, 1, 75, 80, 75});
     add(HeliumDot{int8, {3, 2, 2, 11, 18, 24}, 27, 16, 0, 1024},

@@ -24,20 +24,24 @@ class LayerMaker : public Network {
  public:
   using Network::Network;
 
+  /// If set, integer weights, less their zero point, lie in 16 values from this.
+  std::optional<int64_t> least_nibble;
+
   DType any_type() { return std::array{DType::int8, DType::int8, DType::uint8, DType::int16}.at(between(0, 3)); }
 
   /// `filter` has the output channels, the taps, and the input channels of one group.
   ValueId convolution(ValueId data, const Conv2d& op, const Shape& filter, bool is_wide = true) {
     const DType dtype = graph.type(data).dtype;
     if (is_float(dtype)) return add(op, {data, graph.add_constant("w", noise(dtype, filter))});
-    const bool is_unsigned = dtype == DType::uint8 && between(0, 2) > 0;
+    const bool is_unsigned = dtype == DType::uint8 && !least_nibble && between(0, 2) > 0;
     Element type = is_unsigned ? element_of(dtype, 0.01F) : quantized(DType::int8, 0.01F, 0);
     for (int64_t k = 1; k < filter[0] && !is_unsigned; ++k)
       type.quantization->scales.push_back(0.0001F * static_cast<float>(between(5, 200)));
     Array weights{type.dtype, filter},
         bias{dtype == DType::int16 && is_wide ? DType::int64 : DType::int32, {filter[0]}};
     const int64_t least = lowest(type.dtype) + pick({1, 1, 0});
-    for (int64_t at = 0; at < weights.size(); ++at) weights.set_integer(at, between(least, highest(type.dtype)));
+    for (int64_t at = 0; at < weights.size(); ++at)
+      weights.set_integer(at, least_nibble ? *least_nibble + between(0, 15) : between(least, highest(type.dtype)));
     for (int64_t k = 0; k < filter[0]; ++k)
       bias.set_integer(k, between(-3000, 3000) * pick({1, 1, 1, 1, 1, 1, 1, 100'000}));
     // Now and then the result's scale is so small that the multipliers are over 1.
@@ -109,6 +113,7 @@ Compilation compiled_for(const Graph& graph, const std::string& target, Optimize
 
 RC_GTEST_PROP(CortexM, AnyLayerKeepsItsMeaning, (unsigned seed)) {
   LayerMaker net{seed};
+  if (seed % 4 == 1) net.least_nibble = net.pick({-8, -8, -15, -3, 0});
   if (seed % 4 == 0)
     net.add_other(net.any_type());
   else
@@ -144,6 +149,7 @@ Graph assorted_layers(unsigned seed, int count) {
   LayerMaker net{seed};
   for (int k = 0; k < count; ++k) {
     const DType dtype = k == 0 ? DType::float32 : net.any_type();
+    net.least_nibble = k % 6 == 4 ? std::optional{-8} : std::nullopt;
     if (k % 3 == 2)
       net.add_other(dtype);
     else
@@ -202,6 +208,26 @@ TEST(CortexM, WeightsOfOver8BitsHaveMicroKernelsOrAReason) {
   expect_agreement_on_qemu(compilation);
   EXPECT_THAT(compiled_for(net.graph, "cortex-m0").program.steps[0].fallback.value_or(""),
               testing::HasSubstr("8 bits"));
+}
+
+TEST(CortexM, WeightsOf4BitsTakeHalfAByteOfFlash) {
+  LayerMaker net;
+  net.least_nibble = -8;
+  const std::array<Shape, 3> filters{{{13, 3, 3, 21}, {11, 1, 1, 1301}, {9, 7, 7, 1}}};
+  net.output(net.convolution(net.port(DType::int8, {1, 5, 6, 21}), {}, filters[0]));
+  net.output(net.convolution(net.port(DType::int8, {1, 1, 1, 1301}), {}, filters[1]));
+  net.output(net.convolution(net.port(DType::int8, {1, 7, 9, 9}), {.groups = 9}, filters[2]));
+  for (const auto& [target, optimize] :
+       {std::pair{"cortex-m0", Optimize::speed}, {"cortex-m4", Optimize::ram}, {"cortex-m55", Optimize::speed}}) {
+    const Compilation compilation = compiled_for(net.graph, target, optimize);
+    for (size_t k = 0; k < filters.size(); ++k) {
+      // The depthwise kernels' tables have some weights twice, or zeros between them.
+      const int64_t room = element_count(filters.at(k)) * (k < 2 ? 52 : 100) / 100, scaling = 24 * filters.at(k)[0];
+      EXPECT_LE(compilation.program.steps[k].weight_bytes(), room + scaling) << target << ", layer " << k;
+      EXPECT_EQ(compilation.program.steps[k].fallback, std::nullopt);
+    }
+    expect_agreement_on_qemu(compilation);
+  }
 }
 
 TEST(CortexM, BuildsAtAnyLevelWithAnyFloatAbiAndEitherCompiler) {

@@ -50,7 +50,8 @@ class WindowsScheduler {
       });
     }
     s_.schedule_later_steps();
-    if (plan_.preload != ConvPlan::Preload::never && walk.extents[0] == 1) s_.preload_tables(encoded_prefix, block_);
+    if (plan_.preload != ConvPlan::Preload::never && walk.extents[0] == 1)
+      s_.preload_tables(encoded_prefix, block_, sums_.weights);
     return s_.finish();
   }
 

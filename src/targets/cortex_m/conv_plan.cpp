@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lower/nibbles.h"
 #include "targets/cortex_m/kernels/scale.h"
 #include "targets/cortex_m/layer_schedule.h"
 
@@ -28,6 +29,9 @@ class ConvPlanner {
       // A deep tile of the DSP cores fills the scratch by itself.
       if (engine_.isa == Isa::dsp && lines.along.length() > 1)
         try_block(lines, std::min<int64_t>(shape_.out_channels, 4));
+      for (const int64_t block : {4, 2})
+        if (engine_.has_nibbles && table_bytes(lines, 2 * block) > most_bytes_ && block < shape_.out_channels)
+          try_block(lines, block);
     }
     return best_;
   }
@@ -87,11 +91,12 @@ class ConvPlanner {
   void try_block(ConvPlan plan, int64_t block) {
     plan.block = block;
     for (const Preload preload : {Preload::never, Preload::once, Preload::each_piece}) {
-      if (preload != Preload::never && machine_.aim != Optimize::speed) break;
+      if (preload == Preload::never ? engine_.has_nibbles : !engine_.has_nibbles && machine_.aim != Optimize::speed)
+        continue;
       if (preload == Preload::once && shape_.op.groups > 1) continue;
       // Long pieces are for tables that cannot stay in RAM. They save too little else.
       const bool is_large = 2 * table_bytes(plan, shape_.op.groups * shape_.out_channels) > most_bytes_;
-      if (preload == Preload::each_piece && !is_large && shape_.op.groups == 1) continue;
+      if (preload == Preload::each_piece && !is_large && shape_.op.groups == 1 && !engine_.has_nibbles) continue;
       plan.preload = preload;
       const int64_t least = machine_.scratch_bytes() + (preload == Preload::once ? table_bytes(plan, block) : 0);
       for (int64_t limit = least; limit <= (preload == Preload::each_piece ? most_bytes_ : least); limit *= 2) {
@@ -155,8 +160,9 @@ class ConvPlanner {
     constexpr double lines_of_code = 40;
     const double table = real(table_bytes(plan, filters)) / 16;
     const double copies = plan.preload == Preload::once ? 1 : plan.preload == Preload::each_piece ? pieces : 0;
-    const double fetched = table * (copies > 0 ? copies : tiles) + pieces * blocks * kernels * lines_of_code;
-    return cycles + copies * (table * machine_.line_copy() + 2 * blocks * Machine::call) +
+    const double stored = engine_.has_nibbles ? table / 2 : table;
+    const double fetched = stored * (copies > 0 ? copies : tiles) + pieces * blocks * kernels * lines_of_code;
+    return cycles + copies * (table * machine_.line_copy(engine_.has_nibbles) + 2 * blocks * Machine::call) +
            fetched * Machine::line_fetch;
   }
 
@@ -176,12 +182,17 @@ Engine Engine::of(Isa isa, DType data, ir::Interval weights) {
   if (weights.high - weights.low < 256)
     offset = ir::Interval::of(DType::int8).contains(weights) ? 0 : weights.low + 128;
   if (isa == Isa::thumb && !offset) throw ir::ScheduleError{"conv", "its weights span more than 8 bits"};
+  Engine engine{.isa = isa, .dtype = data, .offset = offset, .has_nibbles = fit_nibbles(weights)};
   if (isa == Isa::dsp || !offset) {
-    const bool pairs = size_of(data) == 1 && ir::Interval{-127, 127}.contains(weights);
-    return {.isa = Isa::dsp, .dtype = DType::int16, .offset = offset, .is_paired = pairs, .sum_bytes = 0};
+    engine.isa = Isa::dsp;
+    engine.dtype = DType::int16;
+    engine.is_paired = size_of(data) == 1 && ir::Interval{-127, 127}.contains(weights);
+    engine.sum_bytes = 0;
+  } else if (isa == Isa::helium && data == DType::uint8 && offset == 0) {
+    engine.dtype = DType::int8;
+    engine.origin = 128;
   }
-  if (isa == Isa::helium && data == DType::uint8 && offset == 0) return {isa, DType::int8, 128, offset};
-  return {isa, data, 0, offset};
+  return engine;
 }
 
 ConvPlan ConvPlan::best(const Machine& machine, const Engine& engine, const graph::Graph& graph,

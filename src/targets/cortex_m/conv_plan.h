@@ -17,6 +17,8 @@ struct Engine {
   bool is_paired = false;
   /// The scratch for each sum, unless it is scaled where it is made.
   int64_t sum_bytes = 4;
+  /// Whether the weights have 4 bits in flash, and so must be preloaded.
+  bool has_nibbles = false;
 
   /// Throws ir::ScheduleError if there is none.
   static Engine of(Isa isa, DType data, ir::Interval weights);

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <sstream>
 
+#include "emit/stack.h"
 #include "targets/cortex_m/schedules.h"
-#include "targets/cortex_m/stack.h"
+#include "targets/cpu/small_cores.h"
 #include "targets/cpu/strategies.h"
 
 namespace convmill::cortex_m {
@@ -126,6 +127,9 @@ Dialect dialect_of(const Core& core) {
   return dialect;
 }
 
+/// The registers to save include the FPU's, and the integer callees the micro-kernels.
+constexpr FrameSizes frame_sizes{.saved = 40 + 64, .caller = 96, .integer_callee = 144, .float_callee = 320};
+
 CodeSizes code_sizes_of(Isa isa) {
   return {.assembly_line = isa == Isa::thumb ? 2 : 4,
           .operation = isa == Isa::helium ? 4 : 3,
@@ -135,49 +139,54 @@ CodeSizes code_sizes_of(Isa isa) {
           .links_library = true};
 }
 
-DType data_type(const graph::Graph& graph, const graph::Layer& layer) {
-  return graph.type(layer.head().inputs[0]).dtype;
-}
-
-bool has_narrow_integers(const graph::Graph& graph, const graph::Layer& layer) {
-  const DType dtype = data_type(graph, layer);
-  return dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16;
-}
-
-bool is_integer_pool(const graph::Graph& graph, const graph::Layer& layer) {
-  return graph::is_any<graph::Pool2d>(layer.head().op) && has_narrow_integers(graph, layer);
+template <class... Ops>
+bool is_integer(const graph::Graph& graph, const graph::Layer& layer) {
+  const DType dtype = graph.type(layer.head().inputs[0]).dtype;
+  return graph::is_any<Ops...>(layer.head().op) &&
+         (dtype == DType::int8 || dtype == DType::uint8 || dtype == DType::int16);
 }
 
 bool is_integer_mean(const graph::Graph& graph, const graph::Layer& layer) {
   const auto* op = std::get_if<graph::Mean>(&layer.head().op);
   return op != nullptr && !op->axes.empty() && op->axes.back() - op->axes.front() + 1 == std::ssize(op->axes) &&
-         has_narrow_integers(graph, layer);
+         is_integer<graph::Mean>(graph, layer);
 }
 
 bool is_float_conv(const graph::Graph& graph, const graph::Layer& layer) {
-  return is_conv(graph, layer) && data_type(graph, layer) == DType::float32;
-}
-
-bool is_copy(const graph::Graph& graph, const graph::Layer& layer) {
-  return graph::is_any<graph::Pad, graph::Concat, graph::Gather, graph::Reshape, graph::Copy>(layer.head().op) &&
-         has_narrow_integers(graph, layer);
+  return is_conv(graph, layer) && graph.type(layer.head().inputs[0]).dtype == DType::float32;
 }
 
 bool has_one_expression(const graph::Graph&, const graph::Layer& layer) {
   return graph::is_elementwise(layer.head().op) || graph::is_any<graph::Bilinear, graph::Gather>(layer.head().op);
 }
 
+/// 3 pixels by 4 channels, with their 7 operands, leave a C compiler room in the FPU's 32 registers.
+Scheduled schedule_float_tiles(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  const int64_t pixels = machine.isa == Isa::thumb || machine.aim == Optimize::flash ? 1 : 3;
+  Scheduled result = cpu::schedule_small_tiles(
+      {.pixels = pixels, .channels = 4, .scratch_bytes = machine.preload_bytes()}, graph, layer);
+  result.fallback = result.remarks.scalar =
+      "the micro-kernels multiply integers, so its tiles are left to the C compiler and the FPU";
+  return result;
+}
+
 std::vector<Strategy> strategies_of(const Machine& machine) {
   const auto on = [&](auto schedule) { return std::bind_front(schedule, machine); };
   std::vector<Strategy> all;
   if (machine.isa != Isa::thumb) {
-    all = {{"pool", is_integer_pool, on(schedule_pool)},
-           {"mean", is_integer_mean, on(schedule_mean)},
-           {"copy", is_copy, on(schedule_copy)}};
+    all = {
+        {"pool", is_integer<graph::Pool2d>, on(schedule_pool)},
+        {"mean", is_integer_mean, on(schedule_mean)},
+        {"copy", is_integer<graph::Pad, graph::Concat, graph::Gather, graph::Reshape, graph::Copy>, on(schedule_copy)}};
   }
   if (machine.isa == Isa::helium) {
-    all.push_back({"float vectors", is_float_conv, on(schedule_float_vectors)});
+    // 6 of the 8 registers hold sums, and the others weights.
+    const cpu::SmallTile tile{
+        .pixels = 3, .channels = 8, .vectors = &helium(), .scratch_bytes = machine.preload_bytes()};
+    all.push_back({"float vectors", is_float_conv, std::bind_front(cpu::schedule_small_tiles, tile)});
     all.push_back({"patches", is_channelwise, on(schedule_patches)});
+    all.push_back({"softmax", is_integer<graph::Softmax>, on(schedule_softmax)});
+    all.push_back({"sigmoid", is_integer<graph::Sigmoid>, schedule_sigmoid});
     for (const Strategy& shared : cpu::vector_target(helium(), {}).strategies)
       if (shared.name == "rows" || shared.name == "reduction") all.push_back(shared);
   }
@@ -199,7 +208,7 @@ Target core_target(const Core& core, const TargetOptions& options) {
       .instructions = core.isa == Isa::helium ? std::span{helium().instructions} : std::span<const ir::Instruction>{},
       .strategies = strategies_of(machine),
       .configured = std::bind_front(core_target, core),
-      .stack_bytes = stack_bound,
+      .stack_bytes = [](const ir::Kernel& kernel) { return stack_bound(frame_sizes, kernel); },
       .chain_costs = chain_costs(machine),
       .code_sizes = code_sizes_of(core.isa)};
 }

@@ -1,3 +1,4 @@
+#include "lower/nibbles.h"
 #include "targets/cortex_m/conv_plan.h"
 #include "targets/cortex_m/kernels/dsp_depthwise.h"
 #include "targets/cortex_m/kernels/helium_depthwise.h"
@@ -112,6 +113,7 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
             [&, kernel](const SiteNest& at) { return kernel.table(at.weights(k), at.constant("scaling")); }};
   });
   s.schedule_later_steps();
+  if (fit_nibbles(sums.weights)) s.preload_tables(encoded_prefix, block, sums.weights);
   return s.finish();
 }
 
@@ -183,8 +185,9 @@ Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, co
   });
   s.schedule_later_steps();
   const int64_t table_bytes = filters * (16 * filter.patches_down() * filter.patches_across() + 12);
-  if (machine.should_preload(table_bytes, shape.batch * ceil_div(shape.rows, height) * ceil_div(shape.columns, width)))
-    s.preload_tables(encoded_prefix, s.all);
+  const int64_t reads = shape.batch * ceil_div(shape.rows, height) * ceil_div(shape.columns, width);
+  if (fit_nibbles(sums.weights) || machine.should_preload(table_bytes, reads))
+    s.preload_tables(encoded_prefix, s.all, sums.weights);
   return s.finish();
 }
 

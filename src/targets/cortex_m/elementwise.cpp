@@ -1,5 +1,7 @@
+#include "targets/cortex_m/kernels/helium_sigmoid.h"
 #include "targets/cortex_m/kernels/spread.h"
 #include "targets/cortex_m/layer_schedule.h"
+#include "targets/cpu/small_cores.h"
 
 namespace convmill::cortex_m {
 
@@ -25,6 +27,21 @@ Scheduled schedule_elements(const Machine& machine, const graph::Graph& graph, c
     throw ScheduleError{"elements", "each takes several statements"};
   const std::vector<Var> loops = loop_vars(s.kernel().body);
   s.each_element({loops.begin() + 1, loops.end()});
+  return s.finish();
+}
+
+Scheduled schedule_sigmoid(const graph::Graph& graph, const graph::Layer& layer) {
+  const int64_t count = element_count(graph.type(layer.output()).shape);
+  if (count < 8) throw ScheduleError{"sigmoid", "its values do not fill a vector"};
+  Scheduled result{lower(graph, layer)};
+  const MicroKernel kernel = helium_sigmoid(std::get<graph::Sigmoid>(layer.head().op), count);
+  result.kernel = Schedule{std::move(result.kernel)}.tensorize(Var{"i0"}, kernel).kernel();
+  return result;
+}
+
+Scheduled schedule_softmax(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  LayerSchedule s{machine, graph, layer};
+  cpu::vectorize_integer_softmax(s, helium());
   return s.finish();
 }
 

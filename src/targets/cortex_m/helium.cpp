@@ -114,6 +114,9 @@ class HeliumSpeller {
                                      op_.op == Op::max ? "higher" : "lower")),
                     {or_last_helper(op_.op == Op::max)}};
       case Kind::reduce_run: return op_.op == Op::max ? std::optional{largest_of_run()} : std::nullopt;
+      case Kind::reduce_lanes:
+        return Text{each(
+            "*$sum = " + whole_or_part(op_.op == Op::max ? "vmaxvq" : "vaddvaq", "p", "*$sum, (int32x4_t)$a#") + ";")};
       case Kind::count_steps: return steps_text(op_);
       default: return {};
     }
@@ -264,6 +267,7 @@ cpu::Isa helium_table() {
     for (const DType dtype : {DType::int8, DType::uint8, DType::int16, DType::int32})
       if (kind == Kind::gather || dtype != DType::int32)
         isa.own_operations.push_back({.kind = kind, .dtype = dtype, .times = 32});
+  for (const Op op : {Op::add, Op::max}) add(Kind::reduce_lanes, DType::int32, op);
   add(Kind::store_saturated, DType::int16);
   add(Kind::load_as_floats, DType::int8);
   return isa;

@@ -7,6 +7,7 @@
 #include "support/lists.h"
 #include "targets/cortex_m/kernels/scale.h"
 #include "targets/cortex_m/kernels/spread.h"
+#include "targets/cortex_m/kernels/unpack.h"
 
 namespace convmill::cortex_m {
 
@@ -59,10 +60,19 @@ void LayerSchedule::each_element(const std::vector<Var>& loops) {
     split(inner, inner, lane, unrolled).partition(inner).unroll({lane});
 }
 
-void LayerSchedule::preload_tables(std::string_view prefix, const Var& loop) {
+void LayerSchedule::preload_tables(std::string_view prefix, const Var& loop, std::optional<Interval> weights) {
   const PreloadLoops copy = preload(prefix, loop);
-  tensorize(copy.once, [&](const SiteNest& nest) {
-    return Spread::of(machine_.isa, nest.target()->dtype, 0, nest, copy.element).kernel();
+  if (!weights || !fit_nibbles(*weights)) {
+    tensorize(copy.once, [&](const SiteNest& nest) {
+      return Spread::of(machine_.isa, nest.target()->dtype, 0, nest, copy.element).kernel();
+    });
+    return;
+  }
+  encode(copy.once, [&](const SiteNest& nest) -> Encoding {
+    const Buffer table = nest.source();
+    const auto form = NibbleTable::of(table->data.value(), weights->low, machine_.isa == Isa::helium ? 4 : 1);
+    return {unpack_kernel(machine_.isa, form),
+            [=](const SiteNest& at) { return form.packed(std::bind_front(at.constant(table->name), 0)); }};
   });
 }
 

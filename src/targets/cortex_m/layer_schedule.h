@@ -22,8 +22,8 @@ class LayerSchedule : public ir::Schedule {
   std::vector<ir::Var> separate(const std::string& buffer, const std::vector<ir::Var>& loops);
   /// Schedules a nest around one store, whose extents are constant: in Helium's vectors if it can, and else unrolled.
   void each_element(const std::vector<ir::Var>& loops);
-  /// Has each iteration start by copying its tables to RAM.
-  void preload_tables(std::string_view prefix, const ir::Var& loop);
+  /// Has each iteration start by copying its tables to RAM. `weights` that fit 4 bits take only those in flash.
+  void preload_tables(std::string_view prefix, const ir::Var& loop, std::optional<ir::Interval> weights = {});
   Scheduled finish();
 
  protected:

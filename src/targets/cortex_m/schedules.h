@@ -17,10 +17,6 @@ Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, co
 /// The cost model's figure for whichever of the two the core takes.
 double depthwise_cycles(const Machine& machine, const ConvShape& shape);
 
-/// A float convolution, in Helium's vectors or in tiles of scalars.
-Scheduled schedule_float_vectors(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
-Scheduled schedule_float_tiles(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
-
 /// Of integers. A mean's axes must be neighbours.
 Scheduled schedule_pool(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Scheduled schedule_mean(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
@@ -29,6 +25,9 @@ Scheduled schedule_mean(const Machine& machine, const graph::Graph& graph, const
 Scheduled schedule_copy(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// A layer that has one expression for each element of its result.
 Scheduled schedule_elements(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// An LSTM's logistic function or tanh, and a softmax of integers, in Helium's vectors.
+Scheduled schedule_sigmoid(const graph::Graph& graph, const graph::Layer& layer);
+Scheduled schedule_softmax(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 
 /// Helium, as a table of the vector back end, and what its texts need before them.
 const cpu::Isa& helium();

@@ -89,6 +89,7 @@ struct VectorOp {
     to_floats,          ///< to = a
     transpose,          ///< to[row, column] = from[column, row], for `times` rows of `count` floats in memory
     reduce_run,         ///< sum = op(sum, from[0], from[1], ...), for `count` floats in memory
+    reduce_lanes,       ///< The same, for the integers in a register.
     prefetch,           ///< Fetches the line `bytes` after `start`, even past the end of its buffer.
   };
   Kind kind;

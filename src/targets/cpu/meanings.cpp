@@ -103,6 +103,10 @@ class Meaning {
         return each_lane(fmt::format("{}_run", word_for(op_.op)), {total, from},
                          Reduce{op_.op, total.at(0), from(lane_)});
       }
+      case Kind::reduce_lanes: {
+        const Operand total = operand(inout, "sum", lanes, {1});
+        return each_lane(fmt::format("{}_lanes", word_for(op_.op)), {total, a}, Reduce{op_.op, total.at(0), a(lane_)});
+      }
       case Kind::prefetch:
         return {.name = fmt::format("{}.prefetch_{}", isa_.name, type_),
                 .operands = {stored(in, "start"), number("bytes")}};

@@ -1,21 +1,14 @@
-#include "targets/cortex_m/stack.h"
+#include "emit/stack.h"
 
 #include <algorithm>
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-namespace convmill::cortex_m {
+namespace convmill {
 namespace {
 
 using namespace ir;
-
-/// Every register that a function may have to save, floating-point ones too.
-constexpr int64_t saved_bytes = 40 + 64;
-/// The run function's own frame.
-constexpr int64_t caller_bytes = 96;
-/// The deepest callee: a micro-kernel or an integer routine of the C library, or else one that works on floats.
-constexpr int64_t callee_bytes = 144, float_callee_bytes = 320;
 
 /// Room to spill a counter and a limit for each loop, and an address and a vector for each access. Loops that follow
 /// one another share theirs.
@@ -40,10 +33,10 @@ int64_t frame_bytes(const Block& block) {
 
 }  // namespace
 
-int64_t stack_bound(const Kernel& kernel) {
+int64_t stack_bound(const FrameSizes& sizes, const Kernel& kernel) {
   const bool has_floats = std::ranges::any_of(kernel.parameters, [](const Buffer& b) { return is_float(b->dtype); });
-  return caller_bytes + 8 * std::ssize(kernel.parameters) + saved_bytes + frame_bytes(expand_unrolled(kernel.body)) +
-         (has_floats ? float_callee_bytes : callee_bytes);
+  return sizes.caller + 8 * std::ssize(kernel.parameters) + sizes.saved + frame_bytes(expand_unrolled(kernel.body)) +
+         (has_floats ? sizes.float_callee : sizes.integer_callee);
 }
 
-}  // namespace convmill::cortex_m
+}  // namespace convmill
