@@ -42,7 +42,10 @@ Network tall_network(unsigned seed, const Element& element) {
     switch (net.between(0, 9)) {
       case 0: made.push_back(net.add(Pool2d{Pool2d::Kind::max, taps, 1, plain}, {last})); break;
       case 1: made.push_back(net.add(Pool2d{Pool2d::Kind::average, taps, 1, plain, {}, seed % 2 == 0}, {last})); break;
-      case 2: made.push_back(net.add(Concat{3}, {last, alike})); break;
+      case 2:
+        made.push_back(seed % 3 == 0 ? net.add(Pad{{0, 0, 0, 1}, {0, 0, 1, 2}}, {last})
+                                     : net.add(Concat{3}, {last, alike}));
+        break;
       case 3: made.push_back(net.add(Binary{Binary::Kind::multiply}, {last, net.input({1, 1, 1, shape[3]})})); break;
       case 4:
       case 5: made.push_back(net.add(Binary{}, {net.conv(last, shape[3], 3), alike})); break;
