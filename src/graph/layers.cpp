@@ -31,6 +31,18 @@ bool can_follow(const Graph& graph, const Node& node) {
   return is_any<Clamp, Convert, Rescale>(op);
 }
 
+/// Whether a node is a function of floats, and the layer nothing but arithmetic on them, as at the start of a GELU.
+/// There is then little to lose, and a pass over the tensor to save.
+bool is_function_after_arithmetic(const Graph& graph, const Node& node, const Layer& layer) {
+  const auto* unary = std::get_if<Unary>(&node.op);
+  const auto is_arithmetic = [&](const Node& each) {
+    return is_any<Binary>(each.op) && can_follow(graph, each) && graph.type(each.output).dtype == DType::float32;
+  };
+  using enum Unary::Kind;
+  return unary != nullptr && (unary->kind == erf || unary->kind == tanh || unary->kind == logistic) &&
+         std::ranges::all_of(layer.nodes, is_arithmetic);
+}
+
 /// Whether a node's result has the very bytes of its input.
 bool keeps_bytes(const Graph& graph, const Node& node) {
   return is_any<Reshape, Cast, Assign>(node.op) && graph.type(node.output).dtype == graph.type(node.inputs[0]).dtype;
@@ -40,11 +52,11 @@ bool keeps_bytes(const Graph& graph, const Node& node) {
 /// `loop_start`.
 std::optional<ValueId> host_of(const Graph& graph, const Node& node, const Layers& layers, const std::vector<int>& uses,
                                ValueId loop_start) {
-  if (!can_follow(graph, node)) return std::nullopt;
   std::vector<ValueId> hosts = node.inputs;
   std::erase_if(hosts, [&](ValueId input) {
     if (uses[input] != 1 || !layers.contains(input) || input <= loop_start) return true;
     const Layer& layer = layers.at(input);
+    if (!can_follow(graph, node) && !is_function_after_arithmetic(graph, node, layer)) return true;
     return layer.nodes.size() >= max_nodes || graph.type(input).shape != graph.type(node.output).shape ||
            !(is_conv(layer) || is_elementwise(layer.head().op));
   });

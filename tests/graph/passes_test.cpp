@@ -63,6 +63,30 @@ TEST(Layers, JoinTwoBranchesOfOneTensor) {
   EXPECT_THAT(layers(false), ElementsAre("multiply", "clamp+maximum"));
 }
 
+TEST(Layers, MakeOnePassOfAGelu) {
+  Network net;
+  const ValueId x = net.conv(net.input({1, 2, 2, 3}), 4);
+  const ValueId scaled = net.add(Binary{Binary::Kind::divide}, {x, net.constant({1, 1, 1, 1})});
+  const ValueId curve = net.add(Binary{}, {net.add(Unary{Unary::Kind::erf}, {scaled}), net.constant({1, 1, 1, 1})});
+  EXPECT_THAT(layers_of(net, {net.add(multiply, {x, curve})}), ElementsAre("conv2d", "divide+erf+add+multiply"));
+}
+
+TEST(Optimize, CancelsTheTransposesAroundASoftmax) {
+  Network net;
+  const ValueId heads = net.add(Reshape{{2, 2, 3, 5}}, {net.add(Transpose{{1, 0, 2}}, {net.input({3, 4, 5})})});
+  const ValueId shares = net.add(Reshape{{4, 3, 5}}, {net.add(Softmax{3}, {heads})});
+  EXPECT_THAT(layers_of(net, {net.add(Transpose{{1, 0, 2}}, {shares})}), ElementsAre("softmax"));
+}
+
+TEST(Optimize, DoesNotMultiplyATransposeThatCannotCancel) {
+  Network net;
+  const ValueId tokens = net.add(Reshape{{6, 4}}, {net.add(Transpose{{1, 2, 0}}, {net.input({4, 2, 3})})});
+  const ValueId centred = net.add(Binary{Binary::Kind::subtract}, {tokens, net.add(Mean{{1}}, {tokens})});
+  const ValueId variance = net.add(Mean{{1}}, {net.add(multiply, {centred, centred})});
+  EXPECT_THAT(layers_of(net, {net.add(Binary{Binary::Kind::divide}, {centred, variance})}),
+              ElementsAre("transpose", "mean", "subtract", "multiply", "mean", "divide"));
+}
+
 TEST(Optimize, LeavesRepeatingToTheProduct) {
   Network net;
   const ValueId x = net.input({2, 3}), gate = net.add(Gather{{{0, 1}, {0, 0, 0}}}, {net.input({2, 1})});

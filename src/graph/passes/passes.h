@@ -23,10 +23,11 @@ Graph crop_filters(const Graph& graph);
 /// binary(x, repeat(y)) becomes binary(x, y), which repeats y by itself.
 Graph skip_repeats(const Graph& graph);
 
-/// Moves Transposes below the nodes that work in any layout, so that opposite ones meet and cancel.
+/// Moves Transposes below the nodes that work in any layout, so that opposite ones meet and cancel. It leaves them
+/// where that would make far more to transpose.
 Graph sink_transposes(const Graph& graph);
 
-/// Moves Reshapes below elementwise nodes, and merges those that meet.
+/// Moves Reshapes below elementwise nodes and softmaxes, and merges those that meet.
 Graph sink_reshapes(const Graph& graph);
 
 /// dense(reshape(transpose(x)), w) becomes dense(reshape(x), w'), where w' has the constant w's columns reordered.

@@ -47,7 +47,7 @@ class ReshapeSinker {
     for (const Node& node : old_.nodes()) {
       if (std::holds_alternative<Reshape>(node.op)) {
         pending_[node.output] = {view(node.inputs[0]).base, node.name};
-      } else if (!is_elementwise(node.op) || !sink_below(node)) {
+      } else if (!(is_elementwise(node.op) ? sink_below(node) : sink_below_softmax(node))) {
         for (const ValueId input : node.inputs) settle(input);
         rewriter_.copy(node);
       }
@@ -74,6 +74,21 @@ class ReshapeSinker {
       inputs.push_back(in_shape(input, *wanted));
     }
     lead.base = rewriter_.graph().add(node.name, node.op, inputs, result);
+    pending_[node.output] = lead;
+    return true;
+  }
+
+  /// The same for a softmax along the last axis, if the Reshape keeps that.
+  bool sink_below_softmax(const Node& node) {
+    const auto* softmax = std::get_if<Softmax>(&node.op);
+    const TensorType& result = old_.type(node.output);
+    if (softmax == nullptr || softmax->axis + 1 != std::ssize(result.shape) || !pending_.contains(node.inputs[0]))
+      return false;
+    PendingReshape lead = view(node.inputs[0]);
+    const Shape shape = rewriter_.graph().type(lead.base).shape;
+    if (shape.empty() || shape.back() != result.shape.back()) return false;
+    const Softmax moved{.axis = static_cast<int>(shape.size()) - 1, .beta = softmax->beta};
+    lead.base = rewriter_.graph().add(node.name, moved, {lead.base}, result);
     pending_[node.output] = lead;
     return true;
   }

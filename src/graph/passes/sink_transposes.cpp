@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "graph/passes/passes.h"
@@ -36,6 +37,23 @@ std::optional<Op> beneath(const Op& op, const Axes& axes) {
   return std::nullopt;
 }
 
+/// For each value, one that stands for its region: the values that Transposes, and nodes that work in any layout, join.
+std::vector<ValueId> regions_of(const Graph& graph) {
+  std::vector<ValueId> regions(graph.values().size());
+  std::iota(regions.begin(), regions.end(), 0);
+  const auto root = [&](ValueId id) {
+    while (regions[id] != id) id = regions[id] = regions[regions[id]];
+    return id;
+  };
+  for (const Node& node : graph.nodes()) {
+    if (!is_any<Transpose>(node.op) && !beneath(node.op, identity(graph.type(node.inputs[0]).shape.size()))) continue;
+    for (const ValueId input : node.inputs)
+      if (!graph.value(input).constant) regions[root(node.output)] = root(input);
+  }
+  for (ValueId id = 0; id < std::ssize(regions); ++id) regions[id] = root(id);
+  return regions;
+}
+
 /// A value of the old graph, seen as a Transpose, not yet made, of a value of the new one.
 struct Pending {
   ValueId base;
@@ -45,7 +63,14 @@ struct Pending {
 
 class Sinker {
  public:
-  explicit Sinker(const Graph& old) : old_{old}, rewriter_{old}, after_window_{after_window(old)} {}
+  /// In the `kept` regions it makes only the moves that cannot add a Transpose.
+  Sinker(const Graph& old, std::set<ValueId> kept)
+      : old_{old},
+        rewriter_{old},
+        after_window_{after_window(old)},
+        uses_{count_uses(old)},
+        regions_{regions_of(old)},
+        kept_{std::move(kept)} {}
 
   Graph run() {
     for (const Node& node : old_.nodes()) visit(node);
@@ -53,12 +78,22 @@ class Sinker {
     return rewriter_.finish();
   }
 
+  /// After a run: the regions in which it has more than doubled the bytes to transpose. A smaller growth may pay, by
+  /// letting a residual join its convolution.
+  std::set<ValueId> worsened() const {
+    std::set<ValueId> regions;
+    for (const auto& [region, bytes] : excess_bytes_)
+      if (bytes > 0) regions.insert(region);
+    return regions;
+  }
+
  private:
   void visit(const Node& node) {
     Pending lead = view(leader(node));
     if (const auto* transpose = std::get_if<Transpose>(&node.op)) {
       pending_[node.output] = {lead.base, permuted(lead.axes, transpose->axes), node.name};
-    } else if (const std::optional<Op> op = beneath(node.op, lead.axes)) {
+      excess_bytes_[regions_[node.output]] -= 2 * old_.type(node.output).bytes();
+    } else if (const std::optional<Op> op = beneath(node.op, lead.axes); op && may_sink_below(node)) {
       std::vector<ValueId> inputs = node.inputs;
       for (ValueId& input : inputs) input = in_layout(input, lead.axes);
       lead.base = rewriter_.graph().add(node.name, *op, inputs, old_.type(node.output));
@@ -67,6 +102,13 @@ class Sinker {
       for (const ValueId input : node.inputs) settle(input);
       rewriter_.copy(node);
     }
+  }
+
+  bool may_sink_below(const Node& node) const {
+    if (!kept_.contains(regions_[node.output])) return true;
+    std::vector<ValueId> tensors = node.inputs;
+    std::erase_if(tensors, [&](ValueId input) { return old_.value(input).constant.has_value(); });
+    return is_elementwise(node.op) && tensors.size() == 1 && uses_[tensors[0]] == 1;
   }
 
   /// The input whose layout the node takes: the costliest to transpose.
@@ -93,8 +135,10 @@ class Sinker {
     if (is_new) {
       Graph& graph = rewriter_.graph();
       const Shape& shape = graph.type(from.base).shape;
-      made->second = keeps_order(shape, axes) ? graph.add(from.name, Reshape{permuted(shape, axes)}, {from.base})
-                                              : graph.add(from.name, Transpose{axes}, {from.base});
+      const bool moves = !keeps_order(shape, axes);
+      made->second = moves ? graph.add(from.name, Transpose{axes}, {from.base})
+                           : graph.add(from.name, Reshape{permuted(shape, axes)}, {from.base});
+      if (moves && !graph.value(from.base).constant) excess_bytes_[regions_[id]] += old_.type(id).bytes();
     }
     return made->second;
   }
@@ -102,12 +146,23 @@ class Sinker {
   const Graph& old_;
   Rewriter rewriter_;
   std::vector<bool> after_window_;
+  std::vector<int> uses_;
+  std::vector<ValueId> regions_;
+  std::set<ValueId> kept_;
+  /// By region: the bytes of the new Transposes, less twice those of the old.
+  std::map<ValueId, int64_t> excess_bytes_;
   std::map<ValueId, Pending> pending_;
   std::map<std::pair<ValueId, Axes>, ValueId> transposes_;
 };
 
 }  // namespace
 
-Graph sink_transposes(const Graph& graph) { return Sinker{graph}.run(); }
+Graph sink_transposes(const Graph& graph) {
+  Sinker everywhere{graph, {}};
+  Graph sunk = everywhere.run();
+  const std::set<ValueId> worsened = everywhere.worsened();
+  if (worsened.empty()) return sunk;
+  return Sinker{graph, worsened}.run();
+}
 
 }  // namespace convmill::graph

@@ -137,9 +137,10 @@ ValueId matrix_product(Builder& builder, ValueId a, ValueId b, const std::option
   const int64_t groups = element_count(left) / rows / depth;
   const graph::Conv2d conv{
       .groups = groups, .filter_layout = graph::hwio, .rounds_scale_product = rounds_scale_product};
-  const ValueId products = builder.reshape(builder.add(conv, inputs, element), {rows, groups, columns});
+  // With the same axes as above, the transposes between two products cancel.
+  const ValueId products = builder.reshape(builder.add(conv, inputs, element), {1, 1, rows, groups, columns});
   left.back() = columns;
-  return builder.reshape(builder.transpose(products, {1, 0, 2}), is_row ? squeezed(left, {-2}) : left);
+  return builder.reshape(builder.transpose(products, {0, 1, 3, 2, 4}), is_row ? squeezed(left, {-2}) : left);
 }
 
 ValueId reduce(Builder& builder, std::optional<graph::Reduction::Kind> kind, ValueId data,
