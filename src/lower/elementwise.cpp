@@ -79,13 +79,21 @@ Expr comparable(const Expr& stored, const Element& type) {
   return type.quantization ? rescale(unpack(stored, type) * 256, Multiplier::of(type.scale())) : unpack(stored, type);
 }
 
+/// For the operand of a function whose own error is larger: a division by a constant as a product, which is quicker.
+Expr without_division(const Expr& x) {
+  const auto* quotient = as_op(x, Op::divide);
+  const auto* divisor = quotient != nullptr ? quotient->args[1].as<Real>() : nullptr;
+  if (divisor == nullptr || !std::isnormal(static_cast<float>(1 / divisor->value))) return x;
+  return quotient->args[0] * real(DType::float32, 1 / divisor->value);
+}
+
 Expr unary(Unary::Kind kind, const Expr& x) {
   switch (kind) {
     case Unary::Kind::exp: return apply(Op::exp, {x});
     case Unary::Kind::log: return apply(Op::log, {x});
     case Unary::Kind::sqrt: return apply(Op::sqrt, {x});
     case Unary::Kind::tanh: return apply(Op::tanh, {x});
-    case Unary::Kind::erf: return apply(Op::erf, {x});
+    case Unary::Kind::erf: return apply(Op::erf, {without_division(x)});
     case Unary::Kind::sin: return apply(Op::sin, {x});
     case Unary::Kind::cos: return apply(Op::cos, {x});
     case Unary::Kind::floor: return apply(Op::floor, {x});

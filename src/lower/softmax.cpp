@@ -59,7 +59,10 @@ Block normalize_floats(const Row& row, float beta) {
   const Expr kept = waits ? load(row.out) : power;
   Block steps{row.over(Reduce{Op::add, sum, kept})};
   if (waits) steps.insert(steps.begin(), row.each(Store{row.out, power}));
-  return with_sum(sum, 0, steps, row.each(Store{row.out, cast(row.out.buffer->dtype, kept / load(sum))}));
+  // The sum is at least 1, so its reciprocal is safe.
+  const Ref inverse = scalar("inverse", DType::float32);
+  const Stmt shares = row.each(Store{row.out, cast(row.out.buffer->dtype, kept * load(inverse))});
+  return with_sum(sum, 0, steps, with_sum(inverse, 1 / load(sum), {}, shares).front());
 }
 
 /// Divides by the sum through its reciprocal.

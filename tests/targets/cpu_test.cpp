@@ -184,9 +184,9 @@ TEST_P(GeneratedCode, RowsOfAnyLength) {
   std::vector<ValueId> results;
   for (const int64_t length : {8, 21, 64, 150}) {
     const ValueId x = net.input({2, 3, length});
-    for (const graph::Op& op : std::vector<graph::Op>{Mean{{2}}, Reduction{Reduction::Kind::sum, {0, 2}},
-                                                      Reduction{Reduction::Kind::max, {2}},
-                                                      Reduction{Reduction::Kind::max, {1}}, Softmax{2, 0.5F}})
+    for (const graph::Op& op : std::vector<graph::Op>{
+             Mean{{2}}, Reduction{Reduction::Kind::sum, {0, 2}}, Reduction{Reduction::Kind::max, {2}},
+             Reduction{Reduction::Kind::max, {1}}, Softmax{2, 0.5F}, Softmax{1}})
       results.push_back(net.add(op, {x}));
   }
   const Graph& graph = net.finish(results);
@@ -543,6 +543,19 @@ TEST(Threads, GiveTheSameBitsAsOne) {
   const Compilation shared = compile(net.graph, {.target = "x86-avx2", .for_target = {.threads = 3}});
   for (const Step& step : shared.program.steps) EXPECT_TRUE(is_threaded(step.kernel)) << step.kernel.name;
   EXPECT_EQ(HostBuild{shared}.run(inputs), HostBuild{compile(net.graph, {.target = "x86-avx2"})}.run(inputs));
+}
+
+TEST(Threads, ShareOneRowAndWhatOnlyMoves) {
+  Network net;
+  const Slide dilated{.dilation = 3, .pad_before = 3, .pad_after = 2};
+  add_conv(net, {.columns = dilated}, {1, 701, 8, 8, 1, 3}, DType::float32);
+  add_conv(net, {.groups = 4}, {1, 130, 15, 15}, DType::float32, false);
+  const ValueId x = net.input({2, 150, 341});
+  net.finish({net.add(Softmax{1}, {x}), net.add(Softmax{2}, {x}), net.add(Concat{2}, {x, x})});
+  const Compilation shared = compile(net.graph, {.target = "x86-avx2", .for_target = {.threads = 2}});
+  for (const Step& step : shared.program.steps) EXPECT_TRUE(is_threaded(step.kernel)) << step.kernel.name;
+  const std::vector<Array> inputs = random_inputs(net.graph, 0);
+  EXPECT_EQ(first_difference(shared, inputs, HostBuild{shared}.trace(inputs)), std::nullopt);
 }
 
 TEST(X86, MakesNoPaddedCopyOfAWholeInput) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "graph/ranges.h"
 #include "ir/walk.h"
@@ -27,6 +28,15 @@ bool has_pairs(const ConvShape& shape) {
   const bool is_pointwise = shape.taps_down * shape.taps_across == 1 &&
                             shape.op.rows.stride * shape.op.columns.stride == 1 && !shape.is_padded();
   return shape.out_channels > 1 && (shape.columns % 2 == 0 || (is_pointwise && shape.rows * shape.columns > 1));
+}
+
+/// The same layer with its rows for its columns.
+ConvShape transposed(ConvShape shape) {
+  std::swap(shape.op.rows, shape.op.columns);
+  std::swap(shape.in_rows, shape.in_columns);
+  std::swap(shape.rows, shape.columns);
+  std::swap(shape.taps_down, shape.taps_across);
+  return shape;
 }
 
 /// Makes one group of as many as fill a vector, and returns their number. It takes no more steps, and fewer stores.
@@ -96,7 +106,12 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (!is_float(dot.data)) form.joined_groups = join_narrow_groups(shape, isa.lanes);
   const int sharers = is_worth_sharing(shape.macs()) ? machine.threads : 1;
   const bool is_wide = sum_type_of(graph, layer.head()) == DType::int64;
-  ConvPlan plan = plan_conv(isa, shape, dot, sharers, machine.choice);
+  // The bands of a long single row, such as a signal or a sequence of tokens, go along it.
+  constexpr int64_t long_row = 256;
+  const bool is_one_row =
+      shape.rows == 1 && shape.columns >= long_row && shape.op.groups == 1 && layer.bands == 1 && dot.pixels == 1;
+  const ConvShape banded = is_one_row ? transposed(shape) : shape;
+  ConvPlan plan = plan_conv(isa, banded, dot, sharers, machine.choice);
   form.only_products = is_wide;
   const bool by_lane = is_wide || machine.finishes_by_lane;
   const bool is_long = is_float(dot.data) && shape.depth() > dot_products.longest;
@@ -117,18 +132,25 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   const std::vector<Var> taps = rows_are_runs ? std::vector{ry, c} : std::vector{ry, rx, c};
 
   // The weights, in the order in which the tiles read them.
-  std::vector<Var> vectors = split_for_dot(s.split(k, slice, k, plan.slice), isa, dot, plan.tile, k);
+  s.split(k, slice, k, plan.slice);
+  const bool shares_slices =
+      plan.panel_by_panel || ceil_div(banded.rows, plan.rows) < std::min<int64_t>(sharers, shape.op.groups);
+  if (sharers > 1 && shares_slices) s.bind(slice, cpu_threads);
+  std::vector<Var> vectors = split_for_dot(s, isa, dot, plan.tile, k);
   s.pack("kernel", concatenated<Var>({passes, {ko}, taps, vectors}), {"weights", arena_memory, dot.weights});
   const int64_t steps = s.buffer("weights")->shape[passes.size() + taps.size()];
 
   // The pixels of a band form one sequence, so that tiles run on from row to row. Padding goes into a copy of the band.
   const bool in_pairs = dot.pixels > 1, are_rows_even = shape.columns % 2 == 0;
   if (in_pairs && are_rows_even) s.split(x, x, p, 2);
-  s.split(y, band, y, plan.rows).fuse(y, x, po);
+  if (is_one_row)
+    s.split(x, band, po, plan.rows);
+  else
+    s.split(y, band, y, plan.rows).fuse(y, x, po);
   if (in_pairs && !are_rows_even) s.split(po, po, p, 2);
   if (in_pairs) vectors.insert(vectors.begin() + 1, p);
   s.reorder(concatenated<Var>({{band}, passes, {po, ko}, taps, vectors}));
-  if (sharers > 1) s.bind(plan.panel_by_panel ? slice : band, cpu_threads);
+  if (sharers > 1 && !shares_slices) s.bind(band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
   if (shape.is_padded() || dot.data != s.buffer("data")->dtype || !is_read_as_it_is(dot, shape))
@@ -136,7 +158,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (in_pairs) s.partition(po);
   s.split(po, po, pi, plan.tile.pixels / dot.pixels);
   s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));
-  const int64_t tiles = ceil_div(plan.rows * shape.columns, plan.tile.pixels);
+  const int64_t tiles = ceil_div(plan.rows * banded.columns, plan.tile.pixels);
   if (plan.panel_by_panel && tiles > 1) prefetch_next_panel(s, isa, tiles, concatenated<Var>({passes, {ko}}), taps);
   unroll_tiles(s.block_sums(dot_products).partition(slice), plan.tile, steps);
 

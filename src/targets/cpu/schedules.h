@@ -40,6 +40,10 @@ Lowered schedule_depthwise_bytes(const Machine& machine, const graph::Graph& gra
 Lowered schedule_reduction(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// Reductions and softmaxes of floats along the last axis.
 Lowered schedule_rows(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// Softmaxes of floats along another axis.
+Lowered schedule_columns(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
+/// The plain loops, shared among the threads.
+Lowered schedule_shared(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_elementwise(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_pad(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 Lowered schedule_transpose(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);

@@ -21,6 +21,18 @@ bool works_along_rows(const graph::Graph& graph, const graph::Layer& layer) {
          result.shape.back() == 1;
 }
 
+bool is_softmax_of_columns(const graph::Graph& graph, const graph::Layer& layer) {
+  const auto* softmax = std::get_if<graph::Softmax>(&layer.head().op);
+  const graph::TensorType& result = graph.type(layer.output());
+  return softmax != nullptr && is_float(result.dtype) && strides_of(result.shape)[softmax->axis] > 1;
+}
+
+/// Whether its plain loops are a nest over the result, whose elements it finds one by one.
+bool is_movement(const graph::Graph&, const graph::Layer& layer) {
+  return graph::is_any<graph::Concat, graph::Gather, graph::Transpose, graph::Bilinear, graph::Pad>(layer.head().op) ||
+         graph::is_elementwise(layer.head().op);
+}
+
 bool is_elementwise(const graph::Graph&, const graph::Layer& layer) { return graph::is_elementwise(layer.head().op); }
 
 bool is_pad(const graph::Graph&, const graph::Layer& layer) { return graph::is_any<graph::Pad>(layer.head().op); }
@@ -63,10 +75,12 @@ std::vector<Strategy> strategies(const Isa& isa, const TargetOptions& options) {
                             {"tiles", is_conv, on(schedule_conv)},
                             {"tiles of sums", is_conv, on(schedule_conv, true)},
                             {"rows", works_along_rows, on(schedule_rows)},
+                            {"columns", is_softmax_of_columns, on(schedule_columns)},
                             {"reduction", is_reduction, on(schedule_reduction)},
                             {"elementwise", is_elementwise, on(schedule_elementwise)},
                             {"pad", is_pad, on(schedule_pad)},
                             {"transpose", is_transpose, on(schedule_transpose)}};
+  if (options.threads > 1) all.push_back({"shared loops", is_movement, on(schedule_shared)});
   if (isa.dot_down) all.insert(all.begin(), {"depthwise bytes", has_columns_of_bytes, on(schedule_depthwise_bytes)});
   // Its weights are up to four times as large, and it needs more scratch.
   if (options.optimize == Optimize::speed) all.insert(all.begin(), {"winograd", is_3x3, on(schedule_winograd)});

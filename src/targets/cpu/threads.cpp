@@ -19,4 +19,12 @@ void share_outer_loop(Schedule& schedule, const Machine& machine, int64_t work) 
   }
 }
 
+Lowered schedule_shared(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
+  Lowered lowered = lower(graph, layer);
+  Schedule s{std::move(lowered.kernel)};
+  share_outer_loop(s, machine, element_count(graph.type(layer.output()).shape));
+  lowered.kernel = s.kernel();
+  return lowered;
+}
+
 }  // namespace convmill::cpu
