@@ -11,6 +11,7 @@ enable_language(CXX)
 
 option(CONVMILL_TESTS "Build the tests" OFF)
 option(CONVMILL_PYTHON_MODULE "Build the Python package" OFF)
+option(CONVMILL_PRECOMPILE "Precompile the headers of the dependencies" OFF)
 option(CONVMILL_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -34,15 +35,20 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 include(cmake/dependencies.cmake)
+include(cmake/precompile.cmake)
+convmill_add_precompiled(library_headers)
 
 # A unity build compiles each folder of the target as one file, which is much quicker. So names that are local to
-# a file must differ from those of its neighbours.
+# a file must differ from those of its neighbours. The small targets, which each have a namespace, share one file.
 function(convmill_group_by_folder target)
   get_target_property(sources ${target} SOURCES)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
+    if(folder MATCHES "src/targets/(c|arm64|wasm|gemmini)$")
+      set(group targets)
+    endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
@@ -55,6 +61,7 @@ function(convmill_layer name)
   target_include_directories(convmill_${name} PUBLIC src)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
   convmill_group_by_folder(convmill_${name})
+  convmill_use_precompiled(convmill_${name} library_headers)
 endfunction()
 
 # The CUDA emulator runs whole networks, so every build optimises it. Of the sanitizers it keeps only ASan: UBSan stops

@@ -27,7 +27,8 @@ Program for_this_cpu(const Compilation& compilation) {
   Program program = compilation.program;
   if (compilation.target->is_native() || compilation.target->runs<Simulator>() != nullptr) return program;
   program.dialect = portable_target().dialect;
-  program.dialect.cflags.emplace_back("-fwrapv");  // as the instructions do
+  // Its times mean nothing, and -O1 builds it in half the time. Integers wrap, as they do in the instructions.
+  program.dialect.cflags = {"-O1", "-fwrapv"};
   for (Step& step : program.steps) step.kernel.body = ir::emulate(std::move(step.kernel.body));
   return program;
 }

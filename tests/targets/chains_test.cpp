@@ -11,6 +11,7 @@
 #include "ir/interpret.h"
 #include "ir/walk.h"
 #include "support/error.h"
+#include "targets/sanitized.h"
 
 namespace convmill {
 namespace {
@@ -155,8 +156,7 @@ TEST(Chains, AreVerifiedAndTimedLayerByLayerAsCompiledCode) {
     options.ports_in_arena = seed < 2;
     const Compilation compilation = compile(net.graph, options);
     ASSERT_FALSE(compilation.program.chains.empty());
-    setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all",
-           1);
+    setenv("CC", sanitizing_compiler, 1);
     const HostBuild build{compilation};
     unsetenv("CC");
     const std::vector<Array> inputs = random_inputs(net.graph, seed);

@@ -18,6 +18,7 @@
 #include "lower/conv.h"
 #include "support/process.h"
 #include "targets/interpreted.h"
+#include "targets/sanitized.h"
 
 namespace convmill {
 namespace {
@@ -109,7 +110,7 @@ void expect_generated_code_agrees(const Graph& graph, const CompileOptions& opti
   const Compilation compilation = compile(graph, options);
   for (size_t k = 0; k < compilation.program.steps.size(); ++k)
     EXPECT_EQ(needs_instructions(compilation, k) ? compilation.program.steps[k].fallback : std::nullopt, std::nullopt);
-  setenv("CC", "cc -std=c99 -pedantic -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all", 1);
+  setenv("CC", sanitizing_compiler, 1);
   std::optional<CrossTools> tools;
   if (const CrossTools* own = cross_tools_of(*compilation.target)) {
     tools = *own;
