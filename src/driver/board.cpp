@@ -44,6 +44,7 @@ Board Board::of(const std::string& target) { return {std::get<OnBoard>(target_na
 void Board::link(const std::filesystem::path& folder, const std::vector<std::string>& arguments) const {
   static const std::vector<OutputFile> image{
 #include "embedded/meter/image.inc"
+#include "targets/registry.h"
   };
   write_files(folder / "meter", image);
   std::vector<std::string> words{

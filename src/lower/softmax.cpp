@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ir/arithmetic.h"
+#include "ir/walk.h"
 #include "lower/division.h"
 #include "lower/quantized.h"
 

@@ -4,6 +4,7 @@
 #include "driver/board.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "targets/registry.h"
 #include "targets/target.h"
 
 namespace convmill {
