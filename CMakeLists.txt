@@ -13,6 +13,7 @@ option(CONVMILL_TESTS "Build the tests" OFF)
 option(CONVMILL_PYTHON_MODULE "Build the Python package" OFF)
 option(CONVMILL_PRECOMPILE "Precompile the headers of the dependencies" OFF)
 option(CONVMILL_WERROR "Treat warnings as errors" OFF)
+set(CONVMILL_HOT_LAYERS "" CACHE STRING "The folders of src that a debug build compiles with -O1")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -61,7 +62,11 @@ function(convmill_layer name)
   target_include_directories(convmill_${name} PUBLIC src)
   target_link_libraries(convmill_${name} PUBLIC ${ARGN})
   convmill_group_by_folder(convmill_${name})
-  convmill_use_precompiled(convmill_${name} library_headers)
+  if(name IN_LIST CONVMILL_HOT_LAYERS)
+    target_compile_options(convmill_${name} PRIVATE -O1)
+  else()
+    convmill_use_precompiled(convmill_${name} library_headers)
+  endif()
 endfunction()
 
 # The CUDA emulator runs whole networks, so every build optimises it. Of the sanitizers it keeps only ASan: UBSan stops
@@ -117,7 +122,8 @@ set(tflite_schema ${PROJECT_SOURCE_DIR}/src/import/tflite/schema.fbs)
 set(tflite_generated ${PROJECT_BINARY_DIR}/generated/import/tflite)
 add_custom_command(OUTPUT ${tflite_generated}/schema_generated.h DEPENDS ${tflite_schema}
   COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${tflite_generated} ${tflite_schema})
-target_sources(convmill_import PRIVATE ${tflite_generated}/schema_generated.h)
+add_custom_target(tflite_schema DEPENDS ${tflite_generated}/schema_generated.h)
+add_dependencies(convmill_import tflite_schema)
 target_include_directories(convmill_import SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated ${PROTOZERO_INCLUDE_DIR}
   ${STB_INCLUDE_DIR} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
 # FlexBuffers then needs its headers alone.

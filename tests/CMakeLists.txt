@@ -91,4 +91,12 @@ if(CONVMILL_PYTHON_MODULE)
   convmill_pytest(python python)
   convmill_pytest(interactive cli)
   convmill_pytest(docs docs)
+
+  # A seeded slice of what `./dev oracles` compares with LiteRT and ONNX Runtime.
+  set(oracles ${CMAKE_CURRENT_SOURCE_DIR}/oracles)
+  add_test(NAME litert COMMAND ${CONVMILL_PYTHON} -B ${oracles}/against_litert.py)
+  add_test(NAME onnxruntime COMMAND ${CONVMILL_PYTHON} -B ${oracles}/against_onnxruntime.py)
+  set_tests_properties(litert onnxruntime PROPERTIES ENVIRONMENT "CONVMILL=$<TARGET_FILE:convmill>;TARGET=c")
+  add_test(NAME random_graphs COMMAND ${CONVMILL_PYTHON} -B ${oracles}/random_graphs.py --convmill $<TARGET_FILE:convmill> --seed 1
+    --count 12 --targets c,native,cortex-m4,cortex-m55,arm64-dotprod,gemmini)
 endif()
