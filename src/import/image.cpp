@@ -131,7 +131,8 @@ int64_t orientation_of(std::string_view tiff) {
 }
 
 /// The pixels of one axis that make up one output, under a triangle as wide as two outputs or two pixels. At the
-/// borders the weights are scaled up to 1, as Pillow and torchvision do. stb's resizer repeats the last pixel instead.
+/// borders the weights are scaled up to 1, as Pillow and torchvision do. stb_image_resize 0.97, which Debian 12 and
+/// Ubuntu 24.04 have, is no substitute: it fails its own assertions at ordinary sizes, such as 286 pixels to 234.
 struct Blend {
   int64_t first = 0;
   std::vector<double> weights;
