@@ -112,4 +112,16 @@ Schedule& Schedule::reorder(const std::vector<Var>& order) {
   return *this;
 }
 
+Schedule& Schedule::distribute(const Site& site) {
+  const Applying applying{*this, "distribute", site};
+  return rewrite("distribute", site, [&](const For& loop, const Scope& scope) {
+    const bool is_free = loop.body.size() == 1 || parallel_.contains(loop.var.name);
+    if (const auto buffer = is_free ? std::nullopt : carried_buffer(loop, scope))
+      throw ScheduleError{"distribute", "the iterations of {} share {}", loop.var.name, *buffer};
+    Block parts;
+    for (const Stmt& stmt : loop.body) parts.emplace_back(around(loop, {stmt}));
+    return parts;
+  });
+}
+
 }  // namespace convmill::ir

@@ -200,8 +200,6 @@ class Schedule {
   /// Unrolls a short loop around one statement. Each access that covers a run of memory, aligned to its length, gets a
   /// loop of its own (WideLoops), with one condition for the whole run.
   Schedule& widen(const Site& site);
-  /// Moves the loops that fill an allocation into a loop that reads it, to compute just the window read there.
-  Schedule& compute_at(const std::string& buffer, const Site& site);
 
   /// Has the emitter write out every iteration.
   Schedule& unroll(const std::vector<Var>& loops);

@@ -106,18 +106,4 @@ Staged Schedule::stage(const std::string& buffer, const Site& site, const Stagin
   return add_copy(into.name, rank);
 }
 
-Schedule& Schedule::place(const std::string& buffer, Memory memory) {
-  const Applying applying{*this, "place", buffer, memory.name};
-  if (this->buffer(buffer)->memory == main_memory || memory == main_memory)
-    throw ScheduleError{"place", "only parameters lie in main memory, and they stay there"};
-  kernel_.body = rewrite_allocs(kernel_.body, buffer, [&](const Alloc& alloc, const Scope&) {
-    const Buffer moved = make_buffer(buffer, alloc.buffer->dtype, alloc.buffer->shape, memory);
-    for (const Access& access : accesses(alloc.body))
-      if (access.is_view && access.ref.buffer->name == buffer)
-        throw ScheduleError{"place", "{} is an instruction's operand already", buffer};
-    return Alloc{moved, map_refs(alloc.body, buffer, [&](const Ref& ref) { return Ref{moved, ref.indices}; })};
-  });
-  return *this;
-}
-
 }  // namespace convmill::ir

@@ -82,7 +82,7 @@ void try_primitive(Schedule& s, std::mt19937& random, int step) {
     case 6: s.guard(loop); break;
     case 7: s.stage(buffer, loop, into); break;
     case 8: s.pack(buffer, some, into); break;
-    case 9: s.compute_at(buffer, loop); break;
+    case 9: s.defer(loop, fresh); break;
     case 10: s.unroll({loop}); break;
     case 11: s.gather(buffer, loop, {{next}, {loops[(at + 2) % loops.size()]}}, into); break;
     case 12: s.scatter(buffer, loop, {{next}}, into); break;
@@ -251,12 +251,6 @@ TEST(Primitives, StageTakesPaddingAndZeroPointIntoTheCopy) {
   EXPECT_THAT(text, HasSubstr("sum[] += int32(win[r, j + s * 2, c]) *"));
 }
 
-TEST(Primitives, ComputeAtShrinksTheBufferToWhatOneIterationReads) {
-  const Kernel kernel = Schedule{parse_kernel(blur)}.compute_at("t", i).kernel();
-  EXPECT_THAT(to_string(kernel), HasSubstr("for i < 5 {\n    alloc t: int32[3, 6] in arena"));
-  EXPECT_EQ(result_of(kernel), result_of(parse_kernel(blur)));
-}
-
 TEST(Primitives, PackLaysOutAConstantAtOnce) {
   const Buffer w = make_constant("w", Array::of(DType::int32, {2, 3}, {1, 2, 3, 4, 5, 6}));
   const Ref y{make_buffer("y", DType::int32, {2}), {i}};
@@ -298,7 +292,6 @@ TEST(Primitives, RefuseWithAReason) {
         s.pipeline(i, 2);
       },
       "cannot run ahead");
-  expect_refusal(blur, [](Schedule& s) { s.compute_at("t", Var{"a"}); }, "t is not read in a loop a");
 }
 
 TEST(Primitives, DeferKeepsATileOfSumsForALaterNest) {
