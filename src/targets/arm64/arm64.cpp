@@ -28,6 +28,7 @@ struct Architecture {
   const char *emulated, *modelled;
 };
 
+/// Bits of Linux's AT_HWCAP and, for i8mm, AT_HWCAP2.
 constexpr uint64_t asimddp = 1 << 20, asimdfhm = 1 << 23, i8mm = 1 << 13;
 constexpr std::array<Architecture, 3> architectures{{
     {.name = "neon",
@@ -120,12 +121,12 @@ Target level_target(const TargetOptions& options) {
   target.dialect.large_weights = WeightForm::binary;
   if (level != Level::neon) add_cpu_check(target.dialect, architecture.needs);
   target.dialect.epilogue += "#ifndef __clang__\n#pragma GCC pop_options\n#endif\n";
-  target.runner = OnHost{this_cpu_has(architecture.needs),
-                         CrossTools{.compiler = {"aarch64-linux-gnu-gcc", "-static"},
-                                    .launcher = {"qemu-aarch64", "-cpu", architecture.emulated},
-                                    .machine = "QEMU",
-                                    .packages = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user",
-                                    .modelled_core = architecture.modelled}};
+  target.runner = OnHost{.is_supported = this_cpu_has(architecture.needs),
+                         .cross = CrossTools{.compiler = {"aarch64-linux-gnu-gcc", "-static"},
+                                             .launcher = {"qemu-aarch64", "-cpu", architecture.emulated},
+                                             .machine = "QEMU",
+                                             .packages = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user",
+                                             .modelled_core = architecture.modelled}};
   target.configured = level_target<level>;
   // As on x86, a model of that type gets it only on request.
   if (options.precision == Precision::float16) target.precisions.push_back(Precision::float16);

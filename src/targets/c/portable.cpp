@@ -10,6 +10,12 @@ using namespace ir;
 
 /// Sums up to 16 channels side by side: each pixel is then read once for all of them, the test for padding is made
 /// once for each tap, and the innermost loop is one that C compilers vectorise.
+///
+///     for n, y, x, k:                          for n, y, x, g, ko:
+///       sum = bias                               for ki: sum[ki] = bias
+///       for ry, rx, c:                           for ry, rx, if inside, for c:
+///         sum += data * kernel                     for ki: sum[ki] += data * weights[g, ko, ry, rx, c, ki]
+///       out = requantize(sum)                    for ki: out = requantize(sum[ki])
 Kernel schedule_conv(Kernel kernel, const ConvShape& shape, DType weights) {
   constexpr int64_t most_channels = 16;
   const auto [n, y, x, k, ry, rx, c] = ConvLoops{};
@@ -18,7 +24,7 @@ Kernel schedule_conv(Kernel kernel, const ConvShape& shape, DType weights) {
   Schedule schedule{std::move(kernel)};
   schedule.split(k, g, k, side_by_side).split(k, ko, ki, std::min(side_by_side, most_channels));
   if (schedule.buffer("kernel")->data)
-    schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {"weights", arena_memory, weights});
+    schedule.pack("kernel", {g, ko, ry, rx, c, ki}, {.name = "weights", .dtype = weights});
   return schedule.reorder({ko, ry, rx, c, ki}).partition(ko).guard(ry).guard(rx).block_sums(dot_products).kernel();
 }
 

@@ -3,8 +3,8 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/schedule.h"
-#include "targets/gemmini/scaling.h"
 #include "targets/gemmini/schedules.h"
+#include "targets/gemmini/shared_scale.h"
 
 namespace convmill::gemmini {
 namespace {
@@ -104,7 +104,8 @@ Scheduled schedule_tiles(const Hardware& hardware, const graph::Graph& graph, co
     result.remarks.on_host = "a copy of the input, since the accelerator reads only int8 and pads only with 0";
   }
   require_fields_fit(job);
-  s.split(k, group, k, job.out_channels).pack("kernel", {group, ry, rx, c, k}, {"weights", arena_memory, DType::int8});
+  s.split(k, group, k, job.out_channels)
+      .pack("kernel", {group, ry, rx, c, k}, {.name = "weights", .dtype = DType::int8});
 
   const Tiling tiling = choose_tiling(hardware, job);
   s.split(n, n_tile, n, tiling.batch).split(y, y_tile, y, tiling.rows);

@@ -37,8 +37,10 @@ Target gemmini_target(const TargetOptions& options) {
                       .entry = "  GEMMINI_COMMAND(7, 0, 0); /* empties the accelerator's TLB */\n",
                       .cflags = {"-O2"}},
           .runner = simulator_of(hardware),
-          .strategies = {{"conv", is_conv, std::bind_front(schedule_conv, hardware, options.requantizes)},
-                         {"pool", is_max_pool, std::bind_front(schedule_max_pool, hardware)}},
+          .strategies = {{.name = "conv",
+                          .suits = is_conv,
+                          .build = std::bind_front(schedule_conv, hardware, options.requantizes)},
+                         {.name = "pool", .suits = is_max_pool, .build = std::bind_front(schedule_max_pool, hardware)}},
           .configured = gemmini_target};
 }
 

@@ -8,8 +8,14 @@
 namespace convmill::gemmini {
 namespace {
 
-/// A run's seven commands carry two words each.
+// Costs are bytes of traffic.
+
+/// A `loop_conv_ws` takes seven RoCC commands, each with two 64-bit registers.
 constexpr int64_t run_bytes = 7 * 16;
+/// Each tile loads an int32 for each of its filters.
+constexpr int64_t bias_bytes = 4;
+/// Not traffic, but a tie-break: of tilings that move about the same bytes, the one that fills the array wins.
+constexpr int64_t bytes_per_pass = 1;
 
 /// The sizes up to `most`, in multiples of `unit`, that cut an extent into even parts; the whole is one of them.
 std::set<int64_t> even_sizes(int64_t extent, int64_t most, int64_t unit = 1) {
@@ -30,7 +36,7 @@ std::vector<Cut> cuts_of(const Job& job, const graph::Slide& slide, int64_t exte
                          const std::set<int64_t>& sizes) {
   std::vector<Cut> cuts;
   for (const int64_t size : sizes) {
-    Cut& cut = cuts.emplace_back(Cut{size, ceil_div(extent, size), size, extent});
+    Cut& cut = cuts.emplace_back(Cut{.size = size, .count = ceil_div(extent, size), .window = size, .loaded = extent});
     if (job.downsamples()) continue;
     cut.window = size * job.stride() + job.dilation() * (taps - 1);
     cut.loaded = 0;
@@ -66,7 +72,8 @@ class Search {
         if (blocks(channels) * batch * rows.window * columns.window + blocks(filters) * taps * channels >
             hardware_.scratchpad_rows / 2)
           break;
-        Tiling tiling{batch, rows.size, columns.size, filters, channels};
+        Tiling tiling{
+            .batch = batch, .rows = rows.size, .columns = columns.size, .filters = filters, .channels = channels};
         tiling.pixel_tiles = ceil_div(job_.batch, batch) * rows.count * columns.count;
         tiling.filter_tiles = ceil_div(job_.out_channels, filters);
         tiling.pieces = ceil_div(job_.in_channels, channels) * bands();
@@ -92,12 +99,11 @@ class Search {
     return tiling;
   }
 
-  /// Every tiling stores the same bytes. A pass through the array counts as one byte, so that of tiles with about the
-  /// same traffic the one that fills the array wins.
+  /// Every tiling stores the same bytes, so those are left out.
   void offer(const Tiling& tiling, int64_t pixels_loaded) {
     const int64_t input = pixels_loaded * job_.in_channels * (tiling.keeps_input ? 1 : tiling.filter_tiles);
     const int64_t weights = job_.depth() * job_.out_channels * (tiling.keeps_weights ? 1 : tiling.pixel_tiles);
-    const int64_t bias = 4 * job_.out_channels * tiling.pixel_tiles;
+    const int64_t bias = bias_bytes * job_.out_channels * tiling.pixel_tiles;
     const int64_t commands = run_bytes * tiling.pixel_tiles * tiling.filter_tiles * tiling.pieces;
     const auto all_blocks = [&](int64_t extent, int64_t size) {
       return extent / size * blocks(size) + blocks(extent % size);
@@ -105,7 +111,7 @@ class Search {
     const int64_t passes = job_.batch * job_.rows * all_blocks(job_.columns, tiling.columns) *
                            blocks(job_.out_channels) * all_blocks(job_.in_channels, tiling.channels) * job_.taps_down *
                            ceil_div(job_.taps_across, tiling.pixels_per_row);
-    const int64_t cost = input + weights + bias + commands + passes;
+    const int64_t cost = input + weights + bias + commands + bytes_per_pass * passes;
     if (best && cost >= least_cost_) return;
     best = tiling;
     least_cost_ = cost;

@@ -123,11 +123,12 @@ Target simd_target(const TargetOptions& options) {
                                         {"-O2", "--target=wasm32-wasi", "-msimd128", "-mbulk-memory"});
   target.dialect.ldflags = {"-nostartfiles", "-Wl,--no-entry,--export=@run,--export=__heap_base,-S"};
   target.dialect.companion = {".mjs", module_text};
-  target.runner = OnHost{false, CrossTools{.compiler = {"clang"},
-                                           .launcher = {"node", "--no-warnings", "--no-liftoff",
-                                                        "--no-turbo-fast-api-calls", "-e", wasi_launcher},
-                                           .machine = "Node",
-                                           .packages = "clang lld wasi-libc libclang-rt-dev-wasm32 nodejs"}};
+  target.runner = OnHost{.is_supported = false,
+                         .cross = CrossTools{.compiler = {"clang"},
+                                             .launcher = {"node", "--no-warnings", "--no-liftoff",
+                                                          "--no-turbo-fast-api-calls", "-e", wasi_launcher},
+                                             .machine = "Node",
+                                             .packages = "clang lld wasi-libc libclang-rt-dev-wasm32 nodejs"}};
   target.configured = simd_target;
   target.has_threads = false;
   return target;

@@ -4,8 +4,8 @@
 
 namespace convmill::gemmini {
 
-/// A convolution's layer, recast for a scaler that has one scale and no zero point: the filter is rounded again to its
-/// largest scale, and the bias holds the result's zero point.
+/// A convolution's layer, recast for hardware that requantises with one scale and no zero point: the filter is rounded
+/// again to its largest scale, and the bias holds the result's zero point.
 struct SharedScale {
   /// The layer, and a copy of the graph with its new constants.
   graph::Graph graph;

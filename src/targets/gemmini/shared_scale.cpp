@@ -1,4 +1,4 @@
-#include "targets/gemmini/scaling.h"
+#include "targets/gemmini/shared_scale.h"
 
 #include <algorithm>
 #include <cmath>
@@ -21,9 +21,10 @@ bool needs_relu(const graph::Layer& layer, const graph::Element& result) {
   if (layer.nodes.size() == 1) return false;
   const auto* clamp = std::get_if<graph::Clamp>(&layer.nodes[1].op);
   if (clamp == nullptr || layer.nodes.size() > 2)
-    throw ScheduleError{"scale", "the core must visit every result anyway, for the operators after the convolution"};
+    throw ScheduleError{"requantize",
+                        "the core must visit every result anyway, for the operators after the convolution"};
   if (stored(clamp->high) != INT8_MAX || (stored(clamp->low) != INT8_MIN && stored(clamp->low) != 0))
-    throw ScheduleError{"scale", "the accelerator can clamp only at 0 and at the ends of int8"};
+    throw ScheduleError{"requantize", "the accelerator can clamp only at 0 and at the ends of int8"};
   return stored(clamp->low) == 0;
 }
 
@@ -35,10 +36,11 @@ SharedScale SharedScale::of(const graph::Graph& graph, const graph::Layer& layer
   const graph::TensorType& filter_type = graph.type(node.inputs[1]);
   const int axis = std::get<graph::Conv2d>(node.op).filter_layout.o;
   const int64_t filters = filter_type.shape[axis], stride = strides_of(filter_type.shape)[axis];
-  if (result.dtype != DType::int8) throw ScheduleError{"scale", "the accelerator stores only int8"};
+  if (result.dtype != DType::int8) throw ScheduleError{"requantize", "the accelerator stores only int8"};
   const float shared = std::ranges::max(filter_type.quantization.value().scales);
-  const ReadOut read_out{static_cast<float>(double{data.scale()} * shared / result.scale()), needs_relu(layer, result)};
-  if (!std::isnormal(read_out.scale)) throw ScheduleError{"scale", "its scale is beyond float32"};
+  const ReadOut read_out{.scale = static_cast<float>(double{data.scale()} * shared / result.scale()),
+                         .relu = needs_relu(layer, result)};
+  if (!std::isnormal(read_out.scale)) throw ScheduleError{"requantize", "its scale is beyond float32"};
 
   const Array& old_filter = graph.value(node.inputs[1]).constant.value();
   Array filter{DType::int8, filter_type.shape}, bias{DType::int32, {filters}};
@@ -53,11 +55,11 @@ SharedScale SharedScale::of(const graph::Graph& graph, const graph::Layer& layer
   for (int64_t k = 0; k < filters; ++k) {
     const double old = node.inputs.size() > 2 ? graph.value(node.inputs[2]).constant.value().real(k) : 0;
     const double value = old * filter_type.scale(k) / shared + result.zero_point() / double{read_out.scale};
-    if (std::abs(value) > INT32_MAX / 2) throw ScheduleError{"scale", "its zero point does not fit the bias"};
+    if (std::abs(value) > INT32_MAX / 2) throw ScheduleError{"requantize", "its zero point does not fit the bias"};
     bias.set_integer(k, std::llround(value));
   }
 
-  SharedScale recast{graph, layer, read_out};
+  SharedScale recast{.graph = graph, .layer = layer, .read_out = read_out};
   recast.layer.nodes[0].inputs = {node.inputs[0],
                                   recast.graph.add_constant(node.name, filter, graph::Quantization{{shared}, {0}}),
                                   recast.graph.add_constant(node.name, bias)};
