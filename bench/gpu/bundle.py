@@ -75,10 +75,10 @@ class Bundle:
         builds: list[Task] = []
         for batch in sorted(self.options.batches, reverse=True):
             for name, make in makers.items():
-                is_layer = name != "resnet50"
+                is_layer = name not in models.NETWORKS
                 job = {"name": name, "batch": batch, "is_layer": is_layer, "target": self.targets[-1], "tiles": {}}
                 job |= {"model": str(self.work / f"{name}-{batch}.onnx"), "failures": {}}
-                job["rivals"] = ["fused", "unfused", "bare"] if is_layer else ["mixed"]
+                job["rivals"] = ["fused", "unfused", "bare"] if is_layer else ["mixed", "bare"]
                 jobs.append(job)
                 builds.append(partial(self.build, job, partial(make, batch)))
         self.report["jobs"] += jobs
@@ -99,11 +99,11 @@ class Bundle:
 
     def run(self) -> None:
         """What matters most comes first, in case time runs out."""
-        makers = {"resnet50": models.resnet50} | models.layers(HERE / "conv-layers.csv")
+        makers = models.NETWORKS | models.layers(HERE / "conv-layers.csv")
         if unknown := set(self.options.only or []) - set(makers):
             raise Failure(f"conv-layers.csv has no {', '.join(sorted(unknown))}")
         makers = {name: make for name, make in makers.items() if name in (self.options.only or makers)}
-        whole = {name: makers.pop(name) for name in list(makers) if name == "resnet50"}
+        whole = {name: makers.pop(name) for name in list(makers) if name in models.NETWORKS}
         its_layers = {name: makers.pop(name) for name in list(makers) if name.startswith(RESNET)}
         checks = Checks(self.report, self.targets, self.work, self.options.out, self.options.dry_run)
 

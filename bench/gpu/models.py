@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from networks import Image, Network, resnet
+from networks import Image, Network, mobilenet_v2, resnet
 
 
 def float_check() -> onnx.ModelProto:
@@ -71,8 +71,15 @@ def layers(file: Path) -> dict[str, Callable[[int], onnx.ModelProto]]:
     }
 
 
-def resnet50(batch: int) -> onnx.ModelProto:
-    return in_half_nhwc(resnet([3, 4, 6, 3], bottleneck=True), batch, ends_in_image=False)
+def network(make: Callable[[], onnx.ModelProto], batch: int) -> onnx.ModelProto:
+    return in_half_nhwc(make(), batch, ends_in_image=False)
+
+
+NETWORKS: dict[str, Callable[[int], onnx.ModelProto]] = {
+    "resnet50": partial(network, partial(resnet, [3, 4, 6, 3], bottleneck=True)),
+    "resnet18": partial(network, partial(resnet, [2, 2, 2, 2], bottleneck=False)),
+    "mobilenetv2": partial(network, mobilenet_v2),
+}
 
 
 def in_half_nhwc(model: onnx.ModelProto, batch: int, ends_in_image: bool) -> onnx.ModelProto:

@@ -1,6 +1,7 @@
 """Runs the bundle's ONNX models in PyTorch, with cuDNN's fused convolutions or without, and in TensorRT."""
 
 import importlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,18 @@ class Rival:
         self.inputs = [port.name for port in model.graph.input]
         self.chosen: dict[str, str] = {}
         self.makers = {node.output[0]: node for node in model.graph.node}
-        self.constants = {}
+        self.constants: dict[str, Any] = {}
         for tensor in model.graph.initializer:
             values = torch.tensor(numpy_helper.to_array(tensor), dtype=dtype, device=device)
-            self.constants[tensor.name] = values.to(memory_format=torch.channels_last) if values.ndim == 4 else values
+            if values.ndim == 4:
+                values = values.to(memory_format=torch.channels_last)
+            self.constants[tensor.name] = values if values.ndim else values.item()
         self.unbiased: set[str] = set()
+        uses = Counter(name for node in model.graph.node for name in node.input)
         for node in model.graph.node:
-            if node.op_type == "Add" and all(self.makers[name].op_type == "Conv" for name in node.input):
+            if node.op_type == "Add" and all(
+                self.makers[name].op_type == "Conv" and uses[name] == 1 for name in node.input
+            ):
                 # A shortcut's bias joins that of the other branch, and so needs no kernel of its own.
                 main, shortcut = (self.makers[name] for name in node.input)
                 self.constants[main.input[2]] += self.constants[shortcut.input[2]]
@@ -77,6 +83,8 @@ class Rival:
         x, *more = (self.value(name, known) for name in node.input)
         operators = {
             "Conv": lambda: functional.conv2d(*self.convolution(node, known)),
+            "Add": lambda: more[0] if self.style == "bare" else x + more[0],
+            "Clip": lambda: x if self.style == "bare" else x.clamp_(*more),
             "Transpose": lambda: x.permute(given["perm"]),
             "MaxPool": lambda: functional.max_pool2d(x, given["kernel_shape"], given["strides"], given["pads"][:2]),
             "GlobalAveragePool": lambda: x.mean((2, 3), keepdim=True),
