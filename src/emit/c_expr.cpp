@@ -63,6 +63,17 @@ std::string narrowing_body(DType to, bool is_cuda) {
   return (uint16_t)(sign | (size < 0x477ff000 ? (size - 0x37fff001 + (size >> 13 & 1)) >> 13 : 0x7c00));)";
 }
 
+/// From sm_80 on, the minimum or maximum that passes NaN on is one instruction.
+std::string cuda_extremum_body(Op op) {
+  return fmt::format(R"(#if __CUDA_ARCH__ >= 800
+  asm("{}.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  {}
+#endif)",
+                     op == Op::min ? "min" : "max", helper_body(op, DType::float32));
+}
+
 /// nvcc would branch round the load, and so keep later loads from starting early. \100 is the sign of a predicate.
 constexpr const char* predicated_read = R"(template <class Element>
 static __device__ inline Element @read_if(bool is_there, const Element *address, Element fill) {
@@ -196,8 +207,9 @@ class ExprPrinter {
 
   std::string helper(std::string_view operation, DType dtype, const Apply& node) {
     const std::string name = fmt::format("@{}_{}", operation, name_of(dtype));
+    const bool is_extremum = dtype == DType::float32 && (node.op == Op::min || node.op == Op::max);
     define(dtype, name, fmt::format(fmt::runtime(node.args.size() == 1 ? "{0} a" : "{0} a, {0} b"), c_type(dtype)),
-           helper_body(node.op, dtype));
+           prelude_.is_cuda && is_extremum ? cuda_extremum_body(node.op) : std::string{helper_body(node.op, dtype)});
     std::vector<std::string> args;
     for (const Expr& arg : node.args) args.push_back(print(arg));
     return fmt::format("{}({})", name, fmt::join(args, ", "));

@@ -75,7 +75,7 @@ class KernelPrinter : public IndentedText {
     const std::string& workers = loop.marks.bound_to;
     const std::string head =
         prelude_.is_cuda && !workers.empty()
-            ? fmt::format("for (int {0} = {1}; {0} < {2}; {0} += {1}_count)", loop.var.name, workers, end)
+            ? fmt::format("for (int {0} = {1}; (unsigned){0} < {2}; {0} += {1}_step)", loop.var.name, workers, end)
             : fmt::format("for ({3} {0} = {1}; {0} < {2}; ++{0})", loop.var.name, first, end,
                           prelude_.is_cuda ? "int" : "ptrdiff_t");
     const Scope outer = std::exchange(scope_, scope_.inside(loop));

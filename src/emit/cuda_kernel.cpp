@@ -24,9 +24,12 @@ std::string thread_definitions(const Launch& launch, Prelude& prelude) {
     return found;
   };
   const std::string per_cluster = launch.cluster > 1 ? fmt::format(" / {}", launch.cluster) : "";
-  std::string text =
-      fmt::format("  [[maybe_unused]] const int thread = threadIdx.x, block = blockIdx.x{};\n", per_cluster);
-  if (launch.is_persistent) text += fmt::format("  const int block_count = gridDim.x{};\n", per_cluster);
+  const std::string from_last = launch.goes_backwards ? fmt::format("{} - ", launch.blocks / launch.cluster - 1) : "";
+  std::string text = fmt::format("  [[maybe_unused]] const int thread = threadIdx.x, block = {}blockIdx.x{};\n",
+                                 from_last, per_cluster);
+  if (launch.is_persistent)
+    text +=
+        fmt::format("  const int block_step = {}(int)gridDim.x{};\n", launch.goes_backwards ? "-" : "", per_cluster);
   if (is_used(ThreadVars{}.rank)) text += fmt::format("  const int rank = blockIdx.x % {};\n", launch.cluster);
   if (is_used(ThreadVars{}.warp)) text += "  const int warp = __shfl_sync(0xffffffff, thread / 32, 0);\n";
   if (!is_used(ThreadVars{}.is_elected)) return text;

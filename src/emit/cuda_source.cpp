@@ -139,14 +139,15 @@ int @load(void) {{
     }
     calls_ += fmt::format("  /* {} */\n", identifier(step.name));
     for (size_t part = 0; part < step.launches.size(); ++part) {
-      const Launch& launch = step.launches[part];
+      Launch launch = step.launches[part];
       for (const auto& [name, offset] : launch.scratch_offsets)
         addresses_[name] = c_address(program_, InArena{step.scratch_offset + offset});
+      choose_direction(launch);
       const std::string kernel =
           "(const void *)" + add_kernel(launch, step.launches.size() > 1 ? fmt::format("@{}_{}", step.kernel.name, part)
                                                                          : "@" + step.kernel.name);
       const std::string plainly = "cudaLaunchKernelExC, nullptr, " + kernel;
-      if (program_.fuses_epilogue && &launch == &program_.steps.back().launches.back()) {
+      if (program_.fuses_epilogue && index + 1 == program_.steps.size() && part + 1 == step.launches.size()) {
         calls_ += "  if (start) {\n" + call_of(program_.epilogue.value(), "start, epilogue, " + kernel, "    ");
         calls_ += "  } else {\n" + call_of(launch, plainly, "    ") + "  }\n";
       } else {
@@ -154,6 +155,23 @@ int @load(void) {{
       }
     }
     calls_ += fmt::format("  @AFTER_LAYER({});\n", index);
+  }
+
+  /// The second-level cache holds the end of a large tensor that was used last. So a kernel starts at that end of its
+  /// largest input.
+  void choose_direction(Launch& launch) {
+    constexpr int64_t large_bytes = 8 << 20;  // with a result and a residual as large, half of an H100's cache
+    const std::set<std::string> written = ir::written_buffers(launch.kernel.body);
+    int64_t largest = large_bytes;
+    for (const ir::Buffer& parameter : launch.kernel.parameters) {
+      const auto last_use = went_backwards_.find(addresses_.at(parameter->name));
+      if (last_use == went_backwards_.end() || written.contains(parameter->name) || parameter->bytes() < largest)
+        continue;
+      largest = parameter->bytes();
+      launch.goes_backwards = !last_use->second;
+    }
+    for (const ir::Buffer& parameter : launch.kernel.parameters)
+      went_backwards_[addresses_.at(parameter->name)] = launch.goes_backwards;
   }
 
   /// The statements that make a launch's maps, and start it. `kernel` is the first three arguments of `@launch`.
@@ -199,6 +217,8 @@ int @load(void) {{
   Prelude prelude_{.is_cuda = true};
   /// Of kernels, by their text; and of the present layer's buffers.
   std::map<std::string, std::string> names_, addresses_;
+  /// By address: how the last kernel went through each tensor.
+  std::map<std::string, bool> went_backwards_;
   std::string kernels_, load_, calls_;
   int64_t device_bytes_ = 0;
   int map_count_ = 0, fit_count_ = 0;

@@ -45,6 +45,8 @@ struct Launch {
   bool is_persistent = false;
   /// If set, it may start before the kernel before it has ended, and waits for that itself.
   bool starts_early = false;
+  /// If set, the first blocks to run take the last tiles.
+  bool goes_backwards = false;
 
   /// Of each allocation in shared memory: the period of the widest swizzle.
   static constexpr int64_t shared_alignment = 1024;

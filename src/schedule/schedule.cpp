@@ -73,11 +73,8 @@ Schedule& Schedule::rewrite(std::string_view primitive, const Site& site,
   return *this;
 }
 
-Schedule& Staged::unroll(const std::vector<Var>& unrolled) const { return schedule->unroll(unrolled); }
-Schedule& Staged::place(const std::string& name, Memory memory) const { return schedule->place(name, memory); }
-
 Staged Schedule::add_copy(const std::string& name, size_t rank) {
-  Staged copy{.buffer = name, .loops = numbered(name, rank), .schedule = this};
+  Staged copy{.buffer = name, .loops = numbered(name, rank)};
   names_.add_buffer(name);
   for (const Var& loop : copy.loops) names_.add(loop);
   return copy;

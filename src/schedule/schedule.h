@@ -47,17 +47,10 @@ struct Staging {
   Shape multiples;
 };
 
-class Schedule;
-
 /// A buffer that a primitive has made, and the loops that copy it: one for each axis, the outermost first.
 struct Staged {
   std::string buffer;
   std::vector<Var> loops;
-
-  // For the CUDA schedules that still chain a primitive on to `stage` or `split_sum`.
-  Schedule* schedule = nullptr;
-  Schedule& unroll(const std::vector<Var>& unrolled) const;
-  Schedule& place(const std::string& name, Memory memory) const;
 };
 
 /// How the names start of the constants that `tabulate` and `encode` make.

@@ -1,3 +1,4 @@
+#include "emit/cuda_source.h"
 #include "ir/walk.h"
 #include "targets/cuda/schedules.h"
 #include "targets/cuda_layers.h"
@@ -107,6 +108,34 @@ TEST(CudaResNet50, ABatchOf32ReadsLittleFromTheCache) {
   }
   EXPECT_EQ(layers, 52);
   EXPECT_LE(bytes, 2'550'000'000);
+}
+
+/// Each layer starts at the end of its input that the layer before wrote last. Small tensors stay in the cache whole.
+TEST(CudaLaunches, GoThroughLargeTensorsByTurnsForwardsAndBackwards) {
+  for (const int64_t batch : {1, 32}) {
+    Network net{0, {DType::float16}};
+    ValueId image = net.input({batch, 56, 56, 64});
+    for (const int64_t taps : {1, 2, 3, 4})
+      image = net.add(Conv2d{}, {image, net.graph.add_constant("w", net.noise(DType::float16, {64, taps, 1, 64}))});
+    net.graph.add_output("result", image);
+    const std::string source = cuda_source(compile_for(net.graph, "cuda-sm90a").program);
+    std::vector<bool> backwards;
+    for (size_t at = 0; (at = source.find("block_step = ", at)) != std::string::npos;)
+      backwards.push_back(source[at += 13] == '-');
+    EXPECT_THAT(backwards, testing::ElementsAre(false, batch > 1, false, batch > 1));
+  }
+}
+
+TEST(CudaLaunches, AreExactBackwards) {
+  if (!has_nvcc()) GTEST_SKIP() << "there is no nvcc";
+  Network net;
+  add_layer(net, {{3, 23, 21, 32}, {1, 1, 40}}, DType::float16);  // persistent
+  add_layer(net, {{1, 9, 8, 512}, {2, 2, 32}}, DType::float16);   // split-K
+  add_layer(net, {{1, 19, 17, 16}, {3, 3, 16}, {.groups = 16}}, DType::float16);
+  Compilation compilation = compile_for(net.graph, "cuda-sm90a");
+  for (Step& step : compilation.program.steps) step.launches.at(0).goes_backwards = true;
+  EXPECT_GT(compilation.program.steps.at(1).launches[0].cluster, 1);
+  expect_agreement(compilation, CudaBuild{compilation, {}});
 }
 
 /// On a GPU of few multiprocessors, small layers get the tiles and clusters that large ones get on a real one.

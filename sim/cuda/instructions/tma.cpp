@@ -3,7 +3,7 @@
 #include "cuda/layouts.h"
 #include "cuda/tensor_map.h"
 
-/// `cp.async.bulk`, with a tensor map or without.
+/// `cp.async.bulk`, with a tensor map or without, and `st.async`, which completes in the same way.
 namespace cudasim {
 namespace {
 
@@ -237,9 +237,33 @@ Action decode_bulk_store(Site& site) {
   };
 }
 
+Action decode_remote_store(Site& site) {
+  site.ignore({"weak", "shared::cluster", "mbarrier::complete_tx::bytes"});
+  if (!site.has("v4") || site.type().size() != 4) fail("the emulator knows st.async only for four words");
+  const Address target = site.address(site[0], Space::cluster), mbarrier = site.address(site[2], Space::cluster);
+  std::vector<Register> sources;
+  for (const Operand& element : Site::elements(site[1])) sources.push_back(site.source(element, site.type()));
+  return [=](Warp& warp, Mask mask) {
+    for (const int lane : EachLane{mask}) {
+      std::vector<uint8_t> bytes(16);
+      for (size_t k = 0; k < sources.size(); ++k) {
+        const uint64_t word = warp.get(sources[k], lane);
+        std::memcpy(&bytes.at(4 * k), &word, 4);
+      }
+      const uint64_t address = warp.get(target, lane);
+      if (address % 16 != 0) fail("misaligned: st.async stores 16 bytes at an address that is no multiple of 16");
+      const Region region = region_of(warp, Space::cluster, address, 16, true);
+      const MbarrierPlace signal = mbarrier_place(warp, mbarrier, lane);
+      if (signal.block != region.block) fail("the mbarrier lies in another block than what is stored");
+      deliver(warp, std::move(bytes), *region.block, region.offset_of(address), 0, signal);
+    }
+  };
+}
+
 }  // namespace
 
 Action decode_tma(Site& site) {
+  if (site.opcode() == "st" && site.has("async")) return decode_remote_store(site);
   if (site.opcode() != "cp" || !site.has("bulk") || !site.has("async")) return {};
   if (site.has("mbarrier::complete_tx::bytes")) return decode_bulk_load(site);
   if (site.has("bulk_group")) return decode_bulk_store(site);

@@ -68,16 +68,36 @@ Target make_target(const Gpu& gpu, const std::string& summary, Target (*configur
 // The figures are those of a T4, an A100, an H100 and a B200.
 constexpr int64_t kib = 1024;
 Target sm75(const TargetOptions& options) {
-  return make_target({75, 40, 64 * kib, 512, options}, "NVIDIA Turing: wmma", sm75);
+  return make_target({.generation = 75,
+                      .multiprocessors = 40,
+                      .shared_bytes = 64 * kib,
+                      .products_per_clock = 512,
+                      .options = options},
+                     "NVIDIA Turing: wmma", sm75);
 }
 Target sm80(const TargetOptions& options) {
-  return make_target({80, 108, 164 * kib, 1024, options}, "NVIDIA Ampere and later: mma.sync", sm80);
+  return make_target({.generation = 80,
+                      .multiprocessors = 108,
+                      .shared_bytes = 164 * kib,
+                      .products_per_clock = 1024,
+                      .options = options},
+                     "NVIDIA Ampere and later: mma.sync", sm80);
 }
 Target sm90(const TargetOptions& options) {
-  return make_target({90, 132, 228 * kib, 2048, options}, "NVIDIA Hopper: TMA and wgmma", sm90);
+  return make_target({.generation = 90,
+                      .multiprocessors = 132,
+                      .shared_bytes = 228 * kib,
+                      .products_per_clock = 2048,
+                      .options = options},
+                     "NVIDIA Hopper: TMA and wgmma", sm90);
 }
 Target sm100(const TargetOptions& options) {
-  return make_target({100, 148, 228 * kib, 4096, options}, "NVIDIA Blackwell: TMA and tcgen05", sm100);
+  return make_target({.generation = 100,
+                      .multiprocessors = 148,
+                      .shared_bytes = 228 * kib,
+                      .products_per_clock = 4096,
+                      .options = options},
+                     "NVIDIA Blackwell: TMA and tcgen05", sm100);
 }
 
 }  // namespace

@@ -12,7 +12,12 @@ namespace convmill::cuda {
 using namespace ir;
 
 /// Neighbouring threads take neighbouring channels, so a warp reads whole lines. The pixels of one thread share each
-/// weight and, in a depthwise layer, a window of the row.
+/// weight and, in a depthwise layer, a window of the row. `for n, y, x, k: for ry, rx, c: sum += ...` becomes
+///
+///     for n, y, x, k on the grid:
+///       for ry:
+///         alloc window = the pixels of the row that `rx` and `xi` read
+///         for rx, c, xi, v: sum[xi, v] += window[...] * weights[ry, rx, c, k, v]
 Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
   constexpr int64_t most_taps_unrolled = 7, most_in_window = 12;
   const ConvShape shape = ConvShape::of(graph, layer.head());
@@ -42,8 +47,8 @@ Scheduled schedule_direct(const Gpu& gpu, const graph::Graph& graph, const graph
   const int64_t window = (pixels - 1) * shape.op.columns.stride + shape.op.columns.span(shape.taps_across);
   if (shape.is_depthwise() && shape.taps_across <= most_taps_unrolled && window <= most_in_window &&
       window < pixels * shape.taps_across) {
-    const std::vector<Var> axes = numbered("window", 4);
-    s.stage("data", ry, {"window", stack_memory}).unroll({axes[2]}).widen(axes[3]);
+    const Staged row = s.stage("data", ry, {"window", stack_memory});
+    s.unroll({row.loops[2]}).widen(row.loops[3]);
   }
   tensorize_moves(s.block_sums(dot_products).widen(lane));
   lowered.kernel = s.kernel();

@@ -58,21 +58,19 @@ Gemm::Gemm(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer,
     s.fuse(conv.ry, c, c).split(c, step, c, depth, Tail::overrun);
   std::vector<Var> outer{mo, g, ko};
   if (tile.split_k > 1) s.split(step, part, step, steps);
-  if (tile.split_k > 1 && !tile.adds_in_cluster) {
+  if (tile.split_k > 1 && !tile.reduces_in_cluster) {
     s.split_sum(m, part, "partial");
     outer.insert(outer.begin(), part);
   }
   s.split(m, mo, m, tile.all_rows(), Tail::overrun, "data").split(k, ko, k, tile.all_columns(), Tail::overrun);
   s.reorder(concatenated<Var>({outer, {m, k}}));
   for (const Var& loop : outer) s.bind(loop, blocks);
-  if (tile.adds_in_cluster) {
-    // The padding spreads a column over the banks.
-    const int64_t pitch = tile.columns + std::max(added_run(), widest_move / size_of(product.sum));
-    s.split_sum(m, part, "partial").place("partial", shared_memory()).bind(part, cluster_columns);
-    s.lay_out("partial", {{0, 1, tile.split_k}, {1, 1, tile.rows}, {2, 1, pitch}});
+  if (tile.reduces_in_cluster) {
+    partial_ = s.split_sum(m, part, "partial");
+    s.place(partial_.buffer, shared_memory()).bind(part, cluster_columns);
   }
   s.defer(m, em).rename({k, em}, ek).reorder({step, m, k, c});
-  s.gather("data", step, {{m}, {c}}, {"a", staging});
+  a = s.gather("data", step, {{m}, {c}}, {"a", staging});
 }
 
 void Gemm::arrange(Layout around, Layout layout, int64_t run) {
@@ -111,7 +109,7 @@ void Gemm::arrange(Layout around, Layout layout, int64_t run) {
          concatenated<Var>(
              {tile.split_k > 1 ? std::vector{part, g, ko, step} : std::vector{g, ko, step}, columns, {kk, c}}),
          {"weights", arena_memory, product.weights});
-  s.gather("weights", step, {columns, {kk, c}}, {"b", staging_});
+  b = s.gather("weights", step, {columns, {kk, c}}, {"b", staging_});
   for (const TileAxis& axis : around) axis.workers.empty() ? s.unroll({axis.var}) : s.bind(axis.var, axis.workers);
 }
 
@@ -140,7 +138,7 @@ void Gemm::store_run(const Var& run, int64_t length) {
   const Var element{"v"};
   const int64_t most = tile.uses_tma || gpu.runs_epilogue ? 16 : 8;
   const int64_t piece = std::min({length, most, widest_move / size_of(result_type())});
-  s.split(run, run, element, tile.adds_in_cluster ? piece : std::gcd(piece, product.columns()))
+  s.split(run, run, element, tile.reduces_in_cluster ? piece : std::gcd(piece, product.columns()))
       .unroll({run})
       .widen(element);
 }
@@ -153,28 +151,26 @@ Buffer Gemm::residual() const {
 
 Expr Gemm::whole_step() const { return tile.split_k > 1 ? part * steps + step : Expr{step}; }
 
-int64_t Gemm::added_run() const {
+int64_t Gemm::reduced_run() const {
   const int64_t most = gpu.runs_epilogue ? 16 : 8;
   return std::gcd(std::min(most, widest_move / size_of(product.out)), product.columns());
 }
 
-void Gemm::add_in_cluster() {
-  const std::vector<Var> adder = numbered("partial", 3);
+void Gemm::reduce_in_cluster() {
+  const std::vector<Var>& adder = partial_.loops;
   const Var &from = adder[0], &row = adder[1], &column = adder[2], share{"share"}, element{"added"};
-  s.split(row, share, row, tile.rows / tile.split_k)
-      .split(column, column, element, added_run())
-      .reorder({from, element});
-  s.bind(share, cluster_columns).bind(row, threads).bind(column, threads);
-  s.gather("partial", from, {{element}}, {"part_run", stack_memory});
-  s.tensorize(Var{"part_run0"}, read_from_block(product.sum, added_run()), {{"block", from}})
-      .unroll({from})
-      .widen(element);
+  const int64_t rows = tile.rows / tile.split_k;
+  s.lay_out(partial_.buffer, {{1, rows, tile.split_k}, {0, 1, tile.split_k}, {1, 1, rows}, {2, 1, tile.columns}});
+  s.tensorize({WideLoops{}.write, part}, send_to_block(product.sum), {{"block", 0}, {"barrier", 0}});
+  s.split(row, share, row, rows).split(column, column, element, reduced_run()).reorder({from, element});
+  s.bind(share, cluster_columns).bind(row, threads).bind(column, threads).unroll({from}).widen(element);
 }
 
 Scheduled Gemm::finish(KernelPlan plan) {
-  if (tile.adds_in_cluster) {
-    add_in_cluster();
-    plan.rings["partial"] = {.writer = Engine::threads, .reader = Engine::threads, .span = Ring::Span::cluster};
+  if (tile.reduces_in_cluster) {
+    reduce_in_cluster();
+    plan.rings[partial_.buffer] = {.writer = Engine::st_async, .reader = Engine::threads, .span = Ring::Span::cluster};
+    plan.launch.is_persistent = false;
   }
   tensorize_moves(s, tile.stages > 1);
   lowered_.kernel = s.kernel();

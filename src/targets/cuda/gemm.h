@@ -58,15 +58,18 @@ class Gemm {
   /// All the axes, in the order of pixels and channels: those over a cluster's blocks, those that pick a box of the
   /// block's tile, and those within the box that one warp finishes at a time.
   Layout of_cluster, of_block, of_box;
+  /// The copies of the data and of the weights that a step reads.
+  ir::Staged a, b;
 
  private:
-  /// Has each block of the cluster add up a share of the tile's rows, from the shared memory of all.
-  void add_in_cluster();
-  int64_t added_run() const;
+  /// Has each block of the cluster add up a share of the tile's rows, whose parts the others send to it.
+  void reduce_in_cluster();
+  int64_t reduced_run() const;
 
   ir::Memory staging_;
   Lowered lowered_;
   Layout around_;
+  ir::Staged partial_;
 
  public:
   ir::Schedule s;

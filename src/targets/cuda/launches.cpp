@@ -53,7 +53,7 @@ For in_blocks(const For& loop) {
 
 /// The threads that share an iteration of the loop over blocks: as many as its warps or warpgroups have, or one
 /// warpgroup.
-int64_t crew_size(const Block& block) {
+int64_t consumer_threads(const Block& block) {
   int64_t count = 0;
   visit_stmts(block, [&](const Stmt& stmt) {
     const auto* loop = stmt.as<For>();
@@ -64,18 +64,18 @@ int64_t crew_size(const Block& block) {
 }
 
 /// Leaves each thread its own iterations of the bound loops. Persistent blocks keep their loop.
-Block own_iterations(Block block, const KernelPlan& plan, int64_t crew) {
+Block own_iterations(Block block, const KernelPlan& plan, int64_t one_consumer) {
   const ThreadVars vars;
   Block result;
   for (Stmt& stmt : block) {
-    for (Block* inner : blocks_of(stmt)) *inner = own_iterations(std::move(*inner), plan, crew);
+    for (Block* inner : blocks_of(stmt)) *inner = own_iterations(std::move(*inner), plan, one_consumer);
     auto* loop = stmt.as<For>();
     const std::string kind = loop != nullptr ? loop->marks.bound_to : "";
     if (kind.empty() || (kind == blocks && plan.launch.is_persistent)) {
       result.push_back(std::move(stmt));
       continue;
     }
-    const int64_t turns = kind == threads ? ceil_div(*as_integer(loop->extent), crew) : 1;
+    const int64_t turns = kind == threads ? ceil_div(*as_integer(loop->extent), one_consumer) : 1;
     for (int64_t turn = 0; turn < turns; ++turn) {
       const Expr own = kind == blocks            ? Expr{vars.block}
                        : kind == cluster_rows    ? vars.rank % plan.cluster_height
@@ -83,7 +83,7 @@ Block own_iterations(Block block, const KernelPlan& plan, int64_t crew) {
                        : kind == warpgroups      ? vars.warp / (warpgroup_size / warp_size)
                        : kind == warps           ? vars.warp % loop->extent
                        : kind == lanes           ? vars.thread % warp_size
-                                                 : vars.thread + turn * crew;
+                                                 : vars.thread + turn * one_consumer;
       const Block body = substitute(loop->body, loop->var, own);
       append(result, kind == lanes || kind == threads ? Block{If{less(own, loop->extent), body}} : body);
     }
@@ -91,17 +91,18 @@ Block own_iterations(Block block, const KernelPlan& plan, int64_t crew) {
   return result;
 }
 
-/// The first threads of a block are the workers. Each other role has one thread of a warp after those.
-Block by_role(const Roles& roles, const KernelPlan& plan, int64_t workers) {
-  if (roles.others.empty()) return roles.workers;
+/// The first threads of a block are the consumers. Each producer has one thread of a warp after those.
+Block by_role(const Roles& roles, const KernelPlan& plan, int64_t all_consumers) {
+  if (roles.producers.empty()) return roles.consumer;
   const Var warp = ThreadVars{}.warp;
-  If all{less(warp, workers / warp_size), roles.workers};
-  for (auto k = std::ssize(roles.others); k-- > 0;)
-    all.otherwise = {If{less(warp, workers / warp_size + k + 1), {in_one_lane(roles.others[k])}, all.otherwise}};
+  If all{less(warp, all_consumers / warp_size), roles.consumer};
+  for (auto k = std::ssize(roles.producers); k-- > 0;)
+    all.otherwise = {
+        If{less(warp, all_consumers / warp_size + k + 1), {in_one_lane(roles.producers[k])}, all.otherwise}};
   if (plan.moves_registers) {
     constexpr int64_t all_registers = 65536, loading = 40, most = 232;
-    const int64_t even = all_registers / plan.launch.resident / (workers + warpgroup_size) / 8 * 8;
-    const int64_t summing = std::min(most, (even + (even - loading) * warpgroup_size / workers) / 8 * 8);
+    const int64_t even = all_registers / plan.launch.resident / (all_consumers + warpgroup_size) / 8 * 8;
+    const int64_t summing = std::min(most, (even + (even - loading) * warpgroup_size / all_consumers) / 8 * 8);
     all.body.insert(all.body.begin(), sync::take_registers(summing));
     all.otherwise.insert(all.otherwise.begin(), sync::give_up_registers(loading));
   }
@@ -117,6 +118,15 @@ View map_for(const Call& call, const Launch& launch) {
   throw InternalError{"{} has no tensor map", call.instruction->name};
 }
 
+/// The parameters that the block only reads, each once.
+std::vector<Buffer> inputs_of(const Block& block, const std::vector<Buffer>& parameters) {
+  std::vector<Buffer> inputs = parameters;
+  const std::set<std::string> written = written_buffers(block);
+  std::erase_if(inputs,
+                [&](const Buffer& each) { return !touches(block, each->name) || written.contains(each->name); });
+  return inputs;
+}
+
 /// What need not wait for the kernel before. The second-level cache is coherent, so it may fetch even weights that
 /// are still being packed.
 Block prefetches(const Block& body, const Launch& launch) {
@@ -124,12 +134,28 @@ Block prefetches(const Block& body, const Launch& launch) {
   Block maps;
   for (const TensorMap& map : launch.maps) maps.emplace_back(sync::prefetch_map(map_of(map.buffer)));
   Block all{If{less(ThreadVars{}.thread, 1), maps}};
-  const std::vector<Access> used = accesses(body);
-  const auto weights =
-      std::ranges::find_if(used, [](const Access& access) { return access.ref.buffer->name == "weights"; });
-  if (weights != used.end() && !weights->writes)
-    all.emplace_back(sync::prefetch_to_l2(weights->ref.buffer, std::min(weights->ref.buffer->bytes(), most_bytes)));
+  for (const Buffer& input : inputs_of(body, launch.kernel.parameters))
+    if (input->data || input->name == "weights")
+      all.emplace_back(sync::prefetch_to_l2(input, std::min(input->bytes(), most_bytes)));
   return all;
+}
+
+/// Has each role wait for the kernel before, unless it reads only constants. While they wait for their first stage, the
+/// consumers fetch the small constants that the last nest will read.
+void follow_previous_kernel(Roles& roles, const Launch& launch, int64_t all_consumers) {
+  constexpr int64_t line_bytes = 128;
+  const std::vector<Buffer>& parameters = launch.kernel.parameters;
+  Block start{sync::wait_for_previous_kernel(), sync::start_next_kernel()};
+  for (const Buffer& input : inputs_of(roles.consumer, parameters)) {
+    const Expr at = ThreadVars{}.thread * (line_bytes / size_of(input->dtype));
+    const Buffer flat = make_buffer(input->name, input->dtype, {element_count(input->shape)}, input->memory);
+    if (input->data && !roles.shared.empty() && input->bytes() <= all_consumers * line_bytes)
+      start.emplace_back(If{less(at, flat->shape[0]), {sync::prefetch_to_l1({flat, {at}})}});
+  }
+  roles.consumer.insert(roles.consumer.begin(), start.begin(), start.end());
+  for (Block& role : roles.producers)
+    if (std::ranges::any_of(parameters, [&](const Buffer& each) { return !each->data && touches(role, each->name); }))
+      role.insert(role.begin(), sync::wait_for_previous_kernel());
 }
 
 /// Every thread of the cluster waits for the others.
@@ -159,13 +185,14 @@ Block with_tensor_memory(const Buffer& sums, const KernelPlan& plan, Block body)
   return body;
 }
 
-/// Makes the barriers before the body. No block of a cluster may end while another can still signal it.
-Block with_signals(const Signals& signals, const Launch& launch, Block body) {
+/// Makes the barriers before the body. No block of a cluster may end while another can still free a stage in it.
+Block with_signals(const Signals& signals, const KernelPlan& plan, Block body) {
+  const Launch& launch = plan.launch;
   Block making = signals.making;
   if (!making.empty()) {
     making.emplace_back(sync::initialized());
     body = concatenated<Stmt>({{If{less(ThreadVars{}.thread, 1), making}}, meeting(launch), body});
-    if (launch.cluster > 1) append(body, meeting(launch));
+    if (launch.cluster > 1 && launch.is_persistent) append(body, meeting(launch));
     body = {Alloc{signals.barriers, std::move(body)}};
   }
   body = concatenated<Stmt>({signals.counting, body});
@@ -178,16 +205,19 @@ bool uses_shared_memory(const Block& block) {
                              [](const Access& access) { return is_shared(access.ref.buffer->memory); });
 }
 
-Launch make_launch(const Gpu& gpu, const Stmt& nest, const KernelPlan& plan) {
+Launch make_launch(const Gpu& gpu, const Stmt& nest, const KernelPlan& plan, const std::vector<Buffer>& parameters) {
   const ThreadVars vars;
   Block body = simplify(with_joined_loops({nest}));
   if (const For& loop = *body.at(0).as<For>(); loop.marks.bound_to == grid) body = Block{in_blocks(loop)};
-  const int64_t crew = crew_size(body), workers = crew * plan.crews, tiles = *as_integer(body.at(0).as<For>()->extent);
-  Roles roles = split_roles(dealt_out(std::move(body)), plan, crew / warp_size);
+  const int64_t one_consumer = consumer_threads(body), all_consumers = one_consumer * plan.consumers;
+  const int64_t tiles = *as_integer(body.at(0).as<For>()->extent);
+  Roles roles = split_roles(dealt_out(std::move(body)), plan, one_consumer / warp_size);
 
   Launch launch = plan.launch;
+  for (const Buffer& parameter : parameters)
+    if (touches({nest}, parameter->name)) launch.kernel.parameters.push_back(parameter);
   launch.blocks = tiles * launch.cluster;
-  launch.threads = workers + (plan.moves_registers ? warpgroup_size : warp_size * std::ssize(roles.others));
+  launch.threads = all_consumers + (plan.moves_registers ? warpgroup_size : warp_size * std::ssize(roles.producers));
   launch.starts_early = gpu.generation >= 90;
   launch.scope = Scope{}
                      .with(vars.block, {0, tiles - 1})
@@ -195,16 +225,17 @@ Launch make_launch(const Gpu& gpu, const Stmt& nest, const KernelPlan& plan) {
                      .with(vars.warp, {0, launch.threads / warp_size - 1})
                      .with(vars.thread, {0, launch.threads - 1})
                      .with(vars.is_elected, {0, 1});
-  const Scope of_workers =
-      launch.scope.with(vars.warp, {0, workers / warp_size - 1}).with(vars.thread, {0, workers - 1});
-  roles.workers = simplify(own_iterations(std::move(roles.workers), plan, crew), of_workers);
+  const Scope of_consumers =
+      launch.scope.with(vars.warp, {0, all_consumers / warp_size - 1}).with(vars.thread, {0, all_consumers - 1});
+  roles.consumer = simplify(own_iterations(std::move(roles.consumer), plan, one_consumer), of_consumers);
 
-  body = with_operand(by_role(roles, plan, workers), "map", [&](const Call& call) { return map_for(call, launch); });
-  if (launch.starts_early) body.insert(body.begin(), sync::follow_previous_kernel());
+  if (launch.starts_early) follow_previous_kernel(roles, launch, all_consumers);
+  body =
+      with_operand(by_role(roles, plan, all_consumers), "map", [&](const Call& call) { return map_for(call, launch); });
   if (roles.tensor) body = with_tensor_memory(roles.tensor, plan, std::move(body));
-  body = with_signals(roles.signals, launch, std::move(body));
+  body = with_signals(roles.signals, plan, std::move(body));
   if (launch.starts_early) body = concatenated<Stmt>({prefetches({nest}, launch), body});
-  body = expand_unrolled(own_iterations(std::move(body), plan, crew), launch.scope);
+  body = expand_unrolled(own_iterations(std::move(body), plan, one_consumer), launch.scope);
   for (const Buffer& buffer : roles.shared) body = with_shared(buffer, std::move(body), launch.scope);
   launch.kernel.body = std::move(body);
   return launch;
@@ -222,10 +253,9 @@ void add_launches(const Gpu& gpu, const Block& block, const KernelPlan& plan, co
                    launches);
       continue;
     }
-    Launch& launch = launches.emplace_back(make_launch(gpu, stmt, uses_shared_memory({stmt}) ? plan : KernelPlan{}));
-    launch.scratch_offsets = around.scratch_offsets;
-    for (const Buffer& parameter : around.kernel.parameters)
-      if (touches({stmt}, parameter->name)) launch.kernel.parameters.push_back(parameter);
+    launches.push_back(
+        make_launch(gpu, stmt, uses_shared_memory({stmt}) ? plan : KernelPlan{}, around.kernel.parameters));
+    launches.back().scratch_offsets = around.scratch_offsets;
   }
 }
 

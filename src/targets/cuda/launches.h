@@ -12,9 +12,10 @@ struct KernelPlan {
   std::map<std::string, Ring> rings;
   /// How many blocks of a cluster lie in each of its columns.
   int64_t cluster_height = 1;
-  /// Two crews of workers take a block's tiles by turns, so that one stores while the other sums.
-  int64_t crews = 1;
-  /// Whether the threads that only load give up their registers to the workers.
+  /// A consumer is the warps that sum a tile. Two take a block's tiles by turns (ping-pong), so that one stores while
+  /// the other sums.
+  int64_t consumers = 1;
+  /// Whether the producers give up their registers to the consumers.
   bool moves_registers = false;
   /// Its maps and its use of the GPU; the rest is filled in.
   Launch launch;

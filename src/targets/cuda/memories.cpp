@@ -20,14 +20,19 @@ Alloc own_share(const Alloc& alloc) {
   });
   Shape shape = whole.shape;
   std::vector<bool> is_dealt(shape.size());
+  const size_t axes = is_a_blocks ? std::min<size_t>(shape.size(), 1) : shape.size();
   for (const Access& access : accesses(alloc.body))
-    for (size_t axis = 0; access.ref.buffer->name == whole.name && axis < shape.size(); ++axis)
+    for (size_t axis = 0; access.ref.buffer->name == whole.name && axis < axes; ++axis)
       if (const Expr& index = access.ref.indices[axis];
           uses_any(index, workers) && (!is_a_blocks || index.as<Var>() != nullptr))
         is_dealt[axis] = true, shape[axis] = 1;
+  const Block body = with_operand(alloc.body, "block", [&](const Call& call) -> Argument {
+    const Ref& target = std::get<View>(call.arguments[0]).first;
+    return target.buffer->name == whole.name ? target.indices[0] : std::get<Expr>(call.arguments[2]);
+  });
   const Buffer share =
       make_buffer(whole.name, whole.dtype, shape, whole.memory == thread_memory ? stack_memory : whole.memory);
-  return {share, map_refs(alloc.body, whole.name, [&](Ref ref) {
+  return {share, map_refs(body, whole.name, [&](Ref ref) {
             for (size_t axis = 0; axis < shape.size(); ++axis)
               if (is_dealt[axis]) ref.indices[axis] = 0;
             return Ref{share, ref.indices};

@@ -6,7 +6,8 @@
 namespace convmill::cuda {
 
 /// Drops each axis that is dealt out among workers: of registers, whatever a bound loop inside the allocation indexes;
-/// of shared and tensor memory, an axis whose index is a loop over a cluster's blocks.
+/// of shared and tensor memory, a first axis whose index is a loop over a cluster's blocks. An instruction that writes
+/// to any block gets its index on that axis, as the operand `block`.
 ir::Block dealt_out(ir::Block block);
 
 /// Allocates a buffer of shared memory around the block, as one run of elements with its swizzle in the indices.

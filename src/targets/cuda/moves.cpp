@@ -87,15 +87,13 @@ static __device__ inline void @start_copy(void *shared, const void *global, bool
                "l"(__cvta_generic_to_global(global)), "r"(is_there ? 16 : 0) : "memory");
 })";
 
-constexpr const char* remote_helper = R"(template <int count, class Sum>
-static __device__ inline void @read_remote(Sum *local, uint32_t address) {
-  uint32_t w[(count + 3) / 4 * 4];
-  for (int k = 0; k < count; k += count < 4 ? 1 : 4) {
-    if (count < 4) asm volatile("ld.shared::cluster.u32 %0, [%1];" : "=r"(w[k]) : "r"(address + 4 * k));
-    else asm volatile("ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [%4];"
-                      : "=r"(w[k]), "=r"(w[k + 1]), "=r"(w[k + 2]), "=r"(w[k + 3]) : "r"(address + 4 * k));
-  }
-  memcpy(local, w, 4 * count);
+constexpr const char* sending_helper =
+    R"(/* Stores 16 bytes in a block of the cluster, where the barrier counts them. */
+static __device__ inline void @send(void *to, const void *from, int rank, const void *barrier) {
+  uint32_t w[4];
+  memcpy(w, from, sizeof w);
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(@in_block(to, rank)), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(@in_block(barrier, rank)));
 })";
 
 /// One instruction rectifies, converts and packs two floats. sm_75 cannot, and has no bfloat16.
@@ -196,14 +194,15 @@ void rectify_while_narrowing(Block& block) {
 
 }  // namespace
 
-std::shared_ptr<const Instruction> read_from_block(DType dtype, int64_t count) {
-  const Operand to = operand(Role::out, "to", dtype, {count}), from = operand(Role::in, "from", dtype, {count});
+std::shared_ptr<const Instruction> send_to_block(DType dtype) {
+  const Shape run{widest_move / size_of(dtype)};
+  const Operand to = operand(Role::out, "to", dtype, run), from = operand(Role::in, "from", dtype, run);
   return std::make_shared<const Instruction>(
-      Instruction{.name = "cuda.read_from_block",
-                  .operands = {to, from, number("block")},
+      Instruction{.name = "cuda.st_async",
+                  .operands = {to, from, number("block"), number("barrier")},
                   .meaning = copying(to, from),
-                  .text = fmt::format("@read_remote<{}>($to, @in_block($from, $block));", count),
-                  .helpers = {shared_address_helper, in_block_helper, remote_helper}});
+                  .text = "@send($to, $from, $block, $barrier);",
+                  .helpers = {shared_address_helper, in_block_helper, sending_helper}});
 }
 
 void tensorize_moves(Schedule& schedule, bool copies_asynchronously) {

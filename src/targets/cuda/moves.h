@@ -12,8 +12,8 @@ constexpr int64_t widest_move = 16;
 /// the thread continues. This ends a schedule.
 void tensorize_moves(ir::Schedule& schedule, bool copies_asynchronously = false);
 
-/// Reads a run from the shared memory of the block whose rank is the advice `block`.
-std::shared_ptr<const ir::Instruction> read_from_block(DType dtype, int64_t count);
+/// Writes 16 bytes to the shared memory of any block in the cluster. The late pass supplies `block` and `barrier`.
+std::shared_ptr<const ir::Instruction> send_to_block(DType dtype);
 
 /// For instructions' texts: `@shared_address(pointer)`, and `@in_block(pointer, rank)`, which is the address of the
 /// same place in another block of the cluster.

@@ -29,6 +29,14 @@ Protocol storing_behind(const RingUse& use, Signals& signals) {
           .end = {in_one_lane({sync::wait_for_stores()})}};
 }
 
+/// One stage, which is used once: the blocks of a cluster write to it, and its owner counts their bytes.
+Protocol sending_once(const RingUse& use, Signals& signals) {
+  const Ref full{signals.barriers, {signals.add_barriers(1, 1)}};
+  return {.full = full,
+          .wait = {sync::wait(full, 0)},
+          .expect = {{If{less(ThreadVars{}.thread, 1), {sync::expect(full, use.bytes.at(0))}}}}};
+}
+
 /// A ring with two mbarriers for each stage: "full" and "empty". Each thread keeps its own place in it.
 class BarrierRing {
  public:
@@ -38,7 +46,7 @@ class BarrierRing {
         signals_{signals},
         stages_{use.loop.marks.stages},
         blocks_{ring_.span == Ring::Span::block ? 1 : use.blocks},
-        first_full_{signals.add_barriers(stages_, ring_.has_own_thread() ? 1 : use.warps * blocks_)},
+        first_full_{signals.add_barriers(stages_, std::ssize(use.bytes))},
         first_empty_{signals.add_barriers(stages_, ring_.reader == Engine::tcgen05 ? 1 : use.warps * blocks_)},
         slot_{signals.add_counter(use.name + "_slot", 0)},
         phase_{signals.add_counter(use.name + "_phase", 0)} {}
@@ -51,7 +59,7 @@ class BarrierRing {
                   .wait = {sync::wait(full(), load(phase_))}};
     add_writer(made);
     add_reader(made);
-    if (ring_.has_own_thread()) append(made.commit, advance(1));
+    append(made.commit, advance(1));
     append(made.release, advance(1));
     made.skip = advance(use_.loop.marks.bound_to.empty() ? as_integer(use_.loop.extent).value() : 1);
     return made;
@@ -73,30 +81,24 @@ class BarrierRing {
     return steps;
   }
 
-  /// One arrival of this warp in each block of the cluster.
-  Stmt in_each_block(Call (*arrive)(const Ref&, const Expr&), const Ref& barrier) const {
-    const Expr lane = ThreadVars{}.thread % warp_size;
-    return If{less(lane, blocks_), {arrive(barrier, lane)}};
-  }
-
   /// Tells each writer of a stage that this warp has read it.
   Stmt freeing(const Expr& slot) const {
-    if (ring_.span == Ring::Span::cluster) return in_each_block(sync::arrive_in, empty(slot));
+    const Expr lane = ThreadVars{}.thread % warp_size;
+    if (ring_.span == Ring::Span::cluster) return If{less(lane, blocks_), {sync::arrive_in(empty(slot), lane)}};
     return in_one_lane({is_pair() ? sync::arrive_in(empty(slot), 0) : sync::arrive(empty(slot))});
   }
 
   void add_writer(Protocol& made) const {
     if (ring_.writer == Engine::tma) {
-      const Call expecting = sync::expect(full(), use_.bytes * group());
-      made.acquire.push_back(is_pair() ? Stmt{If{less(ThreadVars{}.rank, 1), {expecting}}} : expecting);
-    } else if (ring_.writer == Engine::tcgen05) {
+      for (const int64_t bytes : use_.bytes) {
+        const Call expecting = sync::expect(full(), bytes * group());
+        made.expect.push_back({is_pair() ? Stmt{If{less(ThreadVars{}.rank, 1), {expecting}}} : expecting});
+      }
+    } else {
       made.acquire.emplace_back(sync::tensor_fence_after());
       made.commit = {sync::tensor_commit(group(), full())};
       made.wait.emplace_back(sync::tensor_fence_after());
       made.release = {sync::tensor_fence_before()};
-    } else {
-      made.commit = {sync::warp_barrier(), in_each_block(sync::publish_in, full())};
-      made.wait = {sync::wait_for_published(full(), load(phase_))};
     }
   }
 
@@ -110,22 +112,22 @@ class BarrierRing {
       made.wait.emplace_back(sync::wgmma_fence(use_.sums));
       made.release = {sync::wgmma_commit(), sync::wgmma_wait_for_previous(),
                       If{less(0, use_.loop.var), {freeing_previous}}};
-      if (use_.crews > 1) take_turns(made);
+      if (use_.consumers > 1) take_turns(made);
       append(made.after_loop, {sync::wgmma_wait(use_.sums), freeing_previous});
     } else {
       append(made.release, {sync::warp_barrier(), freeing(load(slot_))});
     }
   }
 
-  /// A crew starts its loop when the other has issued its last product. So they share the tensor cores by turns, and
-  /// neither waits for a stage that is still a whole round away, which its parity could not tell from the next.
+  /// A consumer starts its loop when the other has issued its last product. So they share the tensor cores by turns,
+  /// and neither waits for a stage that is still a whole round away, which its parity could not tell from the next.
   void take_turns(Protocol& made) const {
-    const Expr crew = ThreadVars{}.warp / use_.warps;
+    const Expr consumer = ThreadVars{}.warp / use_.warps;
     const int64_t first = signals_.add_barriers(2, use_.warps);
-    const Ref phase = signals_.add_counter("turn_phase", flipped(crew));
-    made.before_loop = {sync::wait({signals_.barriers, {first + crew}}, load(phase)),
+    const Ref phase = signals_.add_counter("turn_phase", flipped(consumer));
+    made.before_loop = {sync::wait({signals_.barriers, {first + consumer}}, load(phase)),
                         Store{phase, flipped(load(phase))}};
-    made.after_loop = {in_one_lane({sync::arrive({signals_.barriers, {first + flipped(crew)}})})};
+    made.after_loop = {in_one_lane({sync::arrive({signals_.barriers, {first + flipped(consumer)}})})};
   }
 
   const RingUse& use_;
@@ -151,6 +153,7 @@ Ref Signals::add_counter(const std::string& name, const Expr& first_value) {
 
 Protocol protocol_of(const RingUse& use, Signals& signals) {
   if (use.ring.writer == Engine::cp_async) return copying_ahead(use);
+  if (use.ring.writer == Engine::st_async) return sending_once(use, signals);
   if (use.ring.reader == Engine::tma) return storing_behind(use, signals);
   return BarrierRing{use, signals}.protocol();
 }

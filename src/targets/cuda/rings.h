@@ -5,7 +5,7 @@
 namespace convmill::cuda {
 
 /// What writes or reads a ring's stages.
-enum class Engine : uint8_t { threads, cp_async, tma, wgmma, tcgen05 };
+enum class Engine : uint8_t { threads, cp_async, st_async, tma, wgmma, tcgen05 };
 
 /// The buffers that a pipelined loop allocates, with a copy for each stage. They pass from the statements that write
 /// them to the loop's last statement, which reads them. A schedule declares only this, and the waits, arrivals and
@@ -40,23 +40,25 @@ struct RingUse {
   Ring ring;
   std::string name;
   const ir::For& loop;
-  /// Of one stage in one block.
-  int64_t bytes;
+  /// What each writer brings to one stage in one block.
+  std::vector<int64_t> bytes;
   /// What the reader sums in.
   ir::Buffer sums;
-  /// The blocks of a cluster, the warps of a crew, and the crews of a block.
-  int64_t blocks, warps, crews;
+  /// The blocks of a cluster, the warps of a consumer, and the consumers of a block.
+  int64_t blocks, warps, consumers;
 };
 
 /// The statements that go round a ring's writing and reading.
 struct Protocol {
   /// The stage that is in use.
   ir::Expr slot = 0;
-  /// Where TMA counts the bytes that it has written.
+  /// Where the bytes that have been written are counted.
   std::optional<ir::Ref> full;
   /// Before and after the writing of a stage; then its reading.
   ir::Block acquire, commit, wait, release;
-  /// For the readers: round the loop, in place of it while another crew has its turn, and at the kernel's end.
+  /// For each writer whose bytes are counted: what follows `acquire`.
+  std::vector<ir::Block> expect;
+  /// For the readers: round the loop, in place of it while another consumer has its turn, and at the kernel's end.
   ir::Block before_loop, after_loop, skip, end;
 };
 

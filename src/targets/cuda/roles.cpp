@@ -30,9 +30,12 @@ struct Exchange {
     }
   }
 
-  int64_t bytes() const {
-    int64_t all = 0;
-    for (const Buffer& buffer : buffers) all += buffer->bytes();
+  /// The buffers of each writer. Each that TMA loads has a thread of its own, so the weights need not wait for the
+  /// data.
+  std::vector<std::vector<Buffer>> by_writer(const Ring& ring) const {
+    if (ring.writer != Engine::tma) return {buffers};
+    std::vector<std::vector<Buffer>> all;
+    for (const Buffer& buffer : buffers) all.push_back({buffer});
     return all;
   }
 
@@ -61,22 +64,22 @@ struct Exchange {
 
 class RoleSplitter {
  public:
-  RoleSplitter(const KernelPlan& plan, int64_t crew_warps) : plan_{plan}, crew_warps_{crew_warps} {}
+  RoleSplitter(const KernelPlan& plan, int64_t consumer_warps) : plan_{plan}, consumer_warps_{consumer_warps} {}
 
   Roles run(Block body) {
-    roles_.workers = split(std::move(body), roles_.others, false);
-    if (plan_.crews > 1) {
-      const Ref waits = roles_.signals.add_counter("sits_out", ThreadVars{}.warp / crew_warps_);
-      Block& tile = roles_.workers.at(0).as<For>()->body;
+    roles_.consumer = split(std::move(body), roles_.producers, false);
+    if (plan_.consumers > 1) {
+      const Ref waits = roles_.signals.add_counter("sits_out", ThreadVars{}.warp / consumer_warps_);
+      Block& tile = roles_.consumer.at(0).as<For>()->body;
       tile = {If{less(load(waits), 1), tile, skipping_}, Store{waits, 1 - load(waits)}};
     }
-    append(roles_.workers, ending_);
+    append(roles_.consumer, ending_);
     return std::move(roles_);
   }
 
  private:
-  /// What is left for the threads that run the block. `others` gains what other threads take over.
-  Block split(Block block, std::vector<Block>& others, bool in_warp) {
+  /// What is left for the threads that run the block. `producers` gains what other threads take over.
+  Block split(Block block, std::vector<Block>& producers, bool in_warp) {
     Block own;
     for (Stmt& stmt : block) {
       if (const auto* loop = stmt.as<For>()) {
@@ -86,14 +89,14 @@ class RoleSplitter {
         append(own, first != nullptr && plan_.rings.contains(first->buffer->name)
                         ? pipelined(*loop, inner, is_one_warps)
                         : Block{with_body(*loop, split(loop->body, inner, is_one_warps))});
-        for (Block& role : inner) others.push_back({with_body(*loop, std::move(role))});
+        for (Block& role : inner) producers.push_back({with_body(*loop, std::move(role))});
       } else if (Exchange exchange{stmt}; !exchange.buffers.empty()) {
         const Block barrier{in_warp ? sync::warp_barrier() : sync::block_barrier()};
         keep(exchange, in_warp);
-        append(own, concatenated<Stmt>({split(exchange.filling, others, in_warp), barrier,
-                                        split(exchange.reading, others, in_warp), barrier}));
+        append(own, concatenated<Stmt>({split(exchange.filling, producers, in_warp), barrier,
+                                        split(exchange.reading, producers, in_warp), barrier}));
       } else {
-        for (Block* inner : blocks_of(stmt)) *inner = split(std::move(*inner), others, in_warp);
+        for (Block* inner : blocks_of(stmt)) *inner = split(std::move(*inner), producers, in_warp);
         own.push_back(std::move(stmt));
       }
     }
@@ -102,24 +105,28 @@ class RoleSplitter {
 
   /// What is allocated inside a loop over warps exists once for each.
   void keep(Exchange& exchange, bool in_warp) {
-    if (in_warp) exchange.add_axis(crew_warps_ * plan_.crews, ThreadVars{}.warp);
+    if (in_warp) exchange.add_axis(consumer_warps_ * plan_.consumers, ThreadVars{}.warp);
     for (const Buffer& buffer : exchange.buffers)
       (is_shared(buffer->memory) ? roles_.shared.emplace_back() : roles_.tensor) = buffer;
   }
 
-  /// `others` gains the bodies that this loop has in other threads.
-  Block pipelined(const For& loop, std::vector<Block>& others, bool in_warp) {
+  /// `producers` gains the bodies that this loop has in other threads.
+  Block pipelined(const For& loop, std::vector<Block>& producers, bool in_warp) {
     Exchange exchange{loop.body[0]};
     const std::string name = exchange.buffers.at(0)->name;
     const Ring& ring = plan_.rings.at(name);
+    const std::vector<std::vector<Buffer>> writers = exchange.by_writer(ring);
+    std::vector<int64_t> bytes(writers.size());
+    for (size_t k = 0; k < writers.size(); ++k)
+      for (const Buffer& buffer : writers[k]) bytes[k] += buffer->bytes();
     const Protocol protocol = protocol_of({.ring = ring,
                                            .name = name,
                                            .loop = loop,
-                                           .bytes = exchange.bytes(),
+                                           .bytes = bytes,
                                            .sums = exchange.sums(),
                                            .blocks = plan_.launch.cluster,
-                                           .warps = crew_warps_,
-                                           .crews = plan_.crews},
+                                           .warps = consumer_warps_,
+                                           .consumers = plan_.consumers},
                                           roles_.signals);
     const int stages = loop.marks.stages;
     exchange.add_axis(stages, protocol.slot);
@@ -127,9 +134,10 @@ class RoleSplitter {
     append(skipping_, protocol.skip);
     append(ending_, protocol.end);
 
-    Block filling = split(exchange.filling, others, in_warp), reading = split(exchange.reading, others, in_warp);
-    if (ring.writer == Engine::tma)
-      filling = with_operand(std::move(filling), "barrier", [&](const Call&) { return View{*protocol.full, {1}}; });
+    if (ring.writer == Engine::tma || ring.writer == Engine::st_async)
+      exchange.filling =
+          with_operand(exchange.filling, "barrier", [&](const Call&) { return View{*protocol.full, {1}}; });
+    Block filling = split(exchange.filling, producers, in_warp), reading = split(exchange.reading, producers, in_warp);
     if (ring.reader == Engine::tma) reading = {in_one_lane(std::move(reading))};
     if (ring.writer == Engine::cp_async) {
       const auto fill = [&](const Expr& iteration) {
@@ -139,24 +147,31 @@ class RoleSplitter {
       return {For{loop.var, stages - 1, fill(loop.var), {.unrolled = true}},
               with_body(loop, concatenated<Stmt>({protocol.wait, fill(loop.var + (stages - 1)), reading}))};
     }
-    Block writing = concatenated<Stmt>({protocol.acquire, filling, protocol.commit});
-    if (ring.writer == Engine::tcgen05 && ring.span == Ring::Span::pair)
-      writing = {If{less(ThreadVars{}.rank, 1), writing}};
-    if (ring.has_own_thread()) others.push_back(std::exchange(writing, {}));
+    Block writing;
+    for (size_t k = 0; k < writers.size(); ++k) {
+      Block share = filling;
+      if (writers.size() > 1)
+        std::erase_if(share, [&](const Stmt& stmt) { return !touches({stmt}, writers[k][0]->name); });
+      writing = concatenated<Stmt>(
+          {protocol.acquire, protocol.expect.empty() ? Block{} : protocol.expect[k], share, protocol.commit});
+      if (ring.writer == Engine::tcgen05 && ring.span == Ring::Span::pair)
+        writing = {If{less(ThreadVars{}.rank, 1), writing}};
+      if (ring.has_own_thread()) producers.push_back(std::exchange(writing, {}));
+    }
     const For own = with_body(loop, concatenated<Stmt>({writing, protocol.wait, reading, protocol.release}));
     return concatenated<Stmt>({protocol.before_loop, {own}, protocol.after_loop});
   }
 
   const KernelPlan& plan_;
-  int64_t crew_warps_;
+  int64_t consumer_warps_;
   Roles roles_;
   Block skipping_, ending_;
 };
 
 }  // namespace
 
-Roles split_roles(Block body, const KernelPlan& plan, int64_t crew_warps) {
-  return RoleSplitter{plan, crew_warps}.run(std::move(body));
+Roles split_roles(Block body, const KernelPlan& plan, int64_t consumer_warps) {
+  return RoleSplitter{plan, consumer_warps}.run(std::move(body));
 }
 
 }  // namespace convmill::cuda

@@ -21,6 +21,17 @@ bool only_sums(const Block& body) {
   return allocations <= 1 && branches == 0;
 }
 
+/// Written out, the loads of a pool's window are all in flight at once.
+bool has_short_loops(const Block& body) {
+  constexpr int64_t most_iterations = 9;
+  int64_t iterations = 1;
+  visit_stmts(body, [&](const Stmt& stmt) {
+    if (const auto* loop = stmt.as<For>(); loop != nullptr && iterations <= most_iterations)
+      iterations *= as_integer(loop->extent).value_or(most_iterations + 1);
+  });
+  return iterations <= most_iterations;
+}
+
 /// Elements for each thread: one wide access of the narrowest tensor, as long as that leaves threads for every lane.
 int64_t run_length(const Gpu& gpu, const For& innermost, int64_t elements) {
   if (!only_sums(innermost.body)) return 1;
@@ -65,6 +76,7 @@ Block spread_nest(const Gpu& gpu, const Stmt& given) {
     s.split(loops.back()->var, loops.back()->var, lane, length).reorder(order);
   }
   for (const For* loop : loops) s.bind(loop->var, grid);
+  if (length > 1 && has_short_loops(body)) s.unroll(loop_vars(body));
   if (length > 1) s.widen(lane);
   tensorize_moves(s);
   return s.kernel().body;

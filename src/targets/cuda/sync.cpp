@@ -40,24 +40,15 @@ Call on_barrier(const std::string& text, const Ref& barrier) {
   return ptx(text, R"("r"(@shared_address($barrier)) )", {{"barrier", at(barrier)}});
 }
 
-Call on_remote_barrier(const std::string& text, const Ref& barrier, const Expr& rank) {
-  return ptx(text, R"("r"(@in_block($barrier, $rank)) )", {{"barrier", at(barrier)}, {"rank", rank}});
-}
-
-Call waiting(const std::string& function, std::string_view ordering, const Ref& barrier, const Expr& parity) {
-  const std::string helper = fmt::format(R"(/* A wait that would never end traps instead. */
-static __device__ inline void @{}(const void *barrier, uint32_t parity) {{
-  for (uint32_t tries = 0, has_passed;; ++tries) {{
-    asm volatile("{{ .reg .pred p; mbarrier.try_wait.parity{}.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }}"
+constexpr const char* wait_helper = R"(/* A wait that would never end traps instead. */
+static __device__ inline void @wait(const void *barrier, uint32_t parity) {
+  for (uint32_t tries = 0, has_passed;; ++tries) {
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                  : "=r"(has_passed) : "r"(@shared_address(barrier)), "r"(parity) : "memory");
     if (has_passed) return;
     if (tries >> 26) __trap();
-  }}
-}})",
-                                         function, ordering);
-  return statement("mbarrier.try_wait", fmt::format("@{}($barrier, $parity);", function),
-                   {{"barrier", at(barrier)}, {"parity", parity}}, {shared_address_helper, helper});
-}
+  }
+})";
 
 constexpr const char* pin_helper = R"(/* Keeps the compiler from moving the use of sums across a fence or a wait. */
 template <int count, class Sum>
@@ -79,19 +70,17 @@ Call initialize(const Ref& barrier, int64_t arrivals) {
   return on_barrier(fmt::format("mbarrier.init.shared::cta.b64 [%0], {}", arrivals), barrier);
 }
 Call initialized() { return ptx("fence.mbarrier_init.release.cluster"); }
-Call wait(const Ref& barrier, const Expr& parity) { return waiting("wait", "", barrier, parity); }
+Call wait(const Ref& barrier, const Expr& parity) {
+  return statement("mbarrier.try_wait", "@wait($barrier, $parity);", {{"barrier", at(barrier)}, {"parity", parity}},
+                   {shared_address_helper, wait_helper});
+}
 Call arrive(const Ref& barrier) { return on_barrier("mbarrier.arrive.shared::cta.b64 _, [%0]", barrier); }
 Call expect(const Ref& barrier, int64_t bytes) {
   return on_barrier(fmt::format("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], {}", bytes), barrier);
 }
 Call arrive_in(const Ref& barrier, const Expr& rank) {
-  return on_remote_barrier("mbarrier.arrive.shared::cluster.b64 _, [%0]", barrier, rank);
-}
-Call publish_in(const Ref& barrier, const Expr& rank) {
-  return on_remote_barrier("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0]", barrier, rank);
-}
-Call wait_for_published(const Ref& barrier, const Expr& parity) {
-  return waiting("wait_for_cluster", ".acquire.cluster", barrier, parity);
+  return ptx("mbarrier.arrive.shared::cluster.b64 _, [%0]", R"("r"(@in_block($barrier, $rank)) )",
+             {{"barrier", at(barrier)}, {"rank", rank}});
 }
 
 Call commit_copies() { return ptx("cp.async.commit_group"); }
@@ -138,7 +127,11 @@ Call tensor_commit(int64_t group, const Ref& barrier) {
 Call tensor_fence_before() { return ptx("tcgen05.fence::before_thread_sync"); }
 Call tensor_fence_after() { return ptx("tcgen05.fence::after_thread_sync"); }
 
-Call follow_previous_kernel() { return ptx("griddepcontrol.wait; griddepcontrol.launch_dependents"); }
+Call start_next_kernel() { return ptx("griddepcontrol.launch_dependents"); }
+Call wait_for_previous_kernel() { return ptx("griddepcontrol.wait"); }
+Call prefetch_to_l1(const Ref& element) {
+  return ptx("prefetch.global.L1 [%0]", R"("l"(__cvta_generic_to_global($element)) )", {{"element", at(element)}});
+}
 Call prefetch_map(const Ref& map) { return ptx("prefetch.tensormap [%0]", R"("l"($map) )", {{"map", at(map)}}); }
 Call prefetch_to_l2(const Buffer& buffer, int64_t bytes) {
   return statement("prefetch", "@prefetch($first, $bytes);", {{"first", whole(buffer)}, {"bytes", Expr{bytes}}},

@@ -21,9 +21,6 @@ ir::Call arrive(const ir::Ref& barrier);
 ir::Call expect(const ir::Ref& barrier, int64_t bytes);
 /// Arrives at the same barrier in another block of the cluster.
 ir::Call arrive_in(const ir::Ref& barrier, const ir::Expr& rank);
-/// The same two, for passing on what threads have written. Their fences cost as much as a trip to memory.
-ir::Call publish_in(const ir::Ref& barrier, const ir::Expr& rank);
-ir::Call wait_for_published(const ir::Ref& barrier, const ir::Expr& parity);
 
 /// Asynchronous work that a thread commits in groups. A wait leaves at most `pending` of them unfinished.
 ir::Call commit_copies();
@@ -51,10 +48,12 @@ ir::Call tensor_commit(int64_t group, const ir::Ref& barrier);
 ir::Call tensor_fence_before();
 ir::Call tensor_fence_after();
 
-/// Waits for the kernel before this one to end, and lets the next one start.
-ir::Call follow_previous_kernel();
-/// Hints, which may come before that. All the threads of the grid share the second.
+/// Programmatic dependent launch: lets the next kernel start, and waits for the one before to end.
+ir::Call start_next_kernel();
+ir::Call wait_for_previous_kernel();
+/// Hints, which may come before that wait. All the threads of the grid share the second.
 ir::Call prefetch_map(const ir::Ref& map);
 ir::Call prefetch_to_l2(const ir::Buffer& buffer, int64_t bytes);
+ir::Call prefetch_to_l1(const ir::Ref& element);
 
 }  // namespace convmill::cuda::sync

@@ -26,7 +26,7 @@ std::vector<Tile> tcgen05_tiles(const Product& product) {
 
 }  // namespace
 
-/// One thread issues the products, and the workers take the sums from it through a second ring, in tensor memory.
+/// One thread issues the products, and the consumers take the sums from it through a second ring, in tensor memory.
 Scheduled schedule_tcgen05(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer) {
   const Product product{gpu, graph, layer};
   const Tile tile = choose_tile(gpu, product, tcgen05_tiles(product));
@@ -35,16 +35,16 @@ Scheduled schedule_tcgen05(const Gpu& gpu, const graph::Graph& graph, const grap
   // Each lane finishes one row, at most 128 bytes at a time.
   const int64_t run = std::min({tile.columns, 128 / size_of(gemm.result_type()), int64_t{64}});
   gemm.arrange({}, tcgen05_layout(tile.blocks_down, tile.columns), run);
-  s.place("sum", tensor_memory).pipeline(tile.adds_in_cluster ? gemm.part : gemm.ko, 2);
+  s.place("sum", tensor_memory).pipeline(tile.reduces_in_cluster ? gemm.part : gemm.ko, 2);
   KernelPlan plan = load_by_tma(gemm, Engine::tcgen05);
-  plan.rings["sum"] = {.writer = Engine::tcgen05, .reader = Engine::threads, .span = plan.rings.at("b").span};
+  plan.rings["sum"] = {.writer = Engine::tcgen05, .reader = Engine::threads, .span = plan.rings.at(gemm.b.buffer).span};
   gemm.tensorize(tcgen05_mma(product, gemm.fragment, tile.step_bytes), tcgen05_clear(product, gemm.fragment));
 
   LastNest last{gemm};
   load_residual_by_tma(gemm, last, plan);
   last.split_into_boxes(false);
-  s.gather("sum", last.box_loop(), {{gemm.em}, {gemm.ek}}, {"values", thread_memory});
-  s.tensorize(Var{"values0"}, std::make_shared<const Instruction>(tcgen05_ld(product.sum, run, tile.columns)));
+  const Staged values = s.gather("sum", last.box_loop(), {{gemm.em}, {gemm.ek}}, {"values", thread_memory});
+  s.tensorize(values.loops[0], std::make_shared<const Instruction>(tcgen05_ld(product.sum, run, tile.columns)));
   store_by_tma(gemm, last, plan);
   last.deal_to_lanes();
   return gemm.finish(plan);

@@ -8,10 +8,13 @@
 namespace convmill::cuda {
 namespace {
 
-// In clocks of one multiprocessor. These are estimates from published figures; no card has calibrated them.
-constexpr double shared_bytes_per_clock = 128, lone_cache_bytes_per_clock = 56, stored_bytes_per_clock = 16,
-                 load_latency = 700, step_overhead = 40, launch_clocks = 3500, cluster_clocks = 200, sharing_clocks = 3,
-                 adding_clocks = 1200;
+// For one multiprocessor, in its clocks. No card has calibrated these estimates.
+/// 32 banks of 4 bytes; most of the 64 bytes of its port to the second-level cache; its share of an H100's 3.35 TB/s.
+constexpr double shared_bytes_per_clock = 128, lone_cache_bytes_per_clock = 56, stored_bytes_per_clock = 16;
+/// From a load's issue to the end of the wait for it; a step's barriers; the second kernel of split-K.
+constexpr double load_latency = 700, step_overhead = 40, launch_clocks = 3500;
+/// A cluster's barriers; each step's wait for one more block that shares its stages; split-K's exchange in a cluster.
+constexpr double cluster_clocks = 200, sharing_clocks = 3, adding_clocks = 1200;
 
 int64_t block_count(const Product& product, const Tile& tile) {
   return ceil_div(product.rows(), tile.all_rows()) * product.shape.op.groups *
@@ -31,7 +34,7 @@ double clocks(const Gpu& gpu, const Product& product, const Tile& tile) {
 
   // A step takes as long as the busiest of the tensor cores, shared memory and the second-level cache.
   const double arithmetic = real(tile.rows * tile.columns * tile.step_bytes) / real(2 * gpu.products_per_clock);
-  const int64_t rereads = !tile.uses_tma         ? tile.rows * tile.teams_across + tile.columns * tile.teams_down
+  const int64_t rereads = !tile.uses_tma         ? tile.rows * tile.warps_across + tile.columns * tile.warps_down
                           : gpu.generation == 90 ? tile.rows + tile.rows / 64 * tile.columns
                                                  : tile.stage_bytes() / tile.step_bytes;
   const double shared = real(rereads * tile.step_bytes + tile.stage_bytes()) / shared_bytes_per_clock;
@@ -47,18 +50,19 @@ double clocks(const Gpu& gpu, const Product& product, const Tile& tile) {
   const double summing =
       real(steps) * (std::max({arithmetic, shared, cache, arriving, latency}) + step_overhead / real(together));
 
-  // Two crews, blocks that share a multiprocessor, and Blackwell's two accumulators store one tile while they sum
+  // Two consumers, blocks that share a multiprocessor, and Blackwell's two accumulators store one tile while they sum
   // another.
   const int64_t elements = tile.rows * std::min(tile.columns, product.columns()),
                 part_bytes = elements * size_of(product.sum);
-  const bool has_adder = tile.split_k > 1 && !tile.adds_in_cluster;
-  double storing = real(has_adder ? part_bytes : elements * size_of(product.out) / tile.split_k) /
+  const bool has_reduction_kernel = tile.split_k > 1 && !tile.reduces_in_cluster;
+  double storing = real(has_reduction_kernel ? part_bytes : elements * size_of(product.out) / tile.split_k) /
                    stored_bytes_per_clock * std::max(crowding, 0.3);
-  if (tile.adds_in_cluster) storing += adding_clocks + real(part_bytes) / lone_cache_bytes_per_clock;
-  const bool overlaps = together > 1 || tile.crews > 1 || (gpu.generation == 100 && tile.uses_tma);
+  if (tile.reduces_in_cluster) storing += adding_clocks + real(part_bytes) / lone_cache_bytes_per_clock;
+  const bool overlaps = together > 1 || tile.consumers > 1 || (gpu.generation == 100 && tile.uses_tma);
   const double hidden = overlaps ? std::min(summing, storing) * real(each - 1) : 0;
-  const double adder =
-      has_adder ? launch_clocks + real(part_bytes * count) / cache_bytes_per_clock / real(gpu.multiprocessors) : 0;
+  const double adder = has_reduction_kernel ? launch_clocks + real(part_bytes * count) / cache_bytes_per_clock /
+                                                                  real(gpu.multiprocessors)
+                                            : 0;
   // The cache also takes the results, so a share of its time counts whatever else overlaps. So does a block's wait for
   // the slowest of those that share its stages.
   const double exposed =
@@ -69,12 +73,11 @@ double clocks(const Gpu& gpu, const Product& product, const Tile& tile) {
 /// As many stages as fit, but no more than a block will use: the next kernel can start sooner beside a small one.
 /// Gives whether they are enough.
 bool fit_stages(const Gpu& gpu, const Product& product, Tile& tile) {
-  constexpr int64_t most_stages = 8, enough_stages = 3, most_padding = 16;
-  const int64_t parts =
-      round_up(tile.rows * (tile.columns + most_padding) * size_of(product.sum), Launch::shared_alignment);
+  constexpr int64_t most_stages = 8, enough_stages = 3;
+  const int64_t parts = tile.rows * tile.columns * size_of(product.sum);
   // The system, the barriers and the address of tensor memory each take an allocation.
   const int64_t room = gpu.shared_bytes / tile.resident - (gpu.generation == 90 ? 2 : 3) * Launch::shared_alignment -
-                       (tile.adds_in_cluster ? parts : tile.store_bytes) -
+                       (tile.reduces_in_cluster ? parts : tile.store_bytes) -
                        tile.residual_stages * tile.rows * tile.columns * size_of(product.out);
   const int64_t used =
       std::max<int64_t>(2, product.steps(tile.step_bytes, true) / tile.split_k *
@@ -97,9 +100,9 @@ std::vector<Tile> clusters_of(const Gpu& gpu, const Product& product, const Tile
     all.back().blocks_across = across;
   }
   for (const int64_t parts : {2, 4, 8}) {
-    if (tile.crews > 1 || product.steps(tile.step_bytes, true) % parts != 0) continue;
+    if (tile.consumers > 1 || product.steps(tile.step_bytes, true) % parts != 0) continue;
     all.emplace_back(tile).split_k = parts;
-    all.back().adds_in_cluster = true;
+    all.back().reduces_in_cluster = true;
   }
   return all;
 }
@@ -119,13 +122,13 @@ std::vector<Tile> variants_of(const Gpu& gpu, const Product& product, Tile tile)
   return variants;
 }
 
-/// Each crew needs a stage of its own.
+/// Each consumer needs a stage of its own.
 Tile with_residual(const Gpu& gpu, const Product& product, const Tile& tile) {
   if (!product.residual || !tile.uses_tma || tile.split_k > 1) return tile;
   const bool has_one_turn = block_count(product, tile) <= gpu.multiprocessors;
   Tile loading = tile;
-  for (loading.residual_stages = has_one_turn ? static_cast<int>(tile.crews) : 2; loading.residual_stages >= tile.crews;
-       --loading.residual_stages)
+  for (loading.residual_stages = has_one_turn ? static_cast<int>(tile.consumers) : 2;
+       loading.residual_stages >= tile.consumers; --loading.residual_stages)
     if (fit_stages(gpu, product, loading)) return loading;
   return tile;
 }
@@ -165,14 +168,18 @@ int64_t Product::steps(int64_t step_bytes, bool tap_by_tap) const {
 }
 
 Tile choose_tile(const Gpu& gpu, const Product& product, const std::vector<Tile>& candidates) {
-  std::multimap<double, Tile> by_clocks;
+  std::multimap<double, Tile> by_clocks, others;
   for (const Tile& candidate : candidates) {
     std::multimap<double, Tile> variants;
     for (const Tile& tile : variants_of(gpu, product, candidate)) variants.emplace(clocks(gpu, product, tile), tile);
-    if (!variants.empty()) by_clocks.insert(*variants.begin());
+    if (!variants.empty()) by_clocks.insert(variants.extract(variants.begin()));
+    others.merge(variants);
   }
   if (by_clocks.empty()) throw ir::ScheduleError{"product", "its sums are too long, and have no equal parts"};
-  return with_residual(gpu, product, std::next(by_clocks.begin(), gpu.options.tile % std::ssize(by_clocks))->second);
+  std::vector<Tile> ranked;
+  for (const auto* tiles : {&by_clocks, &others})
+    for (const auto& [cost, tile] : *tiles) ranked.push_back(tile);
+  return with_residual(gpu, product, ranked[gpu.options.tile % ranked.size()]);
 }
 
 }  // namespace convmill::cuda

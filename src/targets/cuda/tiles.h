@@ -5,7 +5,8 @@
 
 namespace convmill::cuda {
 
-/// A convolution as a matrix product: each group has a row for each pixel and a column for each output channel.
+/// A convolution as an implicit GEMM, a matrix product: each group has a row for each pixel and a column for each
+/// output channel.
 struct Product : Factors {
   /// Throws ir::ScheduleError if the GPU's tensor cores cannot take these types.
   Product(const Gpu& gpu, const graph::Graph& graph, const graph::Layer& layer);
@@ -29,10 +30,10 @@ struct Product : Factors {
 /// How much of a product one block takes at a time, and what it shares with the others of its cluster.
 struct Tile {
   int64_t rows, columns;
-  /// The warps or warpgroups that share it.
-  int64_t teams_down = 1, teams_across = 1;
+  /// The warps that share it or, for wgmma, the warpgroups.
+  int64_t warps_down = 1, warps_across = 1;
   /// As in KernelPlan.
-  int64_t crews = 1;
+  int64_t consumers = 1;
   /// How many blocks a multiprocessor's registers hold.
   int64_t resident = 1;
   /// The blocks that take neighbouring tiles. Each loads a part of the factors that they have in common, for all.
@@ -47,20 +48,21 @@ struct Tile {
   /// The shared memory through which TMA stores the result, and how many tiles of the residual it loads ahead.
   int64_t store_bytes = 0;
   int residual_stages = 0;
-  /// Among how many blocks each sum is split. They are a cluster, which adds the parts itself, or else a second kernel
-  /// does that.
+  /// Split-K: among how many blocks each sum is split. They are a cluster, which adds the parts itself, or else a
+  /// second kernel does that.
   int64_t split_k = 1;
-  bool adds_in_cluster = false;
+  bool reduces_in_cluster = false;
 
   int64_t all_rows() const { return rows * blocks_down; }
   int64_t all_columns() const { return columns * blocks_across; }
-  int64_t cluster() const { return adds_in_cluster ? split_k : blocks_down * blocks_across; }
+  int64_t cluster() const { return reduces_in_cluster ? split_k : blocks_down * blocks_across; }
   int64_t stage_bytes() const { return (rows + (is_pair ? columns / 2 : columns)) * step_bytes; }
 };
 
-/// The candidate that the cost model takes to be quickest, or the next that `--tile` asks for. This chooses how its
-/// sums are split and, with TMA, its cluster and its stages. A long float sum is always split, for the sake of its
-/// accuracy. Only the stages depend on whether there is a residual.
+/// The candidate that the cost model takes to be quickest. This chooses how its sums are split and, with TMA, its
+/// cluster and its stages. `--tile` counts through the best form of each candidate, and then through all the other
+/// forms. A long float sum is always split, for the sake of its accuracy. Only the stages depend on whether there is a
+/// residual.
 Tile choose_tile(const Gpu& gpu, const Product& product, const std::vector<Tile>& candidates);
 
 }  // namespace convmill::cuda

@@ -136,16 +136,17 @@ TensorMap map_in_boxes(const Buffer& buffer, const Shape& matrix, const Shape& b
 /// How the copy into a staged factor is shared. Its rows fall into `parts`, each of which some blocks keep; and each of
 /// those blocks loads one of the `shares` of its part, for them all.
 struct SharedCopy {
-  SharedCopy(Gemm& gemm, const std::string& name, int64_t parts, const char* keepers, int64_t shares,
-             const char* loaders)
-      : loop{name + "0"},
-        part{name + "_part"},
-        share{name + "_share"},
-        kept{gemm.s.buffer(name)->shape[0] / parts},
+  SharedCopy(Gemm& gemm, const Staged& copy, int64_t parts, const char* keepers, int64_t shares, const char* loaders)
+      : loop{copy.loops[0]},
+        part{copy.buffer + "_part"},
+        share{copy.buffer + "_share"},
+        kept{gemm.s.buffer(copy.buffer)->shape[0] / parts},
         rows{kept / shares} {
     gemm.s.split(loop, part, loop, kept).split(loop, share, loop, rows);
-    gemm.s.lay_out(name, {{0, kept, parts}, {0, 1, kept}, {1, 1, gemm.depth}}).bind(part, keepers).bind(share, loaders);
-    tile = {{gemm.s.buffer(name), {part, share * rows, 0}}, {gemm.depth, 1}};
+    gemm.s.lay_out(copy.buffer, {{0, kept, parts}, {0, 1, kept}, {1, 1, gemm.depth}})
+        .bind(part, keepers)
+        .bind(share, loaders);
+    tile = {{gemm.s.buffer(copy.buffer), {part, share * rows, 0}}, {gemm.depth, 1}};
     delivery = gemm.tile.is_pair ? Delivery::pair : shares > 1 ? Delivery::multicast : Delivery::own;
   }
 
@@ -186,10 +187,10 @@ KernelPlan load_by_tma(Gemm& gemm, Engine reader) {
   const ConvShape& shape = gemm.product.shape;
   const Tile& tile = gemm.tile;
   Schedule& s = gemm.s;
-  const SharedCopy a{gemm, "a", tile.blocks_down, cluster_rows, tile.blocks_across, cluster_columns};
-  const SharedCopy b = tile.is_pair
-                           ? SharedCopy{gemm, "b", 2, cluster_rows, 1, cluster_columns}
-                           : SharedCopy{gemm, "b", tile.blocks_across, cluster_columns, tile.blocks_down, cluster_rows};
+  const SharedCopy a{gemm, gemm.a, tile.blocks_down, cluster_rows, tile.blocks_across, cluster_columns};
+  const SharedCopy b =
+      tile.is_pair ? SharedCopy{gemm, gemm.b, 2, cluster_rows, 1, cluster_columns}
+                   : SharedCopy{gemm, gemm.b, tile.blocks_across, cluster_columns, tile.blocks_down, cluster_rows};
   s.pipeline(gemm.step, tile.stages);
 
   // The ranks in the cluster's first row, and in its first column.
@@ -228,9 +229,9 @@ KernelPlan load_by_tma(Gemm& gemm, Engine reader) {
   const Ring::Span span = tile.is_pair                                ? Ring::Span::pair
                           : tile.blocks_down * tile.blocks_across > 1 ? Ring::Span::cluster
                                                                       : Ring::Span::block;
-  return {.rings = {{"b", {.writer = Engine::tma, .reader = reader, .span = span}}},
+  return {.rings = {{gemm.b.buffer, {.writer = Engine::tma, .reader = reader, .span = span}}},
           .cluster_height = tile.blocks_down,
-          .crews = tile.crews,
+          .consumers = tile.consumers,
           .launch = {.maps = maps, .cluster = tile.cluster(), .resident = tile.resident, .is_persistent = true}};
 }
 
@@ -239,16 +240,15 @@ void load_residual_by_tma(Gemm& gemm, const LastNest& last, KernelPlan& plan) {
   if (gemm.tile.residual_stages == 0 || !has_boxes(gemm, box)) return;
   Schedule& s = gemm.s;
   const Buffer residual = gemm.residual();
-  const std::vector<Var> copy = numbered("residual", 3);
-  s.gather(residual->name, last.block_loop(), {last.boxes_across(), {gemm.em}, {gemm.ek}},
-           {"residual", shared_memory(box[1] * size_of(residual->dtype))});
+  const auto [staged, copy] = s.gather(residual->name, last.block_loop(), {last.boxes_across(), {gemm.em}, {gemm.ek}},
+                                       {"residual", shared_memory(box[1] * size_of(residual->dtype))});
   s.pipeline(last.block_loop(), gemm.tile.residual_stages).unroll({copy[0]});
   const auto [row, column] = last.block_corner();
   s.replace(copy[1], load_call(load_box(residual->dtype, matrix, box, Delivery::own),
-                               {View{{s.buffer("residual"), {copy[0], 0, 0}}, {box[1], 1}},
+                               {View{{s.buffer(staged), {copy[0], 0, 0}}, {box[1], 1}},
                                 whole_view(residual, {matrix[1], 1}), row, column + copy[0] * box[1]}));
   plan.launch.maps.push_back(map_in_boxes(residual, matrix, box));
-  plan.rings["residual"] = {.writer = Engine::tma, .reader = Engine::threads};
+  plan.rings[staged] = {.writer = Engine::tma, .reader = Engine::threads};
 }
 
 void store_by_tma(Gemm& gemm, const LastNest& last, KernelPlan& plan) {
@@ -256,14 +256,15 @@ void store_by_tma(Gemm& gemm, const LastNest& last, KernelPlan& plan) {
   if (gemm.gpu.runs_epilogue || !has_boxes(gemm, box)) return;
   Schedule& s = gemm.s;
   const Buffer out = s.buffer("out");
-  s.scatter("out", last.box_loop(), {{gemm.em}, {gemm.ek}}, {"result", shared_memory(box[1] * size_of(out->dtype))});
+  const Staged result = s.scatter("out", last.box_loop(), {{gemm.em}, {gemm.ek}},
+                                  {"result", shared_memory(box[1] * size_of(out->dtype))});
   s.pipeline(last.box_loop(), 2);
   const auto [row, column] = last.box_corner();
-  s.replace(Var{"result0"}, call_of(store_box(out->dtype, matrix, box),
-                                    {whole_view(out, {matrix[1], 1}), whole_view(s.buffer("result"), {box[1], 1}), row,
-                                     column, Expr{0}}));
+  s.replace(result.loops[0], call_of(store_box(out->dtype, matrix, box),
+                                     {whole_view(out, {matrix[1], 1}), whole_view(s.buffer(result.buffer), {box[1], 1}),
+                                      row, column, Expr{0}}));
   plan.launch.maps.push_back(map_in_boxes(out, matrix, box));
-  plan.rings["result"] = {.writer = Engine::threads, .reader = Engine::tma};
+  plan.rings[result.buffer] = {.writer = Engine::threads, .reader = Engine::tma};
 }
 
 }  // namespace convmill::cuda

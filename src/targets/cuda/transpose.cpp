@@ -29,21 +29,22 @@ Scheduled schedule_transpose(const Gpu& gpu, const graph::Graph& graph, const gr
   const size_t read_axis = std::ranges::max_element(axes) - axes.begin();
   const int64_t width = std::min(warp_size, whole_power(result.shape[read_axis]));
   const int64_t height = std::min(tile_elements / width, whole_power(result.shape.back()));
-  const std::vector<Var> outer = numbered("i", axes.size());
   const Var read{"read"}, written{"written"};
 
   Lowered lowered = lower(graph, layer);
+  std::vector<Var> outer;
+  for (const For* loop : perfect_nest(lowered.kernel.body.at(0))) outer.push_back(loop->var);
   Schedule s{std::move(lowered.kernel)};
   s.prove_parallel(outer);
   s.split(outer[read_axis], outer[read_axis], read, width, Tail::overrun);
   s.split(outer.back(), outer.back(), written, height, Tail::overrun);
   std::vector<Var> order = outer;
   order.insert(order.end(), {read, written});
-  s.reorder(order).gather("data", outer.back(), {{written}, {read}}, {"turned", shared_memory()});
+  const Staged turned = s.reorder(order).gather("data", outer.back(), {{written}, {read}}, {"turned", shared_memory()});
   // The padding spreads a column over the banks.
-  s.lay_out("turned", {{0, 1, height}, {1, 1, width + ceil_div(bank_bytes, size_of(result.dtype))}});
+  s.lay_out(turned.buffer, {{0, 1, height}, {1, 1, width + ceil_div(bank_bytes, size_of(result.dtype))}});
   for (const Var& loop : outer) s.bind(loop, blocks);
-  for (const Var& loop : {Var{"turned0"}, Var{"turned1"}, read, written}) s.bind(loop, threads);
+  for (const Var& loop : {turned.loops[0], turned.loops[1], read, written}) s.bind(loop, threads);
   lowered.kernel = s.kernel();
   return launched(gpu, std::move(lowered));
 }
