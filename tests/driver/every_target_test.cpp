@@ -8,7 +8,9 @@
 #include "driver/verify_stages.h"
 #include "emit/package.h"
 #include "graph/networks.h"
+#include "support/error.h"
 #include "support/text.h"
+#include "targets/cpu/generic.h"
 
 namespace convmill {
 namespace {
@@ -52,6 +54,17 @@ TEST_P(EachTarget, SchedulesAndEmitsARandomGraphInTheLeastRam) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, EachTarget, testing::Range(size_t{0}, all_targets().size()),
                          [](const auto& each) { return identifier(all_targets()[each.param].name); });
+
+TEST(InstructionSet, MustHaveATextForEachDotInItsTable) {
+  const cpu::Isa table{.name = "new",
+                       .lanes = 4,
+                       .registers = 16,
+                       .memory = cpu::generic_memory,
+                       .dots = {{.data = DType::float32, .weights = DType::float32},
+                                {.data = DType::uint8, .weights = DType::int8, .depth = 4}}};
+  EXPECT_THAT([&] { with_instructions(table, cpu::generic_text); },
+              testing::ThrowsMessage<InternalError>(testing::HasSubstr("new lists a dot of 4 uint8 values")));
+}
 
 }  // namespace
 }  // namespace convmill

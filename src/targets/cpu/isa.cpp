@@ -65,15 +65,23 @@ const ir::Instruction& Isa::prefetch(DType dtype) const {
 }
 
 Isa with_instructions(Isa isa, const Speller& spell) {
+  // The schedules count on every dot in the table. Without its text, their layers would get plain loops.
+  std::vector<Dot> unspelt = isa.dots;
   for (const VectorOp& op : operations_of(isa)) {
     std::optional<Text> text = spell(isa, op);
     if (!text) continue;
+    std::erase_if(unspelt, [&](const Dot& dot) {
+      return op.kind == VectorOp::Kind::dot && dot.data == op.dot.data && dot.span() == op.dot.span();
+    });
     ir::Instruction& instruction = isa.instructions.emplace_back(meaning_of(isa, op));
     instruction.text = std::move(text->code);
     instruction.helpers = std::move(text->helpers);
     instruction.mnemonic = std::move(text->mnemonic);
     if (isa.widest > isa.lanes && instruction.text.find('[') != std::string::npos) outline(instruction);
   }
+  if (!unspelt.empty())
+    throw InternalError{"{} lists a dot of {} {} values, but has no text for it", isa.name, unspelt[0].span(),
+                        name_of(unspelt[0].data)};
   return isa;
 }
 
