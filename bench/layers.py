@@ -66,7 +66,7 @@ def main() -> None:
         peer.prepare((ctypes.c_int64 * len(sizes))(*sizes.values()))
         with tempfile.TemporaryDirectory() as folder:
             onnx.save(model_of(sizes), model := Path(folder) / "layer.onnx")
-            run, _, _ = build(args.convmill.resolve(), model, 1, Path(folder))
+            run, _, _ = build(args.convmill.resolve(), model, [], Path(folder))
             ours, theirs = least_times({"convmill": run, "oneDNN": peer.run}, 1, args.seconds).values()
         ratios.setdefault(family, []).append(theirs / ours)
         share = 100 * products(sizes) / ours / peak

@@ -1,7 +1,11 @@
-"""Writes ResNet-18, ResNet-50 and MobileNetV2 as PyTorch would export them, with seeded and untrained weights."""
+"""Writes ResNet-18, ResNet-50 and MobileNetV2 as PyTorch would export them, with seeded and untrained weights.
+
+NAME-uint8.onnx is the same after ONNX Runtime's static quantisation: QDQ, with int8 weights for each channel.
+"""
 
 import argparse
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,11 +106,28 @@ def mobilenet_v2() -> onnx.ModelProto:
     return net.classify(net.relu6(net.conv(x, 1280, 1)))
 
 
+class Calibration:
+    """The noise from which each tensor's range is taken."""
+
+    def __init__(self) -> None:
+        self.images = iter(np.random.default_rng(1).normal(size=(4, 1, 3, 224, 224)).astype(np.float32))
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(({"input": image} for image in self.images), None)
+
+
+def save(model: onnx.ModelProto, stem: Path) -> None:
+    onnx.save(model, f"{stem}.onnx")
+    quantization = import_module("onnxruntime.quantization")
+    types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+    quantization.quantize_static(f"{stem}.onnx", f"{stem}-uint8.onnx", Calibration(), per_channel=True, **types)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(resnet([2, 2, 2, 2], bottleneck=False), folder / "resnet18.onnx")
-    onnx.save(resnet([3, 4, 6, 3], bottleneck=True), folder / "resnet50.onnx")
-    onnx.save(mobilenet_v2(), folder / "mobilenetv2.onnx")
+    save(resnet([2, 2, 2, 2], bottleneck=False), folder / "resnet18")
+    save(resnet([3, 4, 6, 3], bottleneck=True), folder / "resnet50")
+    save(mobilenet_v2(), folder / "mobilenetv2")
