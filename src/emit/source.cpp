@@ -98,7 +98,7 @@ std::string c_address(const Program& program, const Location& location) {
   if (const auto* state = std::get_if<InState>(&location))
     return fmt::format("(unsigned char *)state + {}", state->offset);
   const auto& [offset, sliding, step_offset] = std::get<InArena>(location);
-  const std::string start = fmt::format("(unsigned char *)arena + {}", offset);
+  std::string start = fmt::format("(unsigned char *)arena + {}", offset);
   if (!sliding) return start;
   const std::string step = "(size_t)*" + c_pointer(program, InArena{step_offset}, DType::int32);
   if (sliding->period == 1) return fmt::format("{} + {} * {}", start, step, sliding->advance);
