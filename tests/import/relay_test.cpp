@@ -27,6 +27,7 @@ def @main(%tfl.x:0 {virtual_device=VirtualDevice(device_type=1)}: Tensor[(?, 3i6
 )relay";
 
 graph::Graph load(std::string_view text, const ImportOptions& options = {}) {
+  keep_as_seed("net.relay", text);
   importer::Budget budget;
   return importer::relay::translate(text, "net.relay", options, budget);
 }
@@ -38,12 +39,18 @@ std::string error(std::string_view text, const ImportOptions& options = {}) {
 /// The value of `body`, where %x counts up from 1, and %w, %w1 and so on are bound to `weights`.
 Array run(const std::string& body, const Shape& shape, const std::vector<Array>& weights = {}) {
   ImportOptions options{.input_types = {{"x", {shape}}}};
-  std::string parameters = "%x";
+  // A fuzzer has no options, so its seed gives the types itself.
+  const auto tensor = [](const Shape& extents, DType dtype) {
+    return fmt::format(": Tensor[{}, {}]", to_string(extents), name_of(dtype));
+  };
+  std::string parameters = "%x", typed = "%x" + tensor(shape, DType::float32);
   for (size_t k = 0; k < weights.size(); ++k) {
     const std::string name = k == 0 ? "w" : fmt::format("w{}", k);
     parameters += ", %" + name;
+    typed += ", %" + name + tensor(weights[k].shape(), weights[k].dtype());
     options.params.emplace(name, weights[k]);
   }
+  keep_as_seed("net.relay", "fn (" + typed + ") {" + body + "}");
   return graph::evaluate(load("fn (" + parameters + ") {" + body + "}", options), {counting(shape)}).at(0);
 }
 
