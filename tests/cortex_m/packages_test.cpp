@@ -6,6 +6,7 @@
 #include "emit/firmware.h"
 #include "graph/networks.h"
 #include "graph/reference.h"
+#include "support/error.h"
 #include "support/process.h"
 
 namespace convmill {
@@ -110,7 +111,6 @@ add_subdirectory(tiny/zephyr module)
 )"},
                      {"main.c", R"(#include <stdio.h>
 #include "tiny.h"
-#include "support/error.h"
 static uint64_t arena[TINY_ARENA_SIZE / 8 + 1];
 static int8_t input[TINY_INPUT0_SIZE], output[TINY_OUTPUT0_SIZE];
 int main(void) {
