@@ -3,6 +3,7 @@
 #include "driver/c_compiler.h"
 #include "support/error.h"
 #include "support/process.h"
+#include "targets/registry.h"
 
 namespace convmill {
 namespace {
@@ -44,7 +45,6 @@ Board Board::of(const std::string& target) { return {std::get<OnBoard>(target_na
 void Board::link(const std::filesystem::path& folder, const std::vector<std::string>& arguments) const {
   static const std::vector<OutputFile> image{
 #include "embedded/meter/image.inc"
-#include "targets/registry.h"
   };
   write_files(folder / "meter", image);
   std::vector<std::string> words{
