@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -122,13 +123,20 @@ class ExprPrinter {
     return choice(simplify(inside, scope_), load(node.ref), *node.fill);
   }
 
+  /// Fills the pattern's places with these texts. A list in braces is evaluated from left to right, and a call's
+  /// arguments in any order; and that is the order of the helpers that they define.
+  static std::string filled(std::string_view pattern, const std::array<std::string, 3>& texts) {
+    return fmt::format(fmt::runtime(pattern), texts[0], texts[1], texts[2]);
+  }
+
   std::string choice(const Expr& condition, const Expr& a, const Expr& b) {
     const auto* read = a.as<Load>();
     if (!prelude_.is_cuda || read == nullptr || read->fill || read->ref.buffer->memory != main_memory ||
         size_of(a.dtype()) > 4 || std::ranges::any_of(read->ref.indices, has_load) || has_load(b))
-      return fmt::format("({} ? {} : {})", print(condition), print(a), print(b));
+      return filled("({} ? {} : {})", {print(condition), print(a), print(b)});
     prelude_.add(predicated_read);
-    return fmt::format("@read_if<{}>({}, &{}, {})", c_type(a.dtype()), print(condition), print(a), print(b));
+    return fmt::format("@read_if<{}>", c_type(a.dtype())) +
+           filled("({}, &{}, {})", {print(condition), print(a), print(b)});
   }
 
   std::string operation(DType dtype, const Apply& node, int least) {
@@ -139,9 +147,9 @@ class ExprPrinter {
     switch (node.op) {
       case Op::cast: return conversion(dtype, a);
       case Op::select: return choice(a, node.args[1], b);
-      case Op::shift_left: return fmt::format("({} << {})", print(a, unary_precedence), print(b, unary_precedence));
-      case Op::shift_right: return fmt::format("({} >> {})", print(a, unary_precedence), print(b, unary_precedence));
-      case Op::pow: prelude_.uses_math = true; return fmt::format("powf({}, {})", print(a), print(b));
+      case Op::shift_left: return filled("({} << {})", {print(a, unary_precedence), print(b, unary_precedence)});
+      case Op::shift_right: return filled("({} >> {})", {print(a, unary_precedence), print(b, unary_precedence)});
+      case Op::pow: prelude_.uses_math = true; return filled("powf({}, {})", {print(a), print(b)});
       case Op::exp:
       case Op::rint:
       case Op::floor:
@@ -160,7 +168,7 @@ class ExprPrinter {
         if (info.precedence == 0) return helper(info.spelling, dtype, node);
     }
     const std::string text =
-        fmt::format("{} {} {}", print(a, info.precedence), info.spelling, print(b, info.precedence + 1));
+        filled("{} {} {}", {print(a, info.precedence), std::string{info.spelling}, print(b, info.precedence + 1)});
     return info.precedence < least ? "(" + text + ")" : text;
   }
 
@@ -169,7 +177,7 @@ class ExprPrinter {
     if (product == nullptr) return saturation(node);
     define(DType::int32, "@smmla", "int32_t a, int32_t b, int32_t c",
            "__asm__(\"smmla %0, %1, %2, %3\" : \"=r\"(a) : \"r\"(a), \"r\"(b), \"r\"(c));\n  return a;");
-    return fmt::format("@smmla({}, {}, {})", print(product->args[0]), print(product->args[1]), print(node.args[1]));
+    return filled("@smmla({}, {}, {})", {print(product->args[0]), print(product->args[1]), print(node.args[1])});
   }
 
   /// For limits that are those of a number of bits. The instruction can also shift first.

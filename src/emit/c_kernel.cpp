@@ -114,11 +114,17 @@ class KernelPrinter : public IndentedText {
     scratch_offset_ = outer_offset;
   }
 
-  void print(const Store& store) { line(fmt::format("{} = {};", element(store.target), value(store.value))); }
+  /// Either side may define helpers, whose order must not be left to the compiler of this code.
+  void assign(const Ref& target, std::string_view sign, const Expr& assigned) {
+    const std::string left = element(target);
+    line(fmt::format("{} {} {};", left, sign, value(assigned)));
+  }
+
+  void print(const Store& store) { assign(store.target, "=", store.value); }
 
   void print(const Reduce& step) {
     if (step.op == Op::add)
-      line(fmt::format("{} += {};", element(step.target), value(step.value)));
+      assign(step.target, "+=", step.value);
     else
       print(Store{step.target, apply(step.op, {load(step.target), step.value})});
   }
