@@ -34,7 +34,7 @@ convmill_tests(ir convmill_ir)
 convmill_tests(schedule convmill_schedule)
 convmill_tests(lower test_networks convmill_lower)
 convmill_tests(targets test_networks convmill_driver ${CMAKE_DL_LIBS})
-set_tests_properties(targets PROPERTIES COST 1)  # the longest starts first
+set_tests_properties(targets PROPERTIES COST 1000)  # the longest starts first
 convmill_tests(driver test_networks convmill_driver)
 convmill_tests(cli convmill_import)
 target_compile_definitions(cli_test PRIVATE CONVMILL_COMMAND="$<TARGET_FILE:convmill>")
