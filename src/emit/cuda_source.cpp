@@ -13,6 +13,7 @@
 #include "emit/source.h"
 #include "emit/status.h"
 #include "emit/weights.h"
+#include "ir/walk.h"
 #include "support/text.h"
 
 namespace convmill {
