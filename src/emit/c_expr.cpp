@@ -159,6 +159,7 @@ class ExprPrinter {
       case Op::erf:
       case Op::sin:
       case Op::cos:
+      case Op::atan:
       case Op::round: prelude_.uses_math = true; return fmt::format("{}f({})", info.spelling, print(a));
       case Op::divide:
       case Op::remainder:

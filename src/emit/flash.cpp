@@ -84,7 +84,7 @@ struct Routines {
   std::array<std::string_view, 3> words;
 };
 constexpr int64_t double_bytes = 8600;
-constexpr std::array<Routines, 12> library_routines{{{"memory and int32", 1600, {";"}},
+constexpr std::array<Routines, 13> library_routines{{{"memory and int32", 1600, {";"}},
                                                      {"int64", 900, {"int64_t", "INT64_C"}},
                                                      {"float", 4200, {"float"}},
                                                      {"double", double_bytes, {"double"}},
@@ -95,6 +95,7 @@ constexpr std::array<Routines, 12> library_routines{{{"memory and int32", 1600, 
                                                      {"sqrtf", 1800, {"sqrtf("}},
                                                      {"tanhf", 2800, {"tanhf(", "expm1f("}},
                                                      {"erff", 2600, {"erff("}},
+                                                     {"atanf", 1600, {"atanf("}},
                                                      {"sinf", 5200, {"sinf(", "cosf("}}}};
 
 }  // namespace

@@ -89,7 +89,7 @@ struct Select {};
 
 /// (data): a function of each float. `round` takes ties to even.
 struct Unary {
-  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round, sin, cos };
+  enum class Kind : uint8_t { exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round, sin, cos, atan };
   Kind kind = Kind::exp;
 };
 

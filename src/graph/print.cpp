@@ -109,7 +109,7 @@ std::string_view name_of(const Op& op) {
   static constexpr std::array binaries{"add",     "subtract", "multiply", "divide",      "minimum",
                                        "maximum", "power",    "prelu",    "shift_right", "squared_difference"};
   static constexpr std::array unaries{"exp",        "log",   "sqrt",  "tanh", "erf", "logistic",
-                                      "hard_swish", "floor", "round", "sin",  "cos"};
+                                      "hard_swish", "floor", "round", "sin",  "cos", "atan"};
   static constexpr std::array relations{"less", "less_equal", "equal"};
   static constexpr std::array reductions{"sum", "reduce_max", "arg_max"};
   return std::visit(

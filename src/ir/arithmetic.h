@@ -57,6 +57,7 @@ inline double compute(Op op, double a, double b) {
     case Op::erf: return std::erf(a);
     case Op::sin: return std::sin(a);
     case Op::cos: return std::cos(a);
+    case Op::atan: return std::atan(a);
     case Op::pow: return std::pow(a, b);
     case Op::round: return std::round(a);
     case Op::floor: return std::floor(a);

@@ -49,6 +49,7 @@ const std::vector<OpInfo>& all_ops() {
                                        {Op::erf, "erf", 1},
                                        {Op::sin, "sin", 1},
                                        {Op::cos, "cos", 1},
+                                       {Op::atan, "atan", 1},
                                        {Op::pow, "pow", 2},
                                        {Op::round, "round", 1},
                                        {Op::rint, "rint", 1},

@@ -40,6 +40,7 @@ enum class Op : uint8_t {
   erf,
   sin,
   cos,
+  atan,
   pow,
   round,  ///< To a whole float, with ties away from zero.
   rint,   ///< To a whole float, with ties to even.

@@ -96,6 +96,7 @@ Expr unary(Unary::Kind kind, const Expr& x) {
     case Unary::Kind::erf: return apply(Op::erf, {without_division(x)});
     case Unary::Kind::sin: return apply(Op::sin, {x});
     case Unary::Kind::cos: return apply(Op::cos, {x});
+    case Unary::Kind::atan: return apply(Op::atan, {x});
     case Unary::Kind::floor: return apply(Op::floor, {x});
     case Unary::Kind::round: return apply(Op::rint, {x});
     case Unary::Kind::logistic: return 1 / (1 + apply(Op::exp, {0 - x}));

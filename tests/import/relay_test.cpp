@@ -145,6 +145,8 @@ TEST(Relay, NormalisesAndReduces) {
   expect_array(run("nn.softmax(%x)", {1, 2}), floats({1, 2}, {0.268941, 0.731059}));
 }
 
+TEST(Relay, Atan) { expect_array(run("atan(%x)", {2}), floats({2}, {0.785398, 1.107149})); }
+
 TEST(Relay, ChangesShapes) {
   const std::map<std::string, Shape> cases{{"reshape(%x, newshape=[4, 0, -1])", {4, 3, 2}},
                                            {"reshape(%x, newshape=[-3, -2])", {6, 4}},

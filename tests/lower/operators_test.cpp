@@ -139,7 +139,7 @@ TEST(Lower, WhatAnyNumberAllows) {
 
 TEST(Lower, FunctionsOfFloats) {
   using enum Unary::Kind;
-  for (const Unary::Kind kind : {exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round, sin, cos})
+  for (const Unary::Kind kind : {exp, log, sqrt, tanh, erf, logistic, hard_swish, floor, round, sin, cos, atan})
     expect_like_reference(Unary{kind}, reals);
   expect_like_reference(Binary{Binary::Kind::power}, reals, {}, {{8}, {8}});
 }

@@ -29,7 +29,9 @@ def add_floats():
 def add_layers():
     """What PyTorch's other layers and functions become."""
     x, y = given(2 * floats(2, 4, 5, 7)), given(floats(4, 1, 7))
-    for kind in ("Abs", "Neg", "Floor", "Ceil", "Round", "Sin", "Cos", "Reciprocal", "Selu", "Softplus", "Softsign"):
+    for kind in ("Abs", "Neg", "Floor", "Ceil", "Round", "Reciprocal", "Selu", "Softplus", "Softsign"):
+        case(kind, [x])
+    for kind in ("Sin", "Cos", "Atan"):
         case(kind, [x])
     case("Elu", [x], alpha=0.7)
     case("Mean", [x, x, y])

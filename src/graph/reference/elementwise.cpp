@@ -4,6 +4,7 @@
 #include "graph/fixed_point.h"
 #include "graph/reference/operators.h"
 #include "graph/strided.h"
+#include "support/error.h"
 
 namespace convmill::graph::reference {
 namespace {
@@ -127,11 +128,13 @@ Array compute(const Unary& unary, const Inputs& inputs, const TensorType& result
       case Unary::Kind::erf: return std::erf(x);
       case Unary::Kind::sin: return std::sin(x);
       case Unary::Kind::cos: return std::cos(x);
+      case Unary::Kind::atan: return std::atan(x);
       case Unary::Kind::floor: return std::floor(x);
       case Unary::Kind::round: return std::nearbyint(x);
       case Unary::Kind::logistic: return 1 / (1 + std::exp(-x));
-      default: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
+      case Unary::Kind::hard_swish: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
     }
+    throw InternalError{"a unary operator of no known kind"};
   });
 }
 

@@ -197,6 +197,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"And", of_two<logical_and>},
       {"ArgMax", arg_max},
       {"ArgMin", arg_min},
+      {"Atan", function<Function::atan>},
       {"AveragePool", average_pool},
       {"BatchNormalization", batch_normalization},
       {"BlackmanWindow", blackman_window},

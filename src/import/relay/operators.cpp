@@ -153,6 +153,7 @@ const std::map<std::string_view, Operator>& operator_table() {
       {"annotation.stop_fusion", {identity}},
       {"argmax", {with<reduced, Reducer::arg_max>}},
       {"argmin", {arg_min}},
+      {"atan", {with<function, UnaryKind::atan>}},
       {"broadcast_to", {broadcast_to}},
       {"cast", {cast_to}},
       {"ceil", {of_one<ceiling>}},
