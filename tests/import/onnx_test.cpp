@@ -472,6 +472,25 @@ TEST(Onnx, FoldsAFloat16BatchNormIntoItsConvolution) {
   for (const graph::Node& node : graph.nodes()) EXPECT_FALSE(graph::is_any<graph::Binary>(node.op));
 }
 
+TEST(Onnx, NormalisesByTheRootMeanSquare) {
+  const Model model = one("RMSNormalization", {2, 2}, {floats({2}, {10, -5})}, {{"epsilon", 0.0}}, 23);
+  expect_output(model.load(), {floats({2, 2}, {1, 7, -2, 2})}, floats({2, 2}, {2, -7, -10, -5}));
+}
+
+TEST(Onnx, SumsThePowersOfInfinities) {
+  const Model model = one("ReduceLogSumExp", {3, 2}, {}, {{"axes", Ints{1}}});
+  const double most = INFINITY;
+  const Array sums = graph::evaluate(model.load(), {floats({3, 2}, {-most, -most, most, 1, 500, -most})}).at(0);
+  EXPECT_EQ(sums.real(0), -most);
+  EXPECT_EQ(sums.real(1), most);
+  EXPECT_EQ(sums.real(2), 500);
+}
+
+TEST(Onnx, AsksForAFixedNumberOfSamplesInARegion) {
+  EXPECT_THAT(one("RoiAlign", {1, 1, 4, 4}, {floats({1, 4}, {0, 0, 2, 2}), int64s({1}, {0})}).error(),
+              AllOf(HasSubstr("'myRoiAlign': sampling_ratio is 0"), HasSubstr("export the model with a fixed")));
+}
+
 TEST(Onnx, ListsEveryUnsupportedOperator) {
   Model model{{2, 2}};
   model.node("Unique", {model.node("Concat", {model.node("Det", {"x"}), "x"})});

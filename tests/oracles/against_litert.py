@@ -170,6 +170,9 @@ def add_keras_layers(m, dtype):
     if dtype == np.float32:
         for kind in ("NEG", "SQUARE", "FLOOR", "CEIL", "ROUND", "SIN", "COS", "LOG_SOFTMAX"):
             m.case(name, kind, [x], same)
+        m.case(name, "ATAN2", [x, m.input(noise(dtype, 2, 3, 6, 8), None)], same)
+        edges = np.float32([0, -0.0, 1, -1, np.inf, -np.inf, 1e-30])
+        m.case(name, "ATAN2", [m.input(each, None) for each in np.meshgrid(edges, edges)], same)
         m.case(name, "ADD_N", [x, x, m.input(noise(dtype, 2, 3, 6, 8), None)], same)
         fields = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.6}
         row = noise(dtype, 1, 1, 1, 9)  # docs/numerics.md says what the reference kernel leaves out

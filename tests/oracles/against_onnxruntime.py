@@ -62,6 +62,53 @@ def add_layers():
         case("MatMulInteger", [given(data), rng.integers(256, size=(7, 3), dtype=np.uint8), *zeros])
 
 
+def add_limits_and_spectra():
+    x = given(5 * floats(3, 4, 9))
+    odd = given(np.float32([0, -1, 1e38, np.inf, -np.inf, np.nan]))
+    case("Celu", [x], alpha=0.7)
+    case("IsNaN", [case("Sqrt", [x], outputs=0)])
+    for flags in ({}, {"detect_positive": 0}, {"detect_negative": 0}):
+        case("IsInf", [odd], **flags)
+    case("ReduceSumSquare", [x, np.int64([-1])])
+    case("ReduceLogSumExp", [given(90 + 20 * floats(3, 4, 9)), np.int64([0, 2])], keepdims=0)
+    for length in ("", np.int64(17)):
+        case("DFT", [given(floats(2, 9, 2)), length], inverse=1, onesided=1)
+    case("Col2Im", [given(floats(2, 16, 5)), np.int64([24]), np.int64([8])], strides=[4])
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 2, 1]}
+    case("Col2Im", [given(floats(2, 18, 20)), np.int64([7, 6]), np.int64([3, 2])], **window)
+    case("Col2Im", [given(floats(1, 8, 18)), np.int64([3, 3, 4]), np.int64([2, 1, 2])])
+
+
+def add_regions():
+    image = given(floats(2, 4, 7, 9))
+    for size, aligned in itertools.product(([2, 1, 3, 5], [2, 1, 2, 3, 4]), (0, 1)):
+        case("AffineGrid", [given(floats(2, len(size) - 2, len(size) - 1)), np.int64(size)], align_corners=aligned)
+    boxes = np.float32([[1.3, 2, 11, 9.1], [-7, -5.2, 25, 21], [4, 4, 4.5, 4], [0, 0, 18, 14]])
+    for ratio, mode in ((1, "half_pixel"), (2, "half_pixel"), (3, "output_half_pixel")):
+        bins = {"output_height": 3, "output_width": 2, "sampling_ratio": ratio, "coordinate_transformation_mode": mode}
+        case("RoiAlign", [image, given(boxes), given(np.int64([1, 0, 1, 0]))], spatial_scale=0.5, **bins)
+    case("DeformConv", [image, floats(3, 4, 3, 3), given(2 * floats(2, 18, 5, 7))])
+    window = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 2, 1], "group": 2, "offset_group": 4}
+    operands = [floats(6, 2, 3, 2), given(floats(2, 48, 4, 8)), floats(6), given(floats(2, 24, 4, 8))]
+    case("DeformConv", [image, *operands], **window)
+
+
+def add_dynamically_quantized():
+    volume = given(rng.integers(256, size=(1, 2, 4, 5, 3), dtype=np.uint8))
+    weights, zeros = (
+        rng.integers(256, size=(3, 2, 2, 3, 2), dtype=np.uint8),
+        [given(np.array(99, np.uint8)), np.uint8(9)],
+    )
+    case("ConvInteger", [volume, weights, *zeros], pads=[1, 0, 1, 1, 2, 0], strides=[2, 1, 1])
+    # ONNX Runtime rounds the input and the state to bytes, so these are whole steps, and there is no second step.
+    x, state = given(np.float32([[[0, 255, 17]]]) / 256), np.float32([[[255, 0]], [[0, 255]]]) / 256
+    for shape in ((2,), (2, 8)):
+        stored = [rng.integers(256, size=(2, rows, 8), dtype=np.uint8) for rows in (3, 2)]
+        scaling = [np.float32(rng.uniform(0.005, 0.01, shape)), np.full(shape, 120, np.uint8)]
+        operands = [x, *stored, floats(2, 16), "", state, "", "", *scaling, scaling[0] / 2, scaling[1] + 9]
+        case("DynamicQuantizeLSTM", operands, "com.microsoft", outputs=3, hidden_size=2, direction="bidirectional")
+
+
 def add_quantized(dtype):
     low = np.iinfo(dtype).min
 
@@ -100,6 +147,9 @@ def add_quantized(dtype):
 
 add_floats()
 add_layers()
+add_limits_and_spectra()
+add_regions()
+add_dynamically_quantized()
 add_quantized(np.uint8)
 add_quantized(np.int8)
 compare(opset=20)

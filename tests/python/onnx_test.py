@@ -172,3 +172,14 @@ def test_volumes_sampling_and_transforms():
     }
     model = parse(text, scales=np.float32([1, 1, 2, 1.5, 1]), shrink=np.float32([1, 1, 0.5, 0.6]), **constants)
     expect_same(model, [floats(1, 4, 5, 4, 6), floats(1, 2, 4, 5), floats(1, 3, 3, 2), floats(1, 200, 1)])
+
+
+def test_half_a_spectrum_is_cut_or_padded_to_the_signal():
+    """Unlike ONNX Runtime, NumPy agrees with ONNX's text here."""
+    text = """g (float[2,9,2] x) => (float[] cut, float[] padded) {
+      cut = DFT<inverse=1, onesided=1>(x, short)
+      padded = DFT<inverse=1, onesided=1>(x, long)
+    }"""
+    x = floats(2, 9, 2)
+    for got, length in zip(compiled(parse(text, short=10, long=96)).run(x), (10, 96), strict=True):
+        np.testing.assert_allclose(got[..., 0], np.fft.irfft(x[..., 0] + 1j * x[..., 1], length), atol=1e-6)

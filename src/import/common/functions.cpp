@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "import/common/composites.h"
+#include "import/common/logic.h"
 
 namespace convmill::importer {
 
@@ -18,6 +19,11 @@ ValueId absolute(Builder& builder, ValueId data) {
   if (!is_float(builder.dtype(data)))
     return binary(builder, graph::Binary::Kind::maximum, data, negated(builder, data));
   return binary(builder, graph::Binary::Kind::prelu, data, builder.add_scalar(builder.dtype(data), -1));
+}
+
+ValueId affine(Builder& builder, ValueId data, double slope, double start) {
+  if (slope != 1) data = scalar_step(builder, graph::Binary::Kind::multiply, data, slope);
+  return start == 0 ? data : scalar_step(builder, graph::Binary::Kind::add, data, start);
 }
 
 ValueId ceiling(Builder& builder, ValueId data) {
@@ -94,6 +100,30 @@ ValueId mish(Builder& builder, ValueId data) {
     const ValueId product = binary_step(builder, multiply, scalar_step(builder, add, p, 2), p);
     const ValueId excess = binary_step(builder, divide, builder.add_scalar(builder.dtype(x), 2), product);
     return binary(builder, divide, x, scalar_step(builder, add, excess, 1));
+  });
+}
+
+/// The angle in the first quadrant, mirrored into the right one.
+ValueId angle_of(Builder& builder, ValueId y, ValueId x) {
+  using enum graph::Binary::Kind;
+  return in_float32(builder, y, [&](ValueId rise) {
+    const ValueId run = cast(builder, x, builder.dtype(rise));
+    const ValueId up = absolute(builder, rise), along = absolute(builder, run);
+    // Two zeros give 0, and two infinities 1.
+    const ValueId on_diagonal = cast(builder, cast(builder, up, DType::boolean), builder.dtype(rise));
+    const ValueId slope = where(builder, compare(builder, Relation::equal, up, along), on_diagonal,
+                                binary_step(builder, divide, up, along));
+    ValueId angle = builder.add(graph::Unary{graph::Unary::Kind::atan}, {slope});
+    const auto mirror_if_negative = [&](ValueId value, double sum) {
+      // The reciprocal shows the sign of a zero.
+      const ValueId signed_size = binary_step(builder, add, value, reciprocal(builder, value));
+      const ValueId is_negative =
+          compare(builder, Relation::less, signed_size, builder.add_scalar(builder.dtype(rise), 0));
+      angle = where(builder, is_negative, affine(builder, angle, -1, sum), angle);
+    };
+    mirror_if_negative(run, std::numbers::pi);
+    mirror_if_negative(rise, 0);
+    return angle;
   });
 }
 

@@ -9,6 +9,8 @@ namespace convmill::importer {
 ValueId negated(Builder& builder, ValueId data);
 ValueId absolute(Builder& builder, ValueId data);
 
+/// slope * x + start, without a step that would change nothing.
+ValueId affine(Builder& builder, ValueId data, double slope, double start);
 ValueId ceiling(Builder& builder, ValueId data);
 ValueId reciprocal(Builder& builder, ValueId data);
 ValueId inverse_root(Builder& builder, ValueId data);
@@ -25,5 +27,8 @@ ValueId log_one_plus(Builder& builder, ValueId data);
 ValueId softplus(Builder& builder, ValueId data);
 /// x * tanh(softplus(x))
 ValueId mish(Builder& builder, ValueId data);
+
+/// C's `atan2`.
+ValueId angle_of(Builder& builder, ValueId y, ValueId x);
 
 }  // namespace convmill::importer

@@ -40,13 +40,20 @@ ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& no
   });
 }
 
-ValueId standardized(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon) {
+ValueId over_root_mean_square(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon) {
   using enum graph::Binary::Kind;
   const graph::Mean mean{normalize_axes(axes, builder.rank(data))};
   return in_float32(builder, data, [&](ValueId x) {
-    const ValueId centred = binary_step(builder, subtract, x, builder.add_step(mean, {x}));
-    const ValueId variance = builder.add_step(mean, {binary_step(builder, multiply, centred, centred)});
-    return binary(builder, divide, centred, deviation(builder, variance, epsilon));
+    const ValueId mean_square = builder.add_step(mean, {binary_step(builder, multiply, x, x)});
+    return binary(builder, divide, x, deviation(builder, mean_square, epsilon));
+  });
+}
+
+ValueId standardized(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon) {
+  const graph::Mean mean{normalize_axes(axes, builder.rank(data))};
+  return in_float32(builder, data, [&](ValueId x) {
+    const ValueId centred = binary_step(builder, graph::Binary::Kind::subtract, x, builder.add_step(mean, {x}));
+    return over_root_mean_square(builder, centred, axes, epsilon);
   });
 }
 

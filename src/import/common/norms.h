@@ -18,6 +18,8 @@ struct BatchNorm {
 /// (data - mean) / sqrt(variance + epsilon) * gamma + beta along `axis`, as one multiplication and one addition.
 ValueId batch_norm(Builder& builder, ValueId data, int axis, const BatchNorm& norm);
 
+/// data / sqrt(m + epsilon), where m is the mean square over `axes`.
+ValueId over_root_mean_square(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon);
 /// (data - mean) / sqrt(variance + epsilon), with the statistics over `axes`.
 ValueId standardized(Builder& builder, ValueId data, const std::vector<int64_t>& axes, double epsilon);
 /// The same for each of the `groups` parts of the channels, which lie along `axis`, and each index before that.

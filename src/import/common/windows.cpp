@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "import/common/arithmetic.h"
+#include "import/common/composites.h"
 #include "import/common/movement.h"
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
@@ -131,6 +133,26 @@ std::array<graph::Slide, 2> on_plane(const Slides& slides) {
 graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const Slides& slides) {
   const auto [rows, columns] = on_plane(slides);
   return {kind, taps.size() == 2 ? taps[0] : 1, taps.back(), rows, columns};
+}
+
+int64_t window_count(const graph::Slide& slide, int64_t extent, int64_t taps) {
+  check_slide(slide, taps);
+  check_shape("", {extent}, DType::int8);
+  const int64_t padded = slide.pad_before + extent + slide.pad_after;
+  check_shape("", {padded}, DType::int8);
+  if (slide.span(taps) > padded)
+    throw refusal("the window spans {}, but the padded data has {}", slide.span(taps), padded);
+  return (padded - slide.span(taps)) / slide.stride + 1;
+}
+
+ValueId window_places(Builder& builder, const graph::Slide& slide, int64_t windows, int window_axis, int64_t taps,
+                      int tap_axis, int rank) {
+  const auto multiples = [&](int64_t step, int64_t count, int axis) {
+    return number_step(builder, graph::Binary::Kind::multiply, counting(builder, DType::int32, count, axis, rank),
+                       static_cast<double>(step));
+  };
+  const ValueId starts = multiples(slide.stride, windows, window_axis);
+  return binary_step(builder, graph::Binary::Kind::add, starts, multiples(slide.dilation, taps, tap_axis));
 }
 
 graph::Slide pad_same(graph::Slide slide, int64_t extent, int64_t taps, OddPadding odd) {

@@ -26,6 +26,12 @@ std::array<graph::Slide, 2> on_plane(const Slides& slides);
 /// A pool whose 1-D or 2-D window has the size `taps`.
 graph::Pool2d pool_from(graph::Pool2d::Kind kind, const Shape& taps, const Slides& slides);
 
+/// How many windows fit along a padded axis. Throws ModelError if none does.
+int64_t window_count(const graph::Slide& slide, int64_t extent, int64_t taps);
+/// Where each tap of each window lies in the padded data, as int32. Windows and taps lie along two of `rank` axes.
+ValueId window_places(Builder& builder, const graph::Slide& slide, int64_t windows, int window_axis, int64_t taps,
+                      int tap_axis, int rank);
+
 /// The side that gets the larger half of an odd padding.
 enum class OddPadding : uint8_t { after, before };
 /// `slide`, padded so that there are ceil(extent / stride) outputs.

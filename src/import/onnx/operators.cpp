@@ -13,13 +13,14 @@
 #include "import/onnx/constants.h"
 #include "import/onnx/control.h"
 #include "import/onnx/einsum.h"
-#include "import/onnx/grid_sample.h"
+#include "import/onnx/functions.h"
 #include "import/onnx/indexing.h"
 #include "import/onnx/movement.h"
 #include "import/onnx/products.h"
 #include "import/onnx/quantized.h"
 #include "import/onnx/recurrent.h"
 #include "import/onnx/resize.h"
+#include "import/onnx/sampling.h"
 #include "import/onnx/signals.h"
 #include "import/onnx/statistics.h"
 #include "import/onnx/tensors.h"
@@ -95,45 +96,12 @@ ValueId function(Node& node) {
   return node.add(graph::Unary{kind}, {node.input(0)});
 }
 
-ValueId leaky_relu(Node& node) {
-  const ValueId slope = node.add_scalar(node.dtype(node.input(0)), node.attributes.real("alpha", 0.01));
-  return binary(node, Arithmetic::prelu, node.input(0), slope);
-}
-
-/// Before opset 7, a list of slopes lies along the channels.
-ValueId prelu(Node& node) {
-  const ValueId data = node.input(0), slope = node.input(1);
-  const bool by_channel = node.opset < 7 && node.rank(slope) == 1 && node.rank(data) > 1;
-  return binary(node, Arithmetic::prelu, data, by_channel ? aligned_at(node, slope, 1, node.rank(data)) : slope);
-}
-
-ValueId hard_sigmoid(Node& node) {
-  const ValueId line = scaled(node, node.input(0), node.attributes.real("alpha", 0.2));
-  return node.add(graph::Clamp{0, 1}, {scalar_step(node, Arithmetic::add, line, node.attributes.real("beta", 0.5))});
-}
-
-ValueId elu_of(Node& node) { return elu(node, node.input(0), node.attributes.real("alpha", 1)); }
-
-ValueId selu(Node& node) {
-  const ValueId curve = elu(node, node.input(0), node.attributes.real("alpha", 1.6732632423543772));
-  return scaled(node, curve, node.attributes.real("gamma", 1.0507009873554805));
-}
-
-ValueId softsign(Node& node) {
-  const ValueId divisor = scalar_step(node, Arithmetic::add, absolute(node, node.input(0)), 1);
-  return binary(node, Arithmetic::divide, node.input(0), divisor);
-}
-
 template <int usual_thousandths>
 ValueId swish(Node& node) {
   const ValueId gate =
       node.add_step(graph::Unary{Function::logistic},
                     {scaled(node, node.input(0), node.attributes.real("alpha", usual_thousandths / 1000.0))});
   return binary(node, Arithmetic::multiply, node.input(0), gate);
-}
-
-ValueId gelu_of(Node& node) {
-  return gelu(node, node.input(0), node.attributes.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 
 /// ONNX Runtime's forms, which may add a bias first.
@@ -194,6 +162,7 @@ const std::map<std::string_view, Translator>& operator_table() {
   static const std::map<std::string_view, Translator> translators{
       {"Abs", of_one<absolute>},
       {"Add", arithmetic<Arithmetic::add>},
+      {"AffineGrid", affine_grid},
       {"And", of_two<logical_and>},
       {"ArgMax", arg_max},
       {"ArgMin", arg_min},
@@ -204,7 +173,9 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Cast", cast_to},
       {"CastLike", cast_to},
       {"Ceil", of_one<ceiling>},
+      {"Celu", celu},
       {"Clip", clip},
+      {"Col2Im", col2im},
       {"Concat", concat_all},
       {"ConcatFromSequence", concat_from_sequence},
       {"Constant", constant},
@@ -215,6 +186,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Cos", function<Function::cos>},
       {"CumSum", cum_sum},
       {"DFT", dft},
+      {"DeformConv", deform_conv},
       {"DepthToSpace", to_space},
       {"DequantizeLinear", dequantize_linear},
       {"Div", quotient},
@@ -247,6 +219,8 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Identity", identity},
       {"If", if_then},
       {"InstanceNormalization", instance_normalization},
+      {"IsInf", is_infinite},
+      {"IsNaN", is_nan},
       {"LRN", lrn},
       {"LSTM", lstm_of},
       {"LayerNormalization", layer_normalization},
@@ -278,19 +252,23 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"QLinearConv", qlinear_conv},
       {"QLinearMatMul", qlinear_mat_mul},
       {"QuantizeLinear", quantize_linear},
+      {"RMSNormalization", rms_normalization},
       {"RNN", rnn_of},
       {"Range", range_of},
       {"Reciprocal", of_one<reciprocal>},
       {"ReduceL1", reduce_l1},
       {"ReduceL2", reduce_l2},
+      {"ReduceLogSumExp", reduce_log_sum_exp},
       {"ReduceMax", reduce_max},
       {"ReduceMean", reduce_mean},
       {"ReduceMin", reduce_min},
       {"ReduceProd", reduce_prod},
       {"ReduceSum", reduce_sum},
+      {"ReduceSumSquare", reduce_sum_square},
       {"Relu", relu},
       {"Reshape", reshape},
       {"Resize", resize},
+      {"RoiAlign", roi_align},
       {"Round", function<Function::round>},
       {"STFT", stft},
       {"Scan", scan_of},
@@ -332,6 +310,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"Xor", comparison<Relation::unequal>},
       {"com.microsoft.BiasGelu", biased_gelu<false>},
       {"com.microsoft.DequantizeLinear", dequantize_linear},
+      {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm},
       {"com.microsoft.FastGelu", biased_gelu<true>},
       {"com.microsoft.FusedConv", fused_conv},
       {"com.microsoft.FusedGemm", fused_gemm},

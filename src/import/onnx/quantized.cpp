@@ -10,6 +10,7 @@
 #include "import/common/refusal.h"
 #include "import/common/shapes.h"
 #include "import/common/windows.h"
+#include "import/onnx/recurrent.h"
 #include "import/onnx/tensors.h"
 #include "import/onnx/windows.h"
 
@@ -77,13 +78,12 @@ ValueId sums_about(Node& node, ValueId data, ValueId zero, const Shape& window, 
   return integer_binary(node, graph::Binary::Kind::subtract, plain(node, sums), excess);
 }
 
-/// The image with its padding written out as `zero`, which `conv` then loses. Bytes wrap, so nothing is lost.
-ValueId padded_with(Node& node, ValueId image, ValueId zero, graph::Conv2d& conv) {
-  if (!conv.rows.pads() && !conv.columns.pads()) return image;
-  std::vector<int64_t> pairs{0, 0};
-  for (graph::Slide* slide : {&conv.rows, &conv.columns})
-    pairs.insert(pairs.end(), {std::exchange(slide->pad_before, 0), std::exchange(slide->pad_after, 0)});
-  pairs.resize(8);
+/// The image with its padding written out as `zero`, which the slides then lose. Bytes wrap, so nothing is lost.
+ValueId padded_with(Node& node, ValueId image, ValueId zero, Slides& slides) {
+  if (std::ranges::none_of(slides, &graph::Slide::pads)) return image;
+  std::vector<int64_t> pairs(4);
+  for (graph::Slide& slide : slides)
+    pairs.insert(pairs.end(), {std::exchange(slide.pad_before, 0), std::exchange(slide.pad_after, 0)});
   const ValueId lowered = integer_binary(node, graph::Binary::Kind::subtract, image, zero);
   return integer_binary(node, graph::Binary::Kind::add, pad(node, lowered, pairs, 0), zero);
 }
@@ -173,15 +173,33 @@ ValueId conv_integer(Node& node) {
   const std::optional<ValueId> zero = late_zero_point(node);
   node.inputs = {zero ? node.input(0) : with_scale(node, 0, std::nullopt, 2), with_scale(node, 1, std::nullopt, 3)};
   if (!zero) return plain(node, conv_to(node, whole_sums));
-  return convolve(node, [&](graph::Conv2d conv, ValueId image, ValueId filter) {
-    const Shape taps = node.shape(filter);
-    check_slide(conv.rows, taps[2]);
-    check_slide(conv.columns, taps[3]);
-    const Shape window{1, conv.rows.span(taps[2]), conv.columns.span(taps[3]), node.shape(image)[3]};
-    const ValueId padded = padded_with(node, image, *zero, conv);
-    return sums_about(node, padded, *zero, window,
-                      [&](ValueId data) { return node.add(conv, {data, filter}, whole_sums); });
-  });
+  const Shape taps = taps_of(node);
+  Slides slides = slides_of(node, taps);
+  Shape window{1, node.shape(node.input(0))[1]};
+  for (size_t k = 0; k < taps.size(); ++k) {
+    check_slide(slides[k], taps[k]);
+    window.push_back(slides[k].span(taps[k]));
+  }
+  const ValueId padded = padded_with(node, node.input(0), *zero, slides);
+  return sums_about(node, padded, *zero, window,
+                    [&](ValueId data) { return convolve(node, data, slides, whole_sums); });
+}
+
+/// Its weights have a column for each unit, and a scale for each direction or each column. It computes in float.
+ValueId dynamic_quantize_lstm(Node& node) {
+  using enum graph::Binary::Kind;
+  constexpr size_t lstm_inputs = 8;
+  for (const size_t k : {1, 2}) {
+    const auto by_row = [&](size_t input) {
+      return aligned_at(node, cast(node, node.input(input), DType::float32), 0, 3);
+    };
+    const size_t scale = lstm_inputs + 2 * (k - 1);
+    const ValueId stored = move_axis(node, by_row(k), 1, 2);
+    const ValueId steps = binary_step(node, subtract, stored, by_row(scale + 1));
+    node.inputs[k] = binary_step(node, multiply, steps, by_row(scale));
+  }
+  node.inputs.resize(lstm_inputs);
+  return lstm_of(node);
 }
 
 ValueId qlinear_mat_mul(Node& node) {

@@ -10,6 +10,7 @@ ValueId dynamic_quantize_linear(Node& node);
 ValueId dequantize_linear(Node& node);
 ValueId qlinear_conv(Node& node);
 ValueId conv_integer(Node& node);
+ValueId dynamic_quantize_lstm(Node& node);
 ValueId qlinear_mat_mul(Node& node);
 ValueId mat_mul_integer(Node& node);
 ValueId qgemm(Node& node);

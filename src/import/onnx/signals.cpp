@@ -1,5 +1,6 @@
 #include "import/onnx/signals.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -25,6 +26,22 @@ ValueId cosine_window(Node& node, double a, double b, double c) {
   return cast(node, node.add_constant(window), dtype);
 }
 
+/// The inverse transform of half a spectrum. Each bin between the first and the middle one stands for its mirror image
+/// too, which doubles its share of the real part.
+ValueId real_signal(Node& node, ValueId half, int axis, int64_t length) {
+  Array shares = node.budget().allocate(DType::float32, {node.shape(half)[axis]});
+  check_shape("", {length}, DType::float32);
+  for (int64_t k = 0; k < shares.size(); ++k) shares.set_real(k, k == 0 || 2 * k == length ? 1 : 2);
+  return in_float32(node, half, [&](ValueId bins) {
+    const int rank = node.rank(bins);
+    bins =
+        binary_step(node, graph::Binary::Kind::multiply, bins, aligned_at(node, node.add_constant(shares), axis, rank));
+    bins = slice_along(node, bins, axis, 0, std::min(shares.size(), length / 2 + 1));
+    const Fourier inverse{.length = length, .bins = length, .is_inverse = true};
+    return slice_along(node, fourier_transform(node, bins, axis, inverse), rank - 1, 0, 1);
+  });
+}
+
 }  // namespace
 
 ValueId dft(Node& node) {
@@ -32,9 +49,10 @@ ValueId dft(Node& node) {
   const int64_t stated =
       node.optional_input(2) ? node.integer(2, "the axis") : node.attributes.integer("axis", node.opset < 20 ? 1 : -2);
   const int axis = normalize_axis(stated, node.rank(data));
-  const int64_t length = node.optional_input(1) ? node.integer(1, "dft_length") : node.shape(data)[axis];
   const bool is_inverse = node.attributes.flag("inverse"), is_half = node.attributes.flag("onesided");
-  if (is_inverse && is_half) throw refusal("an inverse that is onesided is not supported");
+  const int64_t extent = node.shape(data)[axis], usual = is_inverse && is_half ? 2 * (extent - 1) : extent;
+  const int64_t length = node.optional_input(1) ? node.integer(1, "dft_length") : usual;
+  if (is_inverse && is_half) return real_signal(node, data, axis, length);
   return fourier_transform(node, data, axis, {length, is_half ? length / 2 + 1 : length, is_inverse});
 }
 

@@ -1,5 +1,7 @@
 #include "import/onnx/statistics.h"
 
+#include <limits>
+
 #include "import/common/composites.h"
 #include "import/common/functions.h"
 #include "import/common/logic.h"
@@ -45,6 +47,14 @@ ValueId place_of_largest(Node& node, ValueId data) {
                      node.add_number(DType::int64, static_cast<double>(node.shape(data)[axis] - 1)), place);
 }
 
+/// Those from `axis` on.
+std::vector<int64_t> normalized_axes(Node& node) {
+  const int rank = node.rank(node.input(0));
+  std::vector<int64_t> axes = other_axes({}, rank);
+  axes.erase(axes.begin(), axes.begin() + normalize_axis(node.attributes.integer("axis", -1), rank));
+  return axes;
+}
+
 double epsilon_of(Node& node) { return node.attributes.real("epsilon", 1e-5); }
 
 /// Statistics are float32, which is as exact as any 16-bit type asks.
@@ -88,6 +98,24 @@ ValueId reduce_l2(Node& node) {
   return euclidean_length(node, node.input(0), reduced_axes(node), node.attributes.flag("keepdims", true));
 }
 
+ValueId reduce_sum_square(Node& node) {
+  return reduced(node, Reducer::sum, binary_step(node, graph::Binary::Kind::multiply, node.input(0), node.input(0)));
+}
+
+/// The largest value is taken out first, so that no power overflows. An infinite one counts as the largest float32.
+ValueId reduce_log_sum_exp(Node& node) {
+  using enum graph::Binary::Kind;
+  constexpr float most = std::numeric_limits<float>::max();
+  return in_float32(node, node.input(0), [&](ValueId data) {
+    const ValueId largest = node.add_step(graph::Clamp{.low = -most, .high = most},
+                                          {reduce(node, Reducer::max, data, reduced_axes(node), true)});
+    const ValueId powers =
+        node.add_step(graph::Unary{graph::Unary::Kind::exp}, {binary_step(node, subtract, data, largest)});
+    const ValueId excess = node.add_step(graph::Unary{graph::Unary::Kind::log}, {reduced(node, Reducer::sum, powers)});
+    return binary_step(node, add, excess, node.reshape(largest, node.shape(excess)));
+  });
+}
+
 ValueId arg_max(Node& node) { return place_of_largest(node, node.input(0)); }
 ValueId arg_min(Node& node) { return place_of_largest(node, reversed_order(node, node.input(0))); }
 
@@ -108,12 +136,15 @@ ValueId batch_normalization(Node& node) {
 
 ValueId layer_normalization(Node& node) {
   check_stash_type(node);
-  const int rank = node.rank(node.input(0));
-  std::vector<int64_t> axes = other_axes({}, rank);
-  axes.erase(axes.begin(), axes.begin() + normalize_axis(node.attributes.integer("axis", -1), rank));
-  const ValueId standard = standardized(node, node.input(0), axes, epsilon_of(node));
+  const ValueId standard = standardized(node, node.input(0), normalized_axes(node), epsilon_of(node));
   const ValueId result = binary_step(node, graph::Binary::Kind::multiply, standard, node.input(1));
   return node.optional_input(2) ? binary_step(node, graph::Binary::Kind::add, result, node.input(2)) : result;
+}
+
+ValueId rms_normalization(Node& node) {
+  check_stash_type(node);
+  const ValueId unit = over_root_mean_square(node, node.input(0), normalized_axes(node), epsilon_of(node));
+  return binary_step(node, graph::Binary::Kind::multiply, cast(node, unit, node.dtype(node.input(1))), node.input(1));
 }
 
 ValueId instance_normalization(Node& node) {

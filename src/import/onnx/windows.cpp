@@ -10,6 +10,7 @@
 #include "import/common/shapes.h"
 #include "import/common/volumes.h"
 #include "import/common/windows.h"
+#include "support/lists.h"
 
 namespace convmill::importer::onnx {
 namespace {
@@ -23,26 +24,6 @@ std::string_view layout_of(Node& node) {
     throw refusal("the data has rank {}, but only 1-D, 2-D and 3-D windows are supported", rank);
   if (node.attributes.flag("channels_last")) return rank == 3 ? "NWC" : rank == 4 ? "NHWC" : "NDHWC";
   return rank == 3 ? "NCW" : rank == 4 ? "NCHW" : "NCDHW";
-}
-
-Slides slides_of(Node& node, const Shape& taps) {
-  const size_t count = taps.size();
-  const std::string mode = node.attributes.text("auto_pad", "NOTSET");
-  const bool stated = mode == "NOTSET" || mode.empty();
-  if (!stated) node.attributes.ignore("pads");  // Exporters leave it beside auto_pad, which wins.
-  Slides slides =
-      slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
-                  stated ? node.attributes.integers("pads", 2 * count, 0) : std::vector<int64_t>(2 * count));
-  if (stated || mode == "VALID") return slides;
-  if (mode != "SAME_UPPER" && mode != "SAME_LOWER")
-    throw refusal("auto_pad is {}, but must be NOTSET, SAME_UPPER, SAME_LOWER or VALID", quote(mode));
-  const Shape data = node.shape(node.input(0));
-  for (size_t k = 0; k < count; ++k) {
-    graph::Slide& slide = slides[k];
-    slide = pad_same(slide, data[layout_of(node).find('W') + 1 - count + k], taps[k],
-                     mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
-  }
-  return slides;
 }
 
 /// The flat position of each maximum in the NCHW data or, by `storage_order`, with its spatial axes reversed.
@@ -91,7 +72,13 @@ ValueId pool_whole(Node& node, PoolKind kind) {
   return from_nhwc(node, global_pool(node, kind, to_nhwc(node, node.input(0), layout)), layout);
 }
 
-/// The extents of the window of the filter, which is input 1.
+ValueId filter_of(Node& node) {
+  const Shape filter = node.shape(node.input(1));
+  return node.reshape(node.input(1), filter.size() > 3 ? filter : unsqueezed(filter, {2}));
+}
+
+}  // namespace
+
 Shape taps_of(Node& node) {
   const Shape filter = node.shape(node.input(1));
   if (filter.size() != layout_of(node).size())
@@ -102,36 +89,44 @@ Shape taps_of(Node& node) {
   return taps;
 }
 
-ValueId filter_of(Node& node) {
-  const Shape filter = node.shape(node.input(1));
-  return node.reshape(node.input(1), filter.size() > 3 ? filter : unsqueezed(filter, {2}));
+Slides slides_of(Node& node, const Shape& taps) {
+  const size_t count = taps.size();
+  const std::string mode = node.attributes.text("auto_pad", "NOTSET");
+  const bool stated = mode == "NOTSET" || mode.empty();
+  if (!stated) node.attributes.ignore("pads");  // Exporters leave it beside auto_pad, which wins.
+  Slides slides =
+      slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
+                  stated ? node.attributes.integers("pads", 2 * count, 0) : std::vector<int64_t>(2 * count));
+  if (stated || mode == "VALID") return slides;
+  if (mode != "SAME_UPPER" && mode != "SAME_LOWER")
+    throw refusal("auto_pad is {}, but must be NOTSET, SAME_UPPER, SAME_LOWER or VALID", quote(mode));
+  const Shape data = node.shape(node.input(0));
+  for (size_t k = 0; k < count; ++k) {
+    graph::Slide& slide = slides[k];
+    slide = pad_same(slide, data[layout_of(node).find('W') + 1 - count + k], taps[k],
+                     mode == "SAME_UPPER" ? OddPadding::after : OddPadding::before);
+  }
+  return slides;
 }
 
-}  // namespace
-
-ValueId convolve(Node& node, const std::function<ValueId(const graph::Conv2d&, ValueId, ValueId)>& add) {
+ValueId convolve(Node& node, ValueId data, const Slides& slides, const std::optional<graph::Element>& element) {
   const std::string_view layout = layout_of(node);
-  if (layout.size() == 5) throw refusal("in 3-D the zero point must be a constant");
-  const auto [rows, columns] = on_plane(slides_of(node, taps_of(node)));
-  const ValueId image = to_nhwc(node, node.input(0), layout);
-  const graph::Conv2d op{rows, columns, node.attributes.integer("group", 1), graph::oihw};
-  return from_nhwc(node, add(op, image, filter_of(node)), layout);
+  const int64_t groups = node.attributes.integer("group", 1);
+  const ValueId image = to_nhwc(node, data, layout);
+  const std::optional<ValueId> bias = node.optional_input(2);
+  if (slides.size() == 3) {
+    const ValueId filter = move_axis(node, node.input(1), 1, -1);
+    return from_nhwc(node, conv3d(node, slides, groups, image, filter, bias, element), layout);
+  }
+  const auto [rows, columns] = on_plane(slides);
+  Values inputs{image, filter_of(node)};
+  if (bias) inputs.push_back(*bias);
+  const graph::Conv2d conv{.rows = rows, .columns = columns, .groups = groups, .filter_layout = graph::oihw};
+  return from_nhwc(node, node.add(conv, inputs, element), layout);
 }
 
 ValueId conv_to(Node& node, const std::optional<graph::Element>& element) {
-  if (const std::string_view layout = layout_of(node); layout.size() == 5) {
-    const Slides slides = slides_of(node, taps_of(node));
-    const ValueId volume = to_nhwc(node, node.input(0), layout), filter = move_axis(node, node.input(1), 1, -1);
-    return from_nhwc(
-        node,
-        conv3d(node, slides, node.attributes.integer("group", 1), volume, filter, node.optional_input(2), element),
-        layout);
-  }
-  return convolve(node, [&](const graph::Conv2d& op, ValueId image, ValueId filter) {
-    std::vector<ValueId> inputs{image, filter};
-    if (const std::optional<ValueId> bias = node.optional_input(2)) inputs.push_back(*bias);
-    return node.add(op, inputs, element);
-  });
+  return convolve(node, node.input(0), slides_of(node, taps_of(node)), element);
 }
 
 ValueId conv(Node& node) { return conv_to(node, std::nullopt); }
@@ -181,6 +176,38 @@ ValueId max_unpool(Node& node) {
   check_shape("", shape, node.dtype(node.input(0)));
   const ValueId zero = node.add_number(node.dtype(node.input(0)), 0), places = node.reshape(node.input(1), {count, 1});
   return node.reshape(scatter_points(node, zero, {element_count(shape)}, places, node.input(0), {}), shape);
+}
+
+/// Adds the windows up along one axis after another, which then goes last.
+ValueId col2im(Node& node) {
+  const Shape size = node.integers(1, "image_shape"), taps = node.integers(2, "block_shape");
+  const Shape given = node.shape(node.input(0));
+  if (given.size() != 3 || size.size() != taps.size() || size.empty() || size.size() > 3)
+    throw refusal("the data must have rank 3, and the image and the block from 1 to 3 axes");
+  check_shape("", taps, DType::int8);
+  const size_t count = taps.size();
+  const Slides slides =
+      slides_from(node.attributes.integers("strides", count, 1), node.attributes.integers("dilations", count, 1),
+                  node.attributes.integers("pads", 2 * count, 0));
+  Shape windows;
+  for (size_t k = 0; k < count; ++k) windows.push_back(window_count(slides[k], size[k], taps[k]));
+  check_shape("", windows, DType::int8);
+  if (given[1] % element_count(taps) != 0 || given[2] != element_count(windows))
+    throw refusal("the data has the shape {}, but the image has {} blocks of {}", to_string(given), to_string(windows),
+                  to_string(taps));
+  const Shape outer{given[0], given[1] / element_count(taps)};
+  ValueId data = node.reshape(node.input(0), concatenated<int64_t>({outer, taps, windows}));
+  for (size_t k = 0; k < count; ++k) {
+    const graph::Slide& slide = slides[k];
+    data = move_axis(node, move_axis(node, data, static_cast<int>(2 + count - k), 0), 3, 0);
+    Shape shape = node.shape(data);
+    shape.erase(shape.begin());
+    shape[0] = slide.pad_before + size[k] + slide.pad_after;
+    const ValueId places = window_places(node, slide, windows[k], 1, taps[k], 0, 3);
+    data = scatter_points(node, node.add_number(node.dtype(data), 0), shape, places, data, graph::Binary::Kind::add);
+    data = move_axis(node, slice_along(node, data, 0, slide.pad_before, size[k]), 0, -1);
+  }
+  return data;
 }
 
 ValueId max_pool(Node& node) {

@@ -1,18 +1,25 @@
 #pragma once
 
-#include <functional>
+#include <optional>
 
+#include "import/common/windows.h"
 #include "import/onnx/node.h"
 
 /// The operators that slide a window over NCW, NCHW or NCDHW data.
 namespace convmill::importer::onnx {
 
-/// Reads a 1-D or 2-D convolution's attributes, and has `add` make it from the NHWC image and the filter.
-ValueId convolve(Node& node, const std::function<ValueId(const graph::Conv2d&, ValueId, ValueId)>& add);
+/// The extents of the window of the filter, which is input 1.
+Shape taps_of(Node& node);
+/// How the attributes slide a window of these extents over input 0.
+Slides slides_of(Node& node, const Shape& taps);
+
+/// The node's convolution, with this data and these slides in place of its own.
+ValueId convolve(Node& node, ValueId data, const Slides& slides, const std::optional<graph::Element>& element);
 /// A Conv whose result has this element, if one is given.
 ValueId conv_to(Node& node, const std::optional<graph::Element>& element);
 ValueId conv(Node& node);
 ValueId conv_transpose(Node& node);
+ValueId col2im(Node& node);
 ValueId max_pool(Node& node);
 ValueId max_unpool(Node& node);
 ValueId average_pool(Node& node);

@@ -223,6 +223,7 @@ const std::map<std::string_view, Translator>& operator_table() {
       {"ARG_MAX", arg_max},
       {"ARG_MIN", arg_min},
       {"ASSIGN_VARIABLE", assign_variable},
+      {"ATAN2", phase},
       {"AVERAGE_POOL_2D", average_pool},
       {"BATCH_MATMUL", batch_matmul},
       {"BATCH_TO_SPACE_ND", batch_to_space},

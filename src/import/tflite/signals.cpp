@@ -36,4 +36,6 @@ ValueId complex_abs(Operator& op) {
   return raised(op, binary_step(op, graph::Binary::Kind::add, raised(op, op.input(0), 2), square), 0.5);
 }
 
+ValueId phase(Operator& op) { return angle_of(op, unquantized(op), op.input(1)); }
+
 }  // namespace convmill::importer::tflite
