@@ -65,6 +65,15 @@ class LayerMaker : public Network {
     output(result);
   }
 
+  /// A depthwise layer on an image of one column.
+  void add_column_filter(DType dtype) {
+    const int64_t rows = pick({1, 9, 23, 70}), taps = pick({2, 3, 9, 23, 61}), groups = pick({3, 8, 33});
+    const ValueId data = port(dtype, {pick({1, 1, 2}), rows, 1, groups});
+    const Conv2d op{.rows = slide(rows, taps), .groups = groups};
+    const ValueId result = activated(convolution(data, op, {pick({1, 1, 2}) * groups, taps, 1, 1}));
+    output(between(0, 2) == 0 ? combined(result) : result);
+  }
+
   void add_other(DType dtype) {
     const Shape shape{pick({1, 2}), pick({2, 5, 9}), pick({1, 4, 19}), pick({1, 6, 23})};
     const ValueId data = port(dtype, shape);
@@ -116,6 +125,8 @@ RC_GTEST_PROP(CortexM, AnyLayerKeepsItsMeaning, (unsigned seed)) {
   if (seed % 4 == 1) net.least_nibble = net.pick({-8, -8, -15, -3, 0});
   if (seed % 4 == 0)
     net.add_other(net.any_type());
+  else if (seed % 7 == 0)
+    net.add_column_filter(net.any_type());
   else
     net.add_convolution(net.any_type());
   const std::string target = std::array{"cortex-m0", "cortex-m4", "cortex-m55"}.at(net.between(0, 2));
@@ -195,6 +206,15 @@ TEST(CortexM, ABatchOfPointwiseLayersIsOneLine) {
     EXPECT_EQ(compilation.program.steps[0].fallback, std::nullopt) << target;
     expect_agreement_on_qemu(compilation);
   }
+}
+
+TEST(CortexM, TapsDownOneColumnGoInPairs) {
+  LayerMaker net;
+  net.output(net.convolution(net.port(DType::int8, {1, 14, 1, 8}), {.groups = 8}, {8, 11, 1, 1}));
+  EXPECT_THAT(mnemonics(compiled_for(net.graph, "cortex-m4").program.steps[0].kernel), testing::Contains("smlad"));
+  for (int k = 0; k < 5; ++k) net.add_column_filter(net.any_type());
+  for (const std::string target : {"cortex-m0", "cortex-m4", "cortex-m55"})
+    expect_agreement_on_qemu(compiled_for(net.graph, target));
 }
 
 TEST(CortexM, WeightsOfOver8BitsHaveMicroKernelsOrAReason) {

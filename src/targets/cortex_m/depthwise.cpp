@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "lower/nibbles.h"
 #include "targets/cortex_m/conv_plan.h"
 #include "targets/cortex_m/kernels/dsp_depthwise.h"
@@ -12,6 +14,41 @@ namespace convmill::cortex_m {
 namespace {
 
 using namespace ir;
+
+/// A layer as its schedule sees it. The micro-kernels work along rows, so an image of one column, as in a streaming
+/// audio model, is turned to make one row.
+struct Oriented {
+  ConvShape shape;
+  ConvLoops loops;
+  /// The axes of the data that count as its rows and its columns.
+  size_t down = 1, across = 2;
+
+  static Oriented of(const ConvShape& shape, bool may_turn = true) {
+    Oriented view{.shape = shape};
+    if (!may_turn || shape.in_columns != 1 || shape.op.columns.pads()) return view;
+    std::swap(view.shape.op.rows, view.shape.op.columns);
+    std::swap(view.shape.in_rows, view.shape.in_columns);
+    std::swap(view.shape.rows, view.shape.columns);
+    std::swap(view.shape.taps_down, view.shape.taps_across);
+    std::swap(view.loops.y, view.loops.x);
+    std::swap(view.loops.ry, view.loops.rx);
+    std::swap(view.down, view.across);
+    return view;
+  }
+
+  /// A lone window is as quick to gather down as across, and a long one would leave no room in a loop for 3 results.
+  static Oriented for_patches(const Machine& machine, const ConvShape& shape) {
+    const HeliumDepthwise widest{.dtype = DType::int16, .taps_down = 1, .taps_across = shape.taps_down};
+    return of(shape, shape.rows > 1 && widest.most_columns(machine.loop_bytes()) >= 3);
+  }
+
+  /// A Staging's multiples, with this one along one axis.
+  static Shape multiples(size_t axis, int64_t multiple) {
+    Shape all(4, 1);
+    all[axis] = multiple;
+    return all;
+  }
+};
 
 /// So many rows, columns and channels of a depthwise layer at a time.
 struct PlanesPiece {
@@ -38,7 +75,9 @@ struct PlanesPiece {
 
 }  // namespace
 
-double depthwise_cycles(const Machine& machine, const ConvShape& shape) {
+double depthwise_cycles(const Machine& machine, const ConvShape& given) {
+  const ConvShape shape =
+      (machine.isa == Isa::helium ? Oriented::for_patches(machine, given) : Oriented::of(given)).shape;
   const int64_t sums = shape.macs() / shape.depth(), channels = shape.op.groups;
   if (machine.isa == Isa::helium)
     return static_cast<double>(sums * (shape.rows > 1 && shape.op.rows.stride == 1 ? 2 : 4) +
@@ -57,7 +96,8 @@ double depthwise_cycles(const Machine& machine, const ConvShape& shape) {
 ///       for each row: planes[row, channel, column] = data, padding included     # planes
 ///       for k, y, x: sum = planes . weights                                    # depthwise
 Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
-  const ConvShape shape = ConvShape::of(graph, layer.head());
+  const Oriented view = Oriented::of(ConvShape::of(graph, layer.head()));
+  const ConvShape& shape = view.shape;
   const Axis down{shape.op.rows, shape.rows, shape.taps_down},
       across{shape.op.columns, shape.columns, shape.taps_across};
   const Isa isa = std::min(machine.isa, Isa::dsp);
@@ -70,7 +110,7 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
       PlanesPiece::of(machine, shape, size_of(staged), kept_bytes(graph, layer) + (finish ? 0 : 4));
 
   ConvSchedule s{machine, graph, layer, sums, finish ? std::optional{finish->second} : std::nullopt};
-  const ConvLoops loops;
+  const ConvLoops& loops = view.loops;
   const Var &y = loops.y, &x = loops.x, &k = loops.k, band{"band"}, phase{"phase"}, piece{"piece"}, block{"block"};
   s.split(y, band, y, size.rows).deal(x, phase, x, across.phases()).split(x, piece, x, size.columns);
   s.split(k, block, k, size.channels * shape.out_channels)
@@ -79,14 +119,16 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
   s.reorder({k, y, x}).partition(block);
 
   s.peel(band, std::max<int64_t>(shape.rows / size.rows, 1));
-  const Staged planes =
-      s.stage("data", block, {.name = "planes", .dtype = staged, .sparse_axes = {1, 2}, .multiples = {1, 1, 2, 1}});
-  const std::vector<Var>& copy = planes.loops;
-  s.reorder({copy[3], copy[2]}).lay_out(planes.buffer, {{0, 1, 0}, {1, 1, 0}, {3, 1, size.channels}, {2, 1, 0}});
-  s.guard(copy[1]).specialize(phase).specialize(piece);
-  s.tensorize(copy[3], [&](const SiteNest& nest) {
+  const Staged planes = s.stage(
+      "data", block,
+      {.name = "planes", .dtype = staged, .sparse_axes = {1, 2}, .multiples = Oriented::multiples(view.across, 2)});
+  const Var &row = planes.loops[view.down], &column = planes.loops[view.across], &channel = planes.loops[3];
+  s.reorder({row, channel, column})
+      .lay_out(planes.buffer, {{0, 1, 0}, {view.down, 1, 0}, {3, 1, size.channels}, {view.across, 1, 0}});
+  s.guard(row).specialize(phase).specialize(piece);
+  s.tensorize(channel, [&](const SiteNest& nest) {
     const Conversion conversion{data, staged, as_integer(nest.padding()).value(), origin};
-    return Planes{isa, conversion, nest.strip(copy[2]), nest.extent(copy[3]), nest.stride(nest.source(), copy[2])}
+    return Planes{isa, conversion, nest.strip(column), nest.extent(channel), nest.stride(nest.source(), column)}
         .kernel();
   });
 
@@ -121,7 +163,8 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
 ///       for each patch down: patches[column, channel, row] = data, padding included     # helium.interleave
 ///       for y, x, k: sum = patches . weights                                             # helium.depthwise
 Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer) {
-  const ConvShape shape = ConvShape::of(graph, layer.head());
+  const Oriented view = Oriented::for_patches(machine, ConvShape::of(graph, layer.head()));
+  const ConvShape& shape = view.shape;
   const graph::Slide& across = shape.op.columns;
   const SumScaling sums = integer_sums(graph, layer);
   const DType data = graph.type(layer.head().inputs[0]).dtype;
@@ -151,29 +194,32 @@ Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, co
   filter.in_columns = inputs(width);
 
   ConvSchedule s{machine, graph, layer, sums, std::nullopt};
-  const ConvLoops loops;
+  const ConvLoops& loops = view.loops;
   const Var &x = loops.x, &y = loops.y, &k = loops.k, band{"band"}, piece{"piece"}, patch{"patch"}, row{"patch_row"},
             part{"part"};
-  s.split(y, band, y, height).split(x, piece, x, width).reorder({piece, y});
-  const Staged patches = s.stage(
-      "data", piece, {.name = "patches", .dtype = filter.dtype, .sparse_axes = {1}, .multiples = {1, rows, 1, 1}});
-  const std::vector<Var>& copy = patches.loops;
-  s.split(copy[1], patch, row, rows).reorder({copy[2], copy[3], row});
+  s.split(y, band, y, height).split(x, piece, x, width).reorder({band, piece, y, x});
+  const Staged patches = s.stage("data", piece,
+                                 {.name = "patches",
+                                  .dtype = filter.dtype,
+                                  .sparse_axes = {view.down},
+                                  .multiples = Oriented::multiples(view.down, rows)});
+  const Var& column = patches.loops[view.across];
+  s.split(patches.loops[view.down], patch, row, rows).reorder({patch, column, patches.loops[3], row});
   const int64_t patch_size = filter.in_columns * channels * rows;
   s.lay_out(patches.buffer, filter.patches_down() * patch_size, [&](const std::vector<Expr>& at) {
-    return at[1] / rows * (patch_size - rows) + at[1] + (at[2] * channels + at[3]) * rows;
+    return at[view.down] / rows * (patch_size - rows) + at[view.down] + (at[view.across] * channels + at[3]) * rows;
   });
   Walk walk = filter.walk();
   walk.loops.insert(walk.loops.begin(), part);
   walk.extents.insert(walk.extents.begin(), 1);
   walk.shared_by = y;
-  s.linearize(loops.ry, walk, "weights");
+  s.linearize(ConvLoops{}.ry, walk, "weights");
   s.separate_steps({y, x, k}, part, walk.loops[1]);
   s.specialize(band).specialize(piece).specialize(patch);
 
-  s.tensorize(copy[2], [&](const SiteNest& nest) {
+  s.tensorize(column, [&](const SiteNest& nest) {
     const Conversion conversion{data, filter.dtype, as_integer(nest.padding()).value()};
-    return HeliumInterleave{conversion, nest.strip(row), nest.strip(copy[2]), channels, nest.stride(nest.source(), row)}
+    return HeliumInterleave{conversion, nest.strip(row), nest.strip(column), channels, nest.stride(nest.source(), row)}
         .kernel();
   });
   s.encode(y, [&](const SiteNest& nest) -> Encoding {
