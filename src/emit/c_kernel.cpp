@@ -60,13 +60,13 @@ class KernelPrinter : public IndentedText {
       if (piece == &loop) before = all;
       if (piece != nullptr && piece->var == loop.var) all = all + piece->extent;
     }
+    const std::string total = value(simplify(all)), skipped = value(simplify(before)), extent = value(loop.extent);
     const auto edge = [&](std::string_view part) {
-      return fmt::format("{} * ({}) / parts - {}", part, value(simplify(all)), value(simplify(before)));
+      return fmt::format("@within({} * ({}) / parts - {}, {})", part, total, skipped, extent);
     };
     prelude_.add(
         "static inline ptrdiff_t @within(ptrdiff_t a, ptrdiff_t most) {\n  return a < 0 ? 0 : a < most ? a : most;\n}");
-    print_loop(loop, fmt::format("@within({}, {})", edge("part"), value(loop.extent)),
-               fmt::format("@within({}, {})", edge("(part + 1)"), value(loop.extent)));
+    print_loop(loop, edge("part"), edge("(part + 1)"));
   }
 
   void print(const For& loop) { print_loop(loop, "0", value(loop.extent)); }

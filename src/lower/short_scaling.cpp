@@ -105,8 +105,8 @@ std::optional<Expr> scaled_by_rounding_shift(KernelBuilder& builder, const Expr&
     lefts.push_back(static_cast<double>(-by.shift_after()));
   }
   if (largest > INT32_MAX / 2) return {};
-  Expr value = multiply_high(sum * builder.look_up("factor", DType::int32, factors, k),
-                             builder.look_up("multiplier", DType::int32, fractions, k));
+  const Expr factor = builder.look_up("factor", DType::int32, factors, k);
+  Expr value = multiply_high(sum * factor, builder.look_up("multiplier", DType::int32, fractions, k));
   if (keeps_negatives) value = value + apply(Op::shift_right, {value, 31});
   // The shifts stay a table even if they are all equal, or the rounding would be folded out of recognition.
   value = shift_rounding_up(

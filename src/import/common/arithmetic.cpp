@@ -40,10 +40,12 @@ ValueId whole_quotient(Builder& builder, ValueId a, ValueId b, Rounding rounding
     const ValueId exact = binary_step(builder, divide, a, b);
     const ValueId below = builder.add(graph::Unary{graph::Unary::Kind::floor}, {exact});
     if (rounding == Rounding::down) return below;
-    return where(builder, compare_with_zero(builder, Relation::less, exact), ceiling(builder, exact), below);
+    const ValueId is_negative = compare_with_zero(builder, Relation::less, exact);
+    return where(builder, is_negative, ceiling(builder, exact), below);
   }
   if (!is_positive(builder, b)) {
-    a = where(builder, compare_with_zero(builder, Relation::less, b), negated(builder, a), a);
+    const ValueId is_negative = compare_with_zero(builder, Relation::less, b);
+    a = where(builder, is_negative, negated(builder, a), a);
     b = absolute(builder, b);
   }
   const ValueId truncated = binary_step(builder, divide, a, b);
@@ -80,9 +82,10 @@ ValueId whole_power(Builder& builder, ValueId base, ValueId exponents) {
 ValueId sign_of(Builder& builder, ValueId data) {
   const DType dtype = builder.dtype(data);
   if (!is_float(dtype)) return limited_to(builder, data, dtype == DType::uint8 ? 0 : -1, 1);
-  const ValueId rest =
-      where(builder, compare_with_zero(builder, Relation::less, data), builder.add_number(dtype, -1), data);
-  return where(builder, compare_with_zero(builder, Relation::greater, data), builder.add_number(dtype, 1), rest);
+  const ValueId is_below = compare_with_zero(builder, Relation::less, data);
+  const ValueId rest = where(builder, is_below, builder.add_number(dtype, -1), data);
+  const ValueId is_above = compare_with_zero(builder, Relation::greater, data);
+  return where(builder, is_above, builder.add_number(dtype, 1), rest);
 }
 
 ValueId limited_to(Builder& builder, ValueId data, double low, double high) {

@@ -64,8 +64,8 @@ ValueId fourier_transform(Builder& builder, ValueId data, int axis, const Fourie
     if (columns == 1) {
       const ValueId matrix =
           rotations(builder, bins, {1, length}, parts, scale, [&](int64_t k, int64_t t) { return angle(k * t); });
-      result = dense(builder, builder.reshape(points, {count, length * parts}),
-                     {builder.reshape(matrix, {2 * bins, length * parts})});
+      const ValueId signals = builder.reshape(points, {count, length * parts});
+      result = dense(builder, signals, {builder.reshape(matrix, {2 * bins, length * parts})});
     } else {
       const ValueId down = rotations(builder, rows, {rows, 1}, parts, scale,
                                      [&](int64_t k, int64_t t) { return angle(k * t * columns); });

@@ -111,8 +111,8 @@ ValueId angle_of(Builder& builder, ValueId y, ValueId x) {
     const ValueId up = absolute(builder, rise), along = absolute(builder, run);
     // Two zeros give 0, and two infinities 1.
     const ValueId on_diagonal = cast(builder, cast(builder, up, DType::boolean), builder.dtype(rise));
-    const ValueId slope = where(builder, compare(builder, Relation::equal, up, along), on_diagonal,
-                                binary_step(builder, divide, up, along));
+    const ValueId is_diagonal = compare(builder, Relation::equal, up, along);
+    const ValueId slope = where(builder, is_diagonal, on_diagonal, binary_step(builder, divide, up, along));
     ValueId angle = builder.add(graph::Unary{graph::Unary::Kind::atan}, {slope});
     const auto mirror_if_negative = [&](ValueId value, double sum) {
       // The reciprocal shows the sign of a zero.

@@ -153,8 +153,8 @@ ValueId update_slice(Builder& builder, ValueId data, ValueId block, ValueId star
   for (int k = 0; k < axes; ++k) {
     const ValueId start =
         limited_to(builder, slice_along(builder, starts, 0, k, 1), 0, static_cast<double>(shape[k] - size[k]));
-    const ValueId own = binary_step(builder, Operation::add, cast(builder, start, DType::int32),
-                                    counting(builder, DType::int32, size[k], k, axes));
+    const ValueId offsets = counting(builder, DType::int32, size[k], k, axes);
+    const ValueId own = binary_step(builder, Operation::add, cast(builder, start, DType::int32), offsets);
     rows = binary_step(builder, Operation::add,
                        number_step(builder, Operation::multiply, rows, static_cast<double>(shape[k])), own);
   }

@@ -142,8 +142,9 @@ ValueId transposed_conv3d(Builder& builder, const Slides& slides, ValueId volume
                          end - start);
     }
     const ValueId own = take(builder, filter, {{2, taps}});
+    const ValueId slices = unfolded(builder, data, {std::ssize(taps), window, f[0]});
     const ValueId images =
-        transposed_conv(builder, {slides[1], slides[2]}, unfolded(builder, data, {std::ssize(taps), window, f[0]}),
+        transposed_conv(builder, {slides[1], slides[2]}, slices,
                         shuffle(builder, own, builder.shape(own), {0, 1, 3, 4, 2, 5}, {1, 1, 1, 1, 2}), bias,
                         extents[1], extents[2], element);
     parts.push_back(images);

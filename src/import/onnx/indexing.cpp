@@ -55,9 +55,12 @@ ValueId non_max_suppression(Node& node) {
   const Shape shape = node.shape(boxes);
   if (shape.size() != 3 || shape[2] != 4)
     throw refusal("the boxes have the shape {}, but must be (batches, boxes, 4)", to_string(shape));
-  boxes = node.attributes.flag("center_point_box")
-              ? corners_around(node, slice_along(node, boxes, 2, 0, 2), slice_along(node, boxes, 2, 2, 2))
-              : ordered_corners(node, boxes);
+  if (node.attributes.flag("center_point_box")) {
+    const ValueId centres = slice_along(node, boxes, 2, 0, 2);
+    boxes = corners_around(node, centres, slice_along(node, boxes, 2, 2, 2));
+  } else {
+    boxes = ordered_corners(node, boxes);
+  }
   graph::Suppress op{std::min(node.integer(2, "max_output_boxes_per_class"), shape[1])};
   if (node.optional_input(3)) op.overlap = static_cast<float>(node.scalar(node.input(3), "iou_threshold"));
   if (node.optional_input(4))
@@ -92,7 +95,8 @@ ValueId one_hot_of(Node& node) {
   const ValueId is_negative = compare(node, Relation::less, given, node.add_number(DType::int64, 0));
   const ValueId indices = where(node, is_negative, number_step(node, graph::Binary::Kind::add, given, depth), given);
   const ValueId is_hot = one_hot(node, indices, static_cast<int64_t>(depth), node.attributes.integer("axis", -1));
-  return where(node, is_hot, slice_along(node, values, 0, 1, 1), slice_along(node, values, 0, 0, 1));
+  const ValueId off = slice_along(node, values, 0, 0, 1);
+  return where(node, is_hot, slice_along(node, values, 0, 1, 1), off);
 }
 
 ValueId cum_sum(Node& node) {
@@ -107,8 +111,8 @@ ValueId trilu(Node& node) {
   const ValueId diagonal =
       node.optional_input(1) ? binary_step(node, graph::Binary::Kind::add, rows, node.input(1)) : rows;
   const Relation relation = node.attributes.flag("upper", true) ? Relation::greater_equal : Relation::less_equal;
-  return where(node, compare(node, relation, counting(node, DType::int64, shape.back()), diagonal), data,
-               node.add_number(node.dtype(data), 0));
+  const ValueId is_kept = compare(node, relation, counting(node, DType::int64, shape.back()), diagonal);
+  return where(node, is_kept, data, node.add_number(node.dtype(data), 0));
 }
 
 }  // namespace convmill::importer::onnx

@@ -144,8 +144,9 @@ ValueId dynamic_quantize_linear(Node& node) {
     return node.add_step(graph::Clamp{.low = 0}, {largest});
   };
   const ValueId below = reach(negated(node, data)), range = binary_step(node, add, reach(data), below);
-  const ValueId scale = where(node, cast(node, range, DType::boolean), scalar_step(node, divide, range, UINT8_MAX),
-                              node.add_scalar(node.dtype(data), 1));
+  const ValueId varies = cast(node, range, DType::boolean);
+  const ValueId step = scalar_step(node, divide, range, UINT8_MAX);
+  const ValueId scale = where(node, varies, step, node.add_scalar(node.dtype(data), 1));
   const auto steps = [&](ValueId values) {
     return node.add_step(graph::Unary{graph::Unary::Kind::round}, {binary_step(node, divide, values, scale)});
   };

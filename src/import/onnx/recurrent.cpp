@@ -191,8 +191,10 @@ ValueId named_activation(Node& node, const std::string& name, ValueId data, cons
   if (kind == "affine") return line(1, 0);
   if (kind == "hardsigmoid") return node.add_step(graph::Clamp{0, 1}, {line(0.2, 0.5)});
   if (kind == "leakyrelu") return binary_step(node, prelu, data, number(given(0, 0.01)));
-  if (kind == "thresholdedrelu")
-    return where(node, compare(node, Relation::less_equal, data, number(given(0, 1))), number(0), data);
+  if (kind == "thresholdedrelu") {
+    const ValueId is_cut = compare(node, Relation::less_equal, data, number(given(0, 1)));
+    return where(node, is_cut, number(0), data);
+  }
   if (kind == "scaledtanh")
     return scalar_step(node, multiply,
                        function(graph::Unary::Kind::tanh, scalar_step(node, multiply, data, given(1, 1))), given(0, 1));

@@ -114,8 +114,8 @@ ValueId roi_align(Node& node) {
   }
   return in_float32(node, node.input(0), [&](ValueId data) {
     ValueId samples = sampler.sample(aligned_at(node, move_axis(node, data, 1, -1), 1, 5), taps);
-    samples =
-        where(node, logical_or(node, is_outside[0], is_outside[1]), node.add_scalar(node.dtype(data), 0), samples);
+    const ValueId zero = node.add_scalar(node.dtype(data), 0);
+    samples = where(node, logical_or(node, is_outside[0], is_outside[1]), zero, samples);
     const graph::Pool2d pool{.kind = graph::Pool2d::Kind::average,
                              .height = ratio,
                              .width = ratio,

@@ -171,8 +171,8 @@ ValueId lp_normalization(Node& node) {
   return in_float32(node, node.input(0), [&](ValueId data) {
     const ValueId length = order == 2 ? euclidean_length(node, data, {axis}, true)
                                       : reduce(node, Reducer::sum, absolute(node, data), {axis}, true);
-    const ValueId divisor =
-        where(node, cast(node, length, DType::boolean), length, node.add_scalar(node.dtype(data), 1));
+    const ValueId one = node.add_scalar(node.dtype(data), 1);
+    const ValueId divisor = where(node, cast(node, length, DType::boolean), length, one);
     return binary(node, graph::Binary::Kind::divide, data, divisor);
   });
 }

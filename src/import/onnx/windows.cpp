@@ -38,8 +38,8 @@ ValueId pooling_indices(Node& node, const Shape& taps, const Slides& slides, Val
   const auto extended = [&](ValueId index, int64_t extent, ValueId place) {
     return binary_step(node, add, number_step(node, multiply, index, static_cast<double>(extent)), place);
   };
-  ValueId index = extended(counting(node, DType::int32, shape[0], 0, rank), shape[1],
-                           counting(node, DType::int32, shape[1], rank - 1, rank));
+  const ValueId images = counting(node, DType::int32, shape[0], 0, rank);
+  ValueId index = extended(images, shape[1], counting(node, DType::int32, shape[1], rank - 1, rank));
   for (size_t k = 0; k < taps.size(); ++k) {
     const size_t axis = node.attributes.flag("storage_order") ? taps.size() - 1 - k : k;
     index = extended(index, shape[2 + axis], places[axis]);

@@ -153,8 +153,8 @@ ValueId quantize(Node& node) {
   if (dtype == DType::int32 || scaling.zero_points.size() > 1)
     throw refusal("only a constant can be quantised to int32, or with a zero point for each channel");
   if (scaling.per_channel()) {
-    data = binary_step(node, graph::Binary::Kind::divide, cast(node, data, DType::float32),
-                       along(node, data, scaling.axis, DType::float32, scaling.scales));
+    const ValueId scales = along(node, data, scaling.axis, DType::float32, scaling.scales);
+    data = binary_step(node, graph::Binary::Kind::divide, cast(node, data, DType::float32), scales);
     scaling.scales = {1};
   }
   return node.add(graph::Convert{}, {data}, graph::Element{dtype, scaling});

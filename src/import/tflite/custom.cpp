@@ -162,10 +162,10 @@ ValueId max_unpool(Operator& op) {
     is_inside.push_back(compare(op, Relation::equal, place, limited_to(op, place, 0, extent - 1)));
     flat = binary_step(op, add, number_step(op, multiply, flat, extent), place);
   }
-  flat = binary_step(op, add, number_step(op, multiply, flat, static_cast<double>(shape[3])),
-                     counting(op, DType::int32, shape[3], 3, 4));
-  flat = where(op, logical_and(op, is_inside[0], is_inside[1]), flat,
-               op.add_number(DType::int32, static_cast<double>(size)));
+  const ValueId channels = counting(op, DType::int32, shape[3], 3, 4);
+  flat = binary_step(op, add, number_step(op, multiply, flat, static_cast<double>(shape[3])), channels);
+  const ValueId past_end = op.add_number(DType::int32, static_cast<double>(size));
+  flat = where(op, logical_and(op, is_inside[0], is_inside[1]), flat, past_end);
   const ValueId zero = op.add_number(op.dtype(unquantized(op)), 0);
   const ValueId all =
       scatter_points(op, zero, {size + 1}, op.reshape(flat, {element_count(shape), 1}), op.input(0), {});

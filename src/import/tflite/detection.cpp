@@ -24,7 +24,8 @@ ValueId rows_at(Operator& op, ValueId data, ValueId positions) {
 /// Zero, in each row whose position is -1.
 ValueId only_chosen(Operator& op, ValueId positions, ValueId rows) {
   const ValueId is_box = compare(op, Relation::greater_equal, positions, op.add_number(DType::int32, 0));
-  return where(op, aligned_at(op, is_box, 0, op.rank(rows)), rows, op.add_number(op.dtype(rows), 0));
+  const ValueId zero = op.add_number(op.dtype(rows), 0);
+  return where(op, aligned_at(op, is_box, 0, op.rank(rows)), rows, zero);
 }
 
 /// The corners of the boxes, from the offsets of their centres and the logarithms of their sizes against the anchors'.
@@ -66,8 +67,8 @@ Detections by_class(Operator& op, ValueId boxes, ValueId scores, const graph::Su
   const int64_t classes = op.shape(scores)[0], all = classes * suppress.count;
   ValueId chosen = op.reshape(op.add(suppress, {boxes, aligned_at(op, scores, 1, 3)}), {classes, suppress.count});
   const ValueId is_box = compare(op, Relation::greater_equal, chosen, op.add_number(DType::int32, 0));
-  const ValueId own = where(op, is_box, take_along(op, scores, chosen, 1, Indexing::unchecked),
-                            op.add_scalar(DType::float32, -INFINITY));
+  const ValueId no_score = op.add_scalar(DType::float32, -INFINITY);
+  const ValueId own = where(op, is_box, take_along(op, scores, chosen, 1, Indexing::unchecked), no_score);
   const Ranking ranking = top_k(op, op.reshape(own, {all}), 0, {std::min(count, all)});
   const ValueId of_class =
       number_step(op, graph::Binary::Kind::divide, ranking.positions, static_cast<double>(suppress.count));

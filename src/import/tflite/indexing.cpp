@@ -39,7 +39,8 @@ ValueId embedding_lookup(Operator& op) {
 /// Updates at one place add up, as stored numbers.
 ValueId scatter_nd(Operator& op) {
   const DType dtype = op.dtype(op.input(1));
-  const ValueId sums = scatter_points(op, op.add_number(dtype, 0), op.integers(2, "the shape"), op.input(0),
+  const ValueId zero = op.add_number(dtype, 0);
+  const ValueId sums = scatter_points(op, zero, op.integers(2, "the shape"), op.input(0),
                                       op.reinterpret(op.input(1), {dtype}), graph::Binary::Kind::add);
   return op.reinterpret(sums, element_of(op.output()));
 }

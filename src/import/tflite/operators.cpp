@@ -95,7 +95,8 @@ ValueId add_or_subtract(Operator& op) {
 template <Arithmetic kind>
 ValueId extreme(Operator& op) {
   const graph::Element element = element_of(op.output());
-  return binary(op, kind, op.reinterpret(op.input(0), element), op.reinterpret(op.input(1), element));
+  const ValueId first = op.reinterpret(op.input(0), element);
+  return binary(op, kind, first, op.reinterpret(op.input(1), element));
 }
 
 ValueId add_all(Operator& op) {
