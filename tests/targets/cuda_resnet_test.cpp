@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "emit/cuda_source.h"
 #include "ir/walk.h"
 #include "targets/cuda/schedules.h"
@@ -106,6 +108,7 @@ TEST(CudaResNet50, ABatchOf32ReadsLittleFromTheCache) {
         conv.count * (loaded_bytes(scheduled.kernel.body) + (reads_plainly ? 32 * side * side * conv.outputs * 2 : 0));
     layers += conv.count;
   }
+  fmt::print("{} layers read {:.2f} GB from L2\n", layers, static_cast<double>(bytes) / 1e9);
   EXPECT_EQ(layers, 52);
   EXPECT_LE(bytes, 2'550'000'000);
 }
