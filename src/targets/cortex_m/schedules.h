@@ -15,7 +15,7 @@ Scheduled schedule_planes(const Machine& machine, const graph::Graph& graph, con
 /// The same on Helium's gathers.
 Scheduled schedule_patches(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
 /// The cost model's figure for whichever of the two the core takes.
-double depthwise_cycles(const Machine& machine, const ConvShape& shape);
+double depthwise_cycles(const Machine& machine, const ConvShape& given);
 
 /// Of integers. A mean's axes must be neighbours.
 Scheduled schedule_pool(const Machine& machine, const graph::Graph& graph, const graph::Layer& layer);
