@@ -71,7 +71,7 @@ std::vector<Array> Build::tensors(const std::vector<Array>& inputs, bool with_la
     std::vector<std::string> results(program_.steps.size());
     for (const size_t k : program_.results_in_order()) {
       const Step& step = program_.steps[k];
-      const int64_t size = step.result.bytes() / (step.pace && !step.planes ? step.pace->count : 1);
+      const int64_t size = step.result.bytes() / (step.pace && !step.scattered ? step.pace->count : 1);
       results[k] += rest.substr(0, size);
       rest.remove_prefix(size);
     }

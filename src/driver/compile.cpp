@@ -6,6 +6,7 @@
 #include "graph/checks.h"
 #include "graph/optimize.h"
 #include "graph/print.h"
+#include "graph/views.h"
 #include "lower/chain.h"
 #include "lower/conv.h"
 #include "support/error.h"
@@ -27,6 +28,7 @@ Step make_step(const graph::Graph& graph, const graph::Layer& layer, const Sched
             .launches = scheduled.launches};
   for (const graph::Node& node : layer.nodes)
     step.operators += fmt::format("{}{}", step.operators.empty() ? "" : "+", graph::name_of(node.op));
+  if (layer.lies_within.contains(layer.output())) step.pitch = layer.lies_within.at(layer.output()).back();
   if (is_conv(graph, layer)) step.macs = ConvShape::of(graph, layer.head()).macs();
   if (const auto* check = std::get_if<graph::Check>(&layer.head().op)) step.check = *check;
   return step;
@@ -87,6 +89,8 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
     program.initial_state.emplace(state_offsets[k], graph.roles.states[k]);
   }
   for (const auto& [home, place] : layering.places) homes[home] = homes.at(place);
+  for (const auto& [id, view] : layering.views)
+    homes[id] = InArena{plan.arena.offsets.at(view.whole) + view.first * size_of(graph.type(id).dtype)};
 
   for (size_t k = 0; k < plan.layers.size(); ++k) {
     plan.layers[k].kernel.name += fmt::format("_{}", k);
@@ -112,8 +116,9 @@ Program make_program(const graph::Graph& graph, const graph::Layering& layering,
       program.steps[k].pace = chain.paces[k - chain.first];
       bands.push_back({plan.layers[k].kernel, plan.layers[k].values});
     }
-    if (const graph::Layer& last = layering.layers[chain.last()]; makes_planes(last))
-      program.steps[chain.last()].planes = homes.at(last.output());
+    if (const graph::Layer& last = layering.layers[chain.last()];
+        makes_planes(last) || layering.views.contains(last.output()))
+      program.steps[chain.last()].scattered = homes.at(last.output());
     const Lowered loop = lower_turns(graph, layering, chain, bands);
     Turns turns{chain.first, bands.size(), loop.kernel};
     for (const int64_t offset : plan.arena.ring_offsets[program.chains.size()])
@@ -142,9 +147,13 @@ Compilation compile(graph::Graph model, Target target, const CompileOptions& opt
   Compilation result{std::make_shared<Target>(std::move(target)), std::move(model)};
   result.optimized = graph::optimize(result.imported);
   result.precision = set_precision(result.optimized, *result.target, options.for_target.precision);
-  result.optimized = graph::place_in_memory(result.optimized, result.target->dialect.is_cuda);
+  const int64_t cache_bytes = result.target->cache_bytes;
+  result.optimized = graph::place_in_memory(result.optimized, result.target->dialect.is_cuda, cache_bytes);
   if (result.target->dialect.is_cuda) graph::join_checks(result.optimized);
   result.layering = graph::group_layers(result.optimized);
+  // A whole lasts from the first of its parts on, which can take more RAM than chains do.
+  if (cache_bytes > 0 && options.for_target.optimize != Optimize::ram && !options.max_ram)
+    graph::make_views(result.optimized, result.layering, cache_bytes);
   result.program = make_program(result.optimized, result.layering, *result.target, options);
   if (options.max_flash) result.flash = flash_within(*options.max_flash, result.program, *result.target);
   return result;

@@ -114,9 +114,15 @@ std::string harness_source(const Program& program, std::string_view main) {
   trace = "  if (band) { put(band, band_bytes); band = NULL; return; }\n  if (!is_last_run(index, traced)) return;\n";
   for (size_t k = 0; k < program.steps.size(); ++k) {
     const Step& step = program.steps[k];
-    if (step.pace && !step.planes) continue;
-    trace += fmt::format("  if (index == {}) put({}, {});\n", k, c_address(program, step.result_place()),
-                         step.result.bytes());
+    if (step.pace && !step.scattered) continue;
+    const std::string place = c_address(program, step.result_place());
+    if (step.pitch) {
+      const int64_t size = size_of(step.result.dtype), run = step.result.shape.back() * size;
+      trace += fmt::format("  if (index == {}) for (size_t k = 0; k < {}; ++k) put((const char *)({}) + k * {}, {});\n",
+                           k, step.result.bytes() / run, place, *step.pitch * size, run);
+    } else {
+      trace += fmt::format("  if (index == {}) put({}, {});\n", k, place, step.result.bytes());
+    }
   }
   // A model that cannot fail is timed and metered without this bookkeeping.
   const bool may_fail = !possible_failures(program).empty();

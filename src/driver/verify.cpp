@@ -81,6 +81,24 @@ std::optional<std::string> difference(const Array& got, const Array& expected, i
                      to_string(position_of(first, expected.shape())), got.real(first), expected.real(first));
 }
 
+std::optional<Array> elements_of(const Compilation& compilation, graph::ValueId id,
+                                 const std::map<graph::ValueId, Array>& known) {
+  const graph::Graph& graph = compilation.optimized;
+  const graph::ValueId home = compilation.layering.homes[id];
+  const Shape& shape = graph.type(id).shape;
+  if (graph.value(id).constant) return graph.value(id).constant;
+  if (known.contains(home)) return known.at(home).reshaped(shape);
+  const graph::Node* maker = graph.producer(home);
+  if (maker == nullptr || !graph::is_any<graph::Concat, graph::Gather>(maker->op)) return {};
+  std::vector<Array> parts;
+  for (const graph::ValueId part : maker->inputs) {
+    std::optional<Array> elements = elements_of(compilation, part, known);
+    if (!elements) return {};
+    parts.push_back(*std::move(elements));
+  }
+  return graph::evaluate(graph, *maker, parts).reshaped(shape);
+}
+
 std::vector<Array> expected_layers(const Compilation& compilation, const std::vector<Array>& inputs,
                                    const std::vector<Array>& trace) {
   const graph::Graph& graph = compilation.optimized;
@@ -89,10 +107,7 @@ std::vector<Array> expected_layers(const Compilation& compilation, const std::ve
   std::map<graph::ValueId, Array> known;
   for (size_t k = 0; k < inputs.size(); ++k) known.emplace(homes[graph.inputs()[k].value], inputs[k]);
   for (size_t k = 0; k < graph.roles.states.size(); ++k) known.emplace(graph.state(k), graph.roles.states[k]);
-  const auto elements = [&](graph::ValueId id) {
-    const std::optional<Array>& constant = graph.value(id).constant;
-    return constant ? *constant : known.at(homes[id]).reshaped(graph.type(id).shape);
-  };
+  const auto elements = [&](graph::ValueId id) { return elements_of(compilation, id, known).value(); };
   std::vector<Array> expected;
   for (size_t k = 0; k < layers.size(); ++k) {
     // A trace has only the last step of a loop, so it cannot show what is copied from earlier ones.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "driver/compile.h"
 
 namespace convmill {
@@ -23,5 +25,9 @@ std::vector<Array> expected_layers(const Compilation& compilation, const std::ve
 /// of the model as it was imported, which checks the graph's passes too.
 std::optional<std::string> first_difference(const Compilation& compilation, const std::vector<Array>& inputs,
                                             const std::vector<Array>& trace);
+
+/// A tensor's elements, from those of the homes that are `known`. A join or a slice that no layer makes is evaluated.
+std::optional<Array> elements_of(const Compilation& compilation, graph::ValueId id,
+                                 const std::map<graph::ValueId, Array>& known);
 
 }  // namespace convmill

@@ -8,6 +8,7 @@
 #include "driver/verify.h"
 #include "graph/optimize.h"
 #include "graph/reference.h"
+#include "graph/strided.h"
 #include "ir/interpret.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -23,6 +24,14 @@ Array filled_with(const graph::TensorType& type, std::string_view bytes) {
   const std::span<char> room = array.elements<char>();
   for (size_t at = 0; at < room.size() && !bytes.empty(); at += bytes.size()) bytes.copy(&room[at], room.size() - at);
   return array;
+}
+
+/// A tensor of this shape with the same first corner. Where it is larger, the array's last elements repeat.
+Array corner(const Array& array, const Shape& shape) {
+  std::vector<std::vector<int64_t>> positions(shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    for (int64_t at = 0; at < shape[axis]; ++at) positions[axis].push_back(std::min(at, array.shape()[axis] - 1));
+  return graph::gathered(array, positions);
 }
 
 /// Whether the layer only says where values lie. The reference has no such notion.
@@ -44,10 +53,15 @@ Array reference_result(const graph::Graph& graph, const graph::Layer& layer, Ten
 Array interpreted(const ir::Kernel& kernel, const Step& step, const graph::Graph& graph, const graph::Layer& layer,
                   const Tensors& operands) {
   std::map<std::string, Array> arrays;
-  for (const auto& [name, id] : step.values)
-    arrays.emplace(name, filled_with(graph.type(id), operands.contains(id) ? operands.at(id).bytes() : ""));
+  for (const auto& [name, id] : step.values) {
+    Array array = filled_with(graph.type(id), operands.contains(id) ? operands.at(id).bytes() : "");
+    arrays.emplace(name, layer.lies_within.contains(id) ? corner(array, layer.lies_within.at(id)) : std::move(array));
+  }
   ir::interpret(kernel.body, arrays);
-  return arrays.at(std::ranges::find(step.values, layer.output(), [](const auto& each) { return each.second; })->first);
+  const graph::ValueId output = layer.output();
+  const Array& out =
+      arrays.at(std::ranges::find(step.values, output, [](const auto& each) { return each.second; })->first);
+  return layer.lies_within.contains(output) ? corner(out, graph.type(output).shape) : out;
 }
 
 std::optional<std::string> wrong_stage_of(const Step& step, const graph::Graph& graph, const graph::Layer& layer,
@@ -91,7 +105,8 @@ std::optional<std::string> first_wrong_stage(const Compilation& compilation, con
   for (size_t k = 0; k < inputs.size(); ++k) known.emplace(homes[graph.inputs()[k].value], inputs[k]);
   // What a loop or a state would have left is zeros.
   const auto tensor = [&](graph::ValueId id, const graph::TensorType& type) {
-    return filled_with(type, known.contains(homes[id]) ? known.at(homes[id]).bytes() : "");
+    const std::optional<Array> elements = elements_of(compilation, id, known);
+    return filled_with(type, elements ? elements->bytes() : "");
   };
   for (size_t k = 0; k < compilation.program.steps.size(); ++k) {
     const Step& step = compilation.program.steps[k];

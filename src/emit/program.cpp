@@ -18,7 +18,7 @@ int64_t Step::weight_bytes() const {
 }
 
 const Location& Step::result_place() const {
-  if (planes) return *planes;
+  if (scattered) return *scattered;
   return arguments.at(std::ranges::find(kernel.parameters, "out", &ir::BufferInfo::name) - kernel.parameters.begin());
 }
 
@@ -48,8 +48,8 @@ std::vector<size_t> Program::results_in_order() const {
   for (const Turns& chain : chains) {
     for (size_t k = chain.first; k < chain.first + chain.count; ++k) {
       const graph::Pace& pace = steps[k].pace.value();
-      if (steps[k].planes) order.emplace(k, INT64_MAX, k);
-      for (int64_t band = 0; band < pace.count && !steps[k].planes; ++band)
+      if (steps[k].scattered) order.emplace(k, INT64_MAX, k);
+      for (int64_t band = 0; band < pace.count && !steps[k].scattered; ++band)
         order.emplace(chain.first, pace.turn_of(band), k);
     }
   }

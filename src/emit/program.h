@@ -111,8 +111,10 @@ struct Step {
   std::vector<Launch> launches;
   /// Set for a layer in a chain, whose kernel makes one band.
   std::optional<graph::Pace> pace;
-  /// Set if its bands have a part in every plane of its result: where all of that lies.
-  std::optional<Location> planes;
+  /// Set if its bands are not in one piece, as in planes or in a view: where its whole result lies.
+  std::optional<Location> scattered;
+  /// Set if its result is a view: how many elements apart the pixels lie.
+  std::optional<int64_t> pitch;
   /// For each of the kernel's parameters, unless it is in a chain.
   std::vector<Location> arguments;
   int64_t scratch_offset = 0;
@@ -122,7 +124,7 @@ struct Step {
   int64_t runs = 1;
 
   int64_t weight_bytes() const;
-  /// Where its whole result lies, unless it is in a chain and has no `planes`.
+  /// Where its whole result lies, unless it is in a chain and is not `scattered`.
   const Location& result_place() const;
 };
 

@@ -27,7 +27,7 @@ std::string c_turns(const Program& program, const Turns& turns, std::span<const 
   for (size_t k = 0; k < calls.size(); ++k) {
     const Step& step = program.steps[turns.first + k];
     texts[step.kernel.name] = fmt::format("{} @AFTER_BAND({}, $out, {});", calls[k], turns.first + k,
-                                          step.planes ? 0 : step.result.bytes() / step.pace.value().count);
+                                          step.scattered ? 0 : step.result.bytes() / step.pace.value().count);
   }
   ir::Block body = turns.loop.body;
   give_texts(body, texts);

@@ -162,6 +162,9 @@ std::map<ValueId, Lifetime> lifetimes(const Graph& graph, const Layering& layeri
       }
     }
   }
+  // A dot product may read a little past a view's last channel, where its weights are zero.
+  for (const auto& [id, view] : layering.views)
+    blocks.at(view.whole).bytes = round_up(graph.type(view.whole).bytes(), request.alignment) + request.alignment;
   for (size_t k = 0; k < graph.roles.states.size(); ++k) blocks.erase(graph.state(k));
   if (!request.holds_ports) {
     for (const Port& input : graph.inputs()) blocks.erase(layering.homes[input.value]);

@@ -99,11 +99,17 @@ Band band_of(const Graph& graph, const Layer& layer, int64_t rows) {
   const std::vector<Read> reads = reads_of(graph, layer).value();
   const bool is_flat = lies_flat(graph, layer);
   Band band;
+  const auto keep_pitch = [&](ValueId value, ValueId in_band) {
+    if (!layer.lies_within.contains(value)) return;
+    Shape& whole = band.layer.lies_within[in_band] = band.graph.type(in_band).shape;
+    whole.back() = layer.lies_within.at(value).back();
+  };
   for (const Read& read : reads) {
     TensorType type = graph.type(read.value);
     if (read.window) type.shape[read.is_planar || is_flat ? 2 : 1] = read.window->rows_for(rows);
     const ValueId input = band.graph.add_input(graph.value(read.value).name, type);
     if (read.is_planar) band.layer.lies_within[input] = graph.type(read.value).shape;
+    keep_pitch(read.value, input);
   }
   std::map<ValueId, ValueId> made;
   for (const Node& node : layer.nodes) {
@@ -130,6 +136,7 @@ Band band_of(const Graph& graph, const Layer& layer, int64_t rows) {
   band.layer.nodes = band.graph.nodes();
   band.layer.bands = result_rows(graph, layer) / rows;
   if (makes_planes(layer)) band.layer.lies_within[band.layer.output()] = graph.type(layer.output()).shape;
+  keep_pitch(layer.output(), band.layer.output());
   band.graph.add_output("", band.layer.output());
   return band;
 }

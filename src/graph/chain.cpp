@@ -56,6 +56,7 @@ ChainMaker::ChainMaker(const Graph& graph, const Layering& layering)
     reads_.push_back(layer.stands_alone ? std::nullopt : reads_of(graph, layer));
   }
   for (const Port& output : graph.outputs()) last_reader_[layering.homes[output.value]] = reads_.size();
+  for (const auto& [id, view] : layering.views) last_reader_[id] = last_reader_[view.whole] = reads_.size();
 }
 
 bool ChainMaker::is_closed(size_t first, size_t last) const {
@@ -89,6 +90,7 @@ bool ChainMaker::set_paces(Chain& chain, const ChainChoice& choice) const {
       if (!read.window) continue;
       const int64_t input_turns = turns_per_row.try_emplace(read.value, turns / read.window->stride).first->second;
       if (turns == 0 || input_turns * read.window->stride != turns) return false;
+      if (read.window->fill && layer.lies_within.contains(read.value)) return false;  // rows are copied in one piece
       if (read.window->fill && chain.ring_of(read.value) == nullptr)
         chain.rings.push_back({read.value, {.period = input_turns}, true, k});
     }

@@ -84,7 +84,8 @@ class ChainMaker {
   const Graph& graph_;
   const Layering& layering_;
   std::vector<std::optional<std::vector<Read>>> reads_;
-  /// For each home, the last layer that reads it; past the end for an output.
+  /// For each home, the last layer that reads it; past the end for an output, a view or a value with views, which must
+  /// all be whole.
   std::vector<size_t> last_reader_;
 };
 

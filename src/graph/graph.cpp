@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "graph/infer.h"
+#include "graph/strided.h"
 
 namespace convmill::graph {
 namespace {
@@ -157,6 +158,17 @@ std::vector<int> count_uses(const Graph& graph) {
   }
   for (const Port& output : graph.outputs()) ++uses[output.value];
   return uses;
+}
+
+bool picks_channels(const Graph& graph, const Node& node) {
+  const auto* gather = std::get_if<Gather>(&node.op);
+  const Shape& shape = graph.type(node.inputs[0]).shape;
+  if (gather == nullptr || shape.empty()) return false;
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    const std::vector<int64_t>& positions = gather->positions[axis];
+    if (std::ssize(positions) != shape[axis] || (shape[axis] > 1 && common_step(positions) != 1)) return false;
+  }
+  return true;
 }
 
 Array zeros_of(const TensorType& type) {

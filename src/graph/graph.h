@@ -94,6 +94,9 @@ class Graph {
 /// For each value, how many times it occurs as a node's input or as an output of the graph.
 std::vector<int> count_uses(const Graph& graph);
 
+/// Whether the node is a Gather that changes nothing but the last axis.
+bool picks_channels(const Graph& graph, const Node& node);
+
 /// A tensor that holds real zeros.
 Array zeros_of(const TensorType& type);
 

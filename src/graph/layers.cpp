@@ -162,6 +162,7 @@ std::vector<ValueId> Layer::inputs() const {
 }
 
 ValueId Layering::place_of(ValueId id) const {
+  if (const auto view = views.find(homes[id]); view != views.end()) return view->second.whole;
   const auto place = places.find(homes[id]);
   return place != places.end() ? place->second : homes[id];
 }

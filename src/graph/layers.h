@@ -20,7 +20,8 @@ struct Guard {
 /// there may be a second such branch, from the same tensors, which a later node joins with the first.
 struct Layer {
   std::vector<Node> nodes;
-  /// For a value that is the first corner of a larger tensor in memory: the shape of that.
+  /// For a value that is a part of a larger tensor in memory, as a ChannelView is: the shape of that, which gives its
+  /// strides.
   std::map<ValueId, Shape> lies_within;
   /// For a band of a layer: how many make up the whole.
   int64_t bands = 1;
@@ -42,6 +43,14 @@ struct LayerLoop {
   int64_t steps;
 };
 
+/// Some neighbouring channels of every pixel of another value. They start at the channel `first`, of `pitch`.
+struct ChannelView {
+  ValueId whole;
+  int64_t first, pitch;
+
+  bool operator==(const ChannelView&) const = default;
+};
+
 /// A graph, as kernels that run in order.
 struct Layering {
   std::vector<Layer> layers;
@@ -53,6 +62,8 @@ struct Layering {
   std::map<ValueId, ValueId> places;
   /// An inner loop comes before its outer one.
   std::vector<LayerLoop> loops;
+  /// The homes that lie within another, which is no view itself. See `make_views`.
+  std::map<ValueId, ChannelView> views;
 
   /// The first home to lie where this value does.
   ValueId place_of(ValueId id) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lower/elementwise.h"
+#include "support/error.h"
 
 namespace convmill {
 
@@ -12,8 +13,11 @@ using namespace ir;
 
 Buffer KernelBuilder::parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape) {
   const graph::Value& source = graph.value(value);
-  const auto whole = layer.lies_within.find(value);
-  const Shape& seen = shape ? *shape : whole != layer.lies_within.end() ? whole->second : source.type.shape;
+  const auto part = layer.lies_within.find(value);
+  const Shape& whole = part != layer.lies_within.end() ? part->second : source.type.shape;
+  const Shape& seen = shape ? *shape : whole;
+  if (element_count(seen) != element_count(whole))
+    throw InternalError{"{} has the memory of {}, not {}", name, to_string(whole), to_string(seen)};
   if (!source.constant) result_.values.emplace(name, value);
   return result_.kernel.parameters.emplace_back(source.constant ? make_constant(name, source.constant->reshaped(seen))
                                                                 : make_buffer(name, source.type.dtype, seen));

@@ -13,6 +13,11 @@ class KernelBuilder {
   const graph::TensorType& input_type(size_t k) const { return graph.type(layer.head().inputs[k]); }
   const graph::TensorType& result_type() const { return graph.type(layer.head().output); }
 
+  /// How many elements apart a value's pixels lie.
+  int64_t pitch_of(graph::ValueId value) const {
+    return (layer.lies_within.contains(value) ? layer.lies_within.at(value) : graph.type(value).shape).back();
+  }
+
   /// A new parameter for a value, seen under its own shape or another.
   ir::Buffer parameter(graph::ValueId value, const std::string& name, const std::optional<Shape>& shape = {});
   /// The head's first input.

@@ -89,10 +89,15 @@ class TurnWriter {
   Ref in_whole(graph::ValueId value, const Expr& row, bool is_planar = false) {
     const graph::ValueId home = layering_.homes[value];
     const std::string name = fmt::format("tensor{}", home);
+    const auto view = layering_.views.find(home);
+    const auto with_gaps = [&](int64_t elements) {
+      return view != layering_.views.end() ? elements / graph_.type(value).shape[3] * view->second.pitch : elements;
+    };
+    const graph::TensorType& type = graph_.type(home);
     if (result_.values.emplace(name, home).second)
-      parameters().push_back(make_buffer(name, graph_.type(home).dtype, {element_count(graph_.type(home).shape)}));
+      parameters().push_back(make_buffer(name, type.dtype, {with_gaps(element_count(type.shape))}));
     return {*std::ranges::find(parameters(), name, &BufferInfo::name),
-            {row * (is_planar ? graph_.type(value).shape[3] : row_elements(value))}};
+            {row * (is_planar ? graph_.type(value).shape[3] : with_gaps(row_elements(value)))}};
   }
 
   Ref in_ring(const graph::Ring& ring, const Expr& row) {

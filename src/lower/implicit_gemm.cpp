@@ -53,7 +53,8 @@ class GemmNests : GemmLoops {
         gemm_{GemmShape::of(builder.graph, builder.layer.head())},
         sum_type_{is_float(gemm_.operands) ? DType::float32 : DType::int32},
         rows_{min(form.rows, gemm_.down.outputs - band * form.rows)},
-        data_{builder.data(Shape{gemm_.input[0], gemm_.input[1], gemm_.input[2] * gemm_.input[3]})},
+        pixel_pitch_{builder.pitch_of(builder.layer.head().inputs[0])},
+        data_{builder.data(Shape{gemm_.input[0], gemm_.input[1], gemm_.input[2] * pixel_pitch_})},
         weights_{builder.constant("weights", tiled_filter(builder.graph, builder.layer.head(), gemm_, form.slice))},
         tile_{make_buffer("tile", sum_type_, {side, side}, arena_memory)} {
     // An odd length spreads the planes over the sets of the cache.
@@ -90,7 +91,10 @@ class GemmNests : GemmLoops {
     const Expr across = x_ * gemm_.across.slide.stride + phase_x_ - gemm_.across.slide.pad_before;
     const Expr row = gemm_.is_one_row ? 0 : down, column = gemm_.is_one_row ? down : across;
     const int64_t channels = gemm_.input[3], size = gemm_.block_size(), whole = gemm_.run / size;
-    const auto source = [&](const Expr& at) { return Ref{data_, {n, row, column * channels + at}}; };
+    const auto source = [&](const Expr& at) {
+      const Expr gaps = gemm_.run > channels ? at / channels * (pixel_pitch_ - channels) : 0;
+      return Ref{data_, {n, row, column * pixel_pitch_ + at + gaps}};
+    };
     const Expr zero = constant(data_->dtype, 0), fill = constant(data_->dtype, builder_.input_type(0).zero_point());
 
     const Var copied{"copied"}, edge{"edge"};
@@ -169,6 +173,7 @@ class GemmNests : GemmLoops {
   DType sum_type_;
   /// Of the present band.
   Expr rows_;
+  int64_t pixel_pitch_;
   Buffer data_, weights_, tile_;
   /// For each part.
   std::vector<Buffer> planes_;

@@ -97,13 +97,17 @@ Block lower_concat(KernelBuilder& builder, const graph::Concat& op) {
   const Shape& shape = builder.result_type().shape;
   const int64_t rows = element_count({shape.begin(), shape.begin() + op.axis});
   const Var row{"i0"}, at{"i1"};
-  const Buffer out = builder.parameter(builder.layer.output(), "out", Shape{rows, element_count(shape) / rows});
+  const auto in_rows = [&](graph::ValueId id, const std::string& name) {
+    const Shape& own = builder.graph.type(id).shape;
+    return builder.parameter(id, name, Shape{rows, element_count(own) / own.back() / rows * builder.pitch_of(id)});
+  };
+  const Buffer out = in_rows(builder.layer.output(), "out");
   Block copies;
   int64_t start = 0;
   for (const graph::ValueId part : builder.layer.head().inputs) {
     const int64_t run = element_count(builder.graph.type(part).shape) / rows;
     const std::string name = copies.empty() ? "data" : "data" + std::to_string(copies.size());
-    const Ref source{builder.parameter(part, name, Shape{rows, run}), {row, at}};
+    const Ref source{in_rows(part, name), {row, at}};
     copies.emplace_back(For{at, run, {Store{{out, {row, at + start}}, load(source)}}});
     start += run;
   }

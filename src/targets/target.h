@@ -75,6 +75,9 @@ struct Target {
   /// The same target under other options, if any make a difference to it.
   std::function<Target(const TargetOptions&)> configured;
   bool has_threads = false;
+  /// For a processor with caches: the size up to which a tensor is still near when the next layer reads it. Joins and
+  /// slices within that are views, and batches beyond it go a few samples at a time.
+  int64_t cache_bytes = 0;
   std::vector<Precision> precisions{Precision::float32};
   /// For a microcontroller: a bound on the stack that the run function takes while it is in a kernel.
   int64_t (*stack_bytes)(const ir::Kernel&) = nullptr;

@@ -506,7 +506,7 @@ TEST(X86, FusesTheRowsOfLayersWhoseTensorsOutgrowTheCache) {
   net.finish({net.conv_nchw(net.conv_nchw(net.input({1, 8, 48, 96}), 96), 80)});
   const Compilation compilation = compile(net.graph, {.target = "x86-avx2"});
   ASSERT_EQ(compilation.program.chains.size(), 1);
-  EXPECT_TRUE(compilation.program.steps.back().planes);
+  EXPECT_TRUE(compilation.program.steps.back().scattered);
   EXPECT_LT(compilation.program.arena_bytes, 48 * 96 * 96);
   const std::vector<Array> inputs = random_inputs(net.graph, 0);
   const HostBuild build{compilation};

@@ -23,6 +23,13 @@ Graph crop_filters(const Graph& graph);
 /// binary(x, repeat(y)) becomes binary(x, y), which repeats y by itself.
 Graph skip_repeats(const Graph& graph);
 
+/// A Transpose between two Reshapes that only reorders an image's channels becomes a Gather, which works in any layout.
+Graph find_shuffles(const Graph& graph);
+
+/// Follows each channel through the Gathers and Concats of an image's last axis. A chain of those becomes one join of
+/// slices, and a dense Conv2d takes their order into its filter.
+Graph fold_shuffles(const Graph& graph);
+
 /// Moves Transposes below the nodes that work in any layout, so that opposite ones meet and cancel. It leaves them
 /// where that would make far more to transpose.
 Graph sink_transposes(const Graph& graph);
@@ -69,6 +76,11 @@ Graph optimize_loops(const Graph& graph);
 /// Makes a Loop of each layer that convolves an Unfold, so that no more than about so many bytes of that exist at once.
 /// With 0 it is one image, which slides.
 Graph roll_volumes(const Graph& graph, int64_t bytes);
+
+/// Makes a Loop over a batch, a few samples at a time, of each run of nodes whose tensors have over so many bytes.
+/// Those then stay in the cache from layer to layer, while the layers of small tensors still use their weights for all
+/// samples.
+Graph roll_batches(const Graph& graph, int64_t bytes);
 
 /// Where a state is the end of itself joined with new rows, makes the whole of that window the state, with an Append.
 Graph keep_windows(const Graph& graph);

@@ -153,7 +153,8 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   if (sharers > 1 && !shares_slices) s.bind(band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
-  if (shape.is_padded() || dot.data != s.buffer("data")->dtype || !is_read_as_it_is(dot, shape))
+  const bool has_gaps = shape.taps_across > 1 && layer.lies_within.contains(layer.head().inputs[0]);
+  if (shape.is_padded() || has_gaps || dot.data != s.buffer("data")->dtype || !is_read_as_it_is(dot, shape))
     stage_window(s, isa, passes.back(), dot.data);
   if (in_pairs) s.partition(po);
   s.split(po, po, pi, plan.tile.pixels / dot.pixels);

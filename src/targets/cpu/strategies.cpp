@@ -95,6 +95,7 @@ Target vector_target(const Isa& isa, const TargetOptions& options) {
           .instructions = isa.instructions,
           .strategies = strategies(isa, options),
           .has_threads = true,
+          .cache_bytes = 6 * isa.core.l2_bytes,  // twice the whole of L2
           .choices = Choice::count,
           .chain_costs = chain_costs(isa.core, options.threads)};
 }
