@@ -149,13 +149,16 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
     s.split(y, band, y, plan.rows).fuse(y, x, po);
   if (in_pairs && !are_rows_even) s.split(po, po, p, 2);
   if (in_pairs) vectors.insert(vectors.begin() + 1, p);
-  s.reorder(concatenated<Var>({{band}, passes, {po, ko}, taps, vectors}));
+  // The loop that threads share goes outermost, so that each has its part of the short last band too.
+  std::vector<Var> outer = concatenated<Var>({{band}, passes});
+  if (sharers > 1 && shares_slices) std::swap(outer[0], outer[1]);
+  s.reorder(concatenated<Var>({outer, {po, ko}, taps, vectors}));
   if (sharers > 1 && !shares_slices) s.bind(band, cpu_threads);
   s.partition(band);
   if (!touches(s.kernel().body, "data")) throw ScheduleError{"tiles", "every tap falls on padding"};
   const bool has_gaps = shape.taps_across > 1 && layer.lies_within.contains(layer.head().inputs[0]);
   if (shape.is_padded() || has_gaps || dot.data != s.buffer("data")->dtype || !is_read_as_it_is(dot, shape))
-    stage_window(s, isa, passes.back(), dot.data);
+    stage_window(s, isa, outer.back(), dot.data);
   if (in_pairs) s.partition(po);
   s.split(po, po, pi, plan.tile.pixels / dot.pixels);
   s.reorder(concatenated<Var>({plan.panel_by_panel ? std::vector{ko, po} : std::vector{po, ko}, taps, {pi}, vectors}));

@@ -33,11 +33,6 @@ int64_t most_rows(const ConvShape& shape, int64_t element_bytes, int64_t budget)
   return std::min(std::max(rows_within(shape, budget / shape.in_channels / element_bytes), least), shape.rows);
 }
 
-/// One thread's part of the output channels, in whole panels.
-int64_t share_of(int64_t channels, int64_t panel_width, int threads) {
-  return std::min(round_up(ceil_div(channels, threads), panel_width), channels);
-}
-
 /// How many steps of the dot a sum of so many products takes.
 int64_t steps_of(const Dot& dot, int64_t products) { return ceil_div(products, dot.span()) * dot.steps; }
 
@@ -56,6 +51,8 @@ WinogradPlan winograd_blocks(const Isa& isa, const ConvShape& shape, const Dot& 
   else
     blocks = round_up(blocks, threads);
   form.block = std::min(round_up(ceil_div(tiles, blocks), tile_height), tiles);
+  // Whole register tiles matter less than an equal share for each thread.
+  if (blocks > 1 && ceil_div(tiles, form.block) % threads != 0) form.block = ceil_div(tiles, blocks);
   return {form, best_tile(isa, tiles, form.block, form.slice, dot, choice.rank)};
 }
 
@@ -134,9 +131,9 @@ ConvPlan plan_conv(const Isa& isa, const ConvShape& shape, const Dot& dot, int t
     if (choice.change == Choice::Change::longer) plan.rows = std::min(2 * plan.rows, shape.rows);
     if (choice.change == Choice::Change::shorter) plan.rows = ceil_div(plan.rows, 2);
   }
-  plan.tile = best_tile(isa, pixels, plan.rows * shape.columns, shape.out_channels, dot, choice.rank);
   if (plan.panel_by_panel && shape.op.groups == 1)
-    plan.slice = share_of(shape.out_channels, plan.tile.vectors * isa.lanes, threads);
+    plan.slice = std::min(round_up(ceil_div(shape.out_channels, threads), isa.widest), shape.out_channels);
+  plan.tile = best_tile(isa, pixels, plan.rows * shape.columns, plan.slice, dot, choice.rank);
   return plan;
 }
 
