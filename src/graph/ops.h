@@ -137,7 +137,11 @@ struct Clamp {
 };
 
 /// (data): the same real numbers in the output's type: quantises, dequantises, requantises or changes float type.
-struct Convert {};
+struct Convert {
+  /// Where a float that is quantised lies between two steps: whether it takes the even one, as in ONNX, rather than the
+  /// one further from zero.
+  bool ties_to_even = false;
+};
 
 /// (data): the same stored integers in the output's type, whatever the scales. A narrower type wraps them. A
 /// float that becomes an integer loses its fraction and saturates; NaN gives the least value.

@@ -63,6 +63,7 @@ std::string attributes_of(const Op& op) {
           [](const Conv2d& conv) { return attributes(conv); },
           [](const Pool2d& pool) { return attributes(pool); },
           [](const Clamp& clamp) { return fmt::format(", low={}, high={}", clamp.low, clamp.high); },
+          [](const Convert& convert) { return std::string{convert.ties_to_even ? ", ties=even" : ""}; },
           [](const Softmax& softmax) { return fmt::format(", axis={}, beta={}", softmax.axis, softmax.beta); },
           [](const Mean& mean) { return fmt::format(", axes=({})", fmt::join(mean.axes, ", ")); },
           [](const Reduction& reduction) { return fmt::format(", axes=({})", fmt::join(reduction.axes, ", ")); },

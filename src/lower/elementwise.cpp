@@ -123,8 +123,8 @@ Expr truncated(const Expr& value, DType dtype) {
                      select(less(bound(lowest(dtype)), value), cast(working, value), integer(working, lowest(dtype)))));
 }
 
-Expr convert(const Expr& value, const Element& from, const Element& to) {
-  if (is_float(from.dtype)) return quantize(value, to);
+Expr convert(const graph::Convert& op, const Expr& value, const Element& from, const Element& to) {
+  if (is_float(from.dtype)) return quantize(value, to, op.ties_to_even ? Op::rint : Op::round);
   if (is_float(to.dtype)) return repack(cast(DType::float32, value) * real(DType::float32, from.scale()), to);
   return repack(rescale(value, Multiplier::of(static_cast<double>(from.scale()) / to.scale())), to);
 }
@@ -146,7 +146,7 @@ Expr lower_elementwise(const graph::Graph& graph, const graph::Node& node, const
   const Expr a = unpack(inputs.front(), first), b = unpack(inputs.back(), last);
   if (const auto* op = std::get_if<Unary>(&node.op)) return repack(unary(op->kind, a), result);
   const auto* op = std::get_if<Binary>(&node.op);
-  if (op == nullptr) return convert(a, first, result);
+  if (op == nullptr) return convert(std::get<graph::Convert>(node.op), a, first, result);
   if (op->kind == Binary::Kind::prelu) return repack(prelu(a, first, b, last, result), result);
   if (op->kind == Binary::Kind::squared_difference)
     return repack(quantized_squared_difference(a, first, b, last, result), result);

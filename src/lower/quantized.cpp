@@ -57,15 +57,15 @@ Expr repack(const Expr& value, const graph::Element& element) {
   return cast(element.dtype, min(max(value, lowest(element.dtype) - zero), highest(element.dtype) - zero) + zero);
 }
 
-Expr steps_in(const Expr& real_value, const Expr& scale) {
-  const Expr steps = apply(Op::round, {real_value / scale});
+Expr steps_in(const Expr& real_value, const Expr& scale, Op rounding) {
+  const Expr steps = apply(rounding, {real_value / scale});
   return cast(DType::int32,
               select(less_equal(real_value, real_value), min(beyond_any_type, max(-beyond_any_type, steps)), 0));
 }
 
-Expr quantize(const Expr& real_value, const graph::Element& element) {
+Expr quantize(const Expr& real_value, const graph::Element& element, Op rounding) {
   if (is_float(element.dtype)) return cast(element.dtype, real_value);
-  return simplify(repack(steps_in(real_value, real(DType::float32, element.scale())), element));
+  return simplify(repack(steps_in(real_value, real(DType::float32, element.scale()), rounding), element));
 }
 
 }  // namespace convmill

@@ -36,10 +36,10 @@ ir::Expr unpack(const ir::Expr& stored, const graph::Element& element);
 /// The reverse, which saturates an integer.
 ir::Expr repack(const ir::Expr& value, const graph::Element& element);
 
-/// The stored form of a float32.
-ir::Expr quantize(const ir::Expr& real_value, const graph::Element& element);
+/// The stored form of a float32. `rounding` is `round` or `rint`.
+ir::Expr quantize(const ir::Expr& real_value, const graph::Element& element, ir::Op rounding = ir::Op::round);
 /// Its first part: the nearest whole number of steps, within +-`beyond_any_type`; 0 for a NaN.
-ir::Expr steps_in(const ir::Expr& real_value, const ir::Expr& scale);
+ir::Expr steps_in(const ir::Expr& real_value, const ir::Expr& scale, ir::Op rounding);
 constexpr int64_t beyond_any_type = 1 << 17;
 
 }  // namespace convmill

@@ -104,10 +104,12 @@ TEST(CortexM, HeliumQuantisesAsADivisionWould) {
     values.insert(values.end(), {std::nextafter(tie, -INFINITY), tie, std::nextafter(tie, INFINITY)});
   }
   Network net;
-  net.output(net.graph.add("quantise", Convert{}, {net.input({std::ssize(values)})}, quantized(DType::int8, scale, 3)));
+  const ValueId real = net.input({std::ssize(values)});
+  for (const bool to_even : {false, true})
+    net.output(net.graph.add("quantise", Convert{.ties_to_even = to_even}, {real}, quantized(DType::int8, scale, 3)));
   for (const char* target : {"cortex-m55", "cortex-m55+nomve.fp"}) {
     const Compilation compilation = compile(net.graph, {.target = target});
-    EXPECT_EQ(compilation.program.steps[0].remarks.scalar, std::nullopt);
+    for (const Step& step : compilation.program.steps) EXPECT_EQ(step.remarks.scalar, std::nullopt);
     const std::vector inputs{Array::of(DType::float32, {std::ssize(values)}, values)};
     EXPECT_EQ(build(compilation)->run(inputs), evaluate(net.graph, inputs)) << target;
   }

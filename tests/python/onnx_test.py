@@ -34,6 +34,14 @@ def expect_same(model, *calls, target="c"):
     return ours
 
 
+@pytest.mark.parametrize("target", ["c", "native"])
+def test_quantising_takes_ties_to_even(target):
+    model = parse(
+        "g (float[21] x) => (int8[21] y) { y = QuantizeLinear(x, scale, zero) }", scale=np.float32(0.5), zero=np.int8(3)
+    )
+    expect_same(model, [np.arange(-10, 11, dtype=np.float32) / 4], target=target)
+
+
 STREAMING = """g (float[1,2,1] x, float[1,2,3] past) => (float[1,5,1] y, float[1,2,3] next) {
   window = Concat<axis=2>(past, x)
   y = Conv(window, w)

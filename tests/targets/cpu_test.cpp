@@ -337,18 +337,23 @@ RC_GTEST_PROP(Cpu, EveryOtherChoiceKeepsTheMeaning, (unsigned seed)) {
                 .value_or("") == "");
 }
 
-TEST(X86, QuantizesInVectorsWithTiesAwayFromZero) {
-  Graph graph;
+TEST(VectorCpus, QuantizeInVectorsWithTiesAwayFromZeroOrToEven) {
+  Network net;
   const Shape shape{1, 2, 2, 3};
-  graph.add_output("y",
-                   graph.add("q", Convert{}, {graph.add_input("x", {{}, shape})}, quantized(DType::int8, 0.5F, 1)));
-  const Compilation compilation = compile(graph, {.target = "x86-avx2"});
-  EXPECT_THAT(to_string(compilation.program.steps.at(0).kernel), testing::HasSubstr("count_steps"));
+  const ValueId x = net.input(shape);
+  for (const bool to_even : {false, true})
+    net.output(net.graph.add("q", Convert{.ties_to_even = to_even}, {x}, quantized(DType::int8, 0.5F, 1)));
   const Array real =
       Array::of(DType::float32, shape,
                 {0.25, -0.25, 0.75, -1.25, 0.24999999, -0.24999999, NAN, INFINITY, -INFINITY, 1e30, -0.0, 63});
-  EXPECT_THAT(values_of(HostBuild{compilation}.run({real}).at(0)),
-              testing::ElementsAre(2, 0, 3, -2, 1, 1, 1, 127, -128, 127, 1, 127));
+  for (const char* target : {"x86-avx2", "arm64-neon", "wasm-simd"}) {
+    const Compilation compilation = compile(net.graph, {.target = target});
+    for (const Step& step : compilation.program.steps)
+      EXPECT_THAT(to_string(step.kernel), testing::HasSubstr("count_steps")) << target;
+    const std::vector<Array> results = build(compilation)->run({real});
+    EXPECT_THAT(values_of(results.at(0)), testing::ElementsAre(2, 0, 3, -2, 1, 1, 1, 127, -128, 127, 1, 127)) << target;
+    EXPECT_THAT(values_of(results.at(1)), testing::ElementsAre(1, 1, 3, -1, 1, 1, 1, 127, -128, 127, 1, 127)) << target;
+  }
 }
 
 TEST(X86, TakesDepthwiseBytesFourRowsAtATime) {

@@ -11,6 +11,9 @@
 namespace convmill::graph {
 namespace {
 
+/// ONNX is the format that needs this pass.
+constexpr Convert onnx_convert{.ties_to_even = true};
+
 /// Whether each result is one of the data's own values or zero, so that any scale represents it.
 bool only_selects(const Op& op) {
   if (const auto* pool = std::get_if<Pool2d>(&op)) return pool->kind == Pool2d::Kind::max;
@@ -214,11 +217,11 @@ class Fuser {
 
   ValueId look_up(const Node& node, const Element& element) {
     const auto& [source, results] = tables_.at(node.output);
-    return add(node, lookup_of(applied(Convert{}, {{.constant = results}}, element)), {source}, element);
+    return add(node, lookup_of(applied(onnx_convert, {{.constant = results}}, element)), {source}, element);
   }
 
   ValueId converted(const Node& node, ValueId value, const Element& element) {
-    return static_cast<const Element&>(new_.type(value)) == element ? value : add(node, Convert{}, {value}, element);
+    return static_cast<const Element&>(new_.type(value)) == element ? value : add(node, onnx_convert, {value}, element);
   }
 
   /// A reshaped or reordered bias stays a constant, so that `integer_bias` can read it.

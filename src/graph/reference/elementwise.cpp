@@ -197,7 +197,7 @@ Array compute(const Clamp& clamp, const Inputs& inputs, const TensorType& result
   return tabulate(result, [&](int64_t at) { return std::clamp(inputs[0].array.real(at), low, high); });
 }
 
-Array compute(const Convert& /*convert*/, const Inputs& inputs, const TensorType& result) {
+Array compute(const Convert& convert, const Inputs& inputs, const TensorType& result) {
   const Tensor& data = inputs[0];
   if (data.type.quantization && result.quantization) {
     const Multiplier multiplier{double{data.type.scale()} / result.scale()};
@@ -205,7 +205,8 @@ Array compute(const Convert& /*convert*/, const Inputs& inputs, const TensorType
   }
   const auto channel_of = channel_finder(result.quantization ? result : data.type);
   if (!data.type.quantization)
-    return tabulate(result, [&](int64_t at) { return stored(result, data.array.real(at), channel_of(at)); });
+    return tabulate(
+        result, [&](int64_t at) { return stored(result, data.array.real(at), channel_of(at), convert.ties_to_even); });
   return tabulate(result, [&](int64_t at) {
     const int64_t channel = channel_of(at);
     return static_cast<float>((data.array.real(at) - data.type.zero_point(channel)) * data.type.scale(channel));

@@ -27,9 +27,10 @@ inline int64_t saturated(const Element& element, int64_t steps, int64_t channel 
 }
 
 /// What is stored for a real number.
-inline double stored(const Element& element, double real, int64_t channel = 0) {
+inline double stored(const Element& element, double real, int64_t channel = 0, bool ties_to_even = false) {
   if (is_float(element.dtype)) return real;
-  const float steps = std::round(static_cast<float>(real) / element.scale(channel));
+  const float quotient = static_cast<float>(real) / element.scale(channel);
+  const float steps = ties_to_even ? std::nearbyint(quotient) : std::round(quotient);
   const auto limited = static_cast<int64_t>(std::isnan(steps) ? 0 : std::clamp(steps, -1e6F, 1e6F));
   return static_cast<double>(saturated(element, limited, channel));
 }

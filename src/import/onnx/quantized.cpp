@@ -51,7 +51,7 @@ ValueId dequantized(Node& node, ValueId value) {
 }
 
 ValueId quantized(Node& node, ValueId value, const graph::Element& element) {
-  return plain(node, node.add_step(graph::Convert{}, {value}, element));
+  return plain(node, node.add_step(graph::Convert{.ties_to_even = true}, {value}, element));
 }
 
 const graph::Element whole_sums{DType::int32, graph::Quantization{{1}, {0}}};
@@ -126,7 +126,7 @@ ValueId quantize_linear(Node& node) {
   const ValueId data = node.input(0);
   const graph::Element element = element_from(node, 1, 2, type == 0 ? DType::uint8 : holder_of(type),
                                               node.attributes.integer("axis", 1), node.rank(data));
-  ValueId result = plain(node, node.add(graph::Convert{}, {data}, element));
+  ValueId result = plain(node, node.add(graph::Convert{.ties_to_even = true}, {data}, element));
   if (type == QuantizedType::int4 || type == QuantizedType::uint4) {
     result = node.add_step(type == QuantizedType::int4 ? graph::Clamp{-8, 7} : graph::Clamp{0, 15}, {result});
     if (node.is_constant(data)) result = node.add_constant(node.constant(result, "the data"));

@@ -184,8 +184,8 @@ std::optional<Text> own_text(const VectorOp& op) {
     case Kind::limit: return each(fmt::format("$to# = v{}q_f32(@splat($bound), $a#);", info_of(op.op).spelling));
     case Kind::count_steps:
       return each(fmt::format(
-          "$to# = vminq_s32(vmaxq_s32(vcvtaq_s32_f32($a# / @splat($scale)), @splat_int(-{0})), @splat_int({0}));",
-          beyond_any_type));
+          "$to# = vminq_s32(vmaxq_s32(vcvt{1}q_s32_f32($a# / @splat($scale)), @splat_int(-{0})), @splat_int({0}));",
+          beyond_any_type, op.op == ir::Op::rint ? 'n' : 'a'));
     default: return {};
   }
 }

@@ -59,26 +59,30 @@ std::string fused_helper() {
 /// Helium cannot divide. A product with the reciprocal, corrected once by its exact remainder, is the rounded quotient
 /// all the same. The correction of an infinite one is a NaN, which vminnm and vmaxnm pass over.
 Text steps_text(const VectorOp& op) {
-  const std::string rounded = R"(for (int k = 0; k < 4; ++k) {
+  const bool to_even = op.op == ir::Op::rint;
+  const std::string_view name = to_even ? "count_steps_to_even" : "count_steps";
+  const std::string rounded =
+      fmt::format(R"(for (int k = 0; k < 4; ++k) {{
     const float q = a[k] / scale, most = 131072;
-    steps[k] = q != q ? 0 : (int32_t)((q < -most ? -most : q > most ? most : q) + (q < 0 ? -0.49999997f : 0.49999997f));
-  }
-  return steps;)";
+    steps[k] = q != q ? 0 : (int32_t)((q < -most ? -most : q > most ? most : q) + {});
+  }}
+  return steps;)",
+                  to_even ? "12582912.0f - 12582912.0f" : "(q < 0 ? -0.49999997f : 0.49999997f)");
   static_assert(beyond_any_type == 131072);
-  return {cpu::for_each_register(op.count, "$to# = @count_steps($a#, $scale);"),
-          {fmt::format(R"(@INLINE @ints @count_steps(@floats a, float scale) {{
+  return {cpu::for_each_register(op.count, fmt::format("$to# = @{}($a#, $scale);", name)),
+          {fmt::format(R"(@INLINE @ints @{}(@floats a, float scale) {{
   @ints steps = {{0}};
 #if __ARM_FEATURE_MVE & 2
   if (scale > 1e-25f && scale < 1e25f) {{
     const float32x4_t near = vmulq_n_f32((float32x4_t)a, 1 / scale);
     const float32x4_t exact = vfmaq_n_f32(near, vfmaq_n_f32((float32x4_t)a, near, -scale), 1 / scale);
-    const int32x4_t whole = vcvtaq_s32_f32(vmaxnmq_f32(exact, vminnmq_f32(exact, near)));
+    const int32x4_t whole = vcvt{}q_s32_f32(vmaxnmq_f32(exact, vminnmq_f32(exact, near)));
     return (@ints)vminq_s32(vmaxq_s32(whole, vdupq_n_s32(-131072)), vdupq_n_s32(131072));
   }}
 #endif
   {}
 }})",
-                       rounded)}};
+                       name, to_even ? 'n' : 'a', rounded)}};
 }
 
 /// The text of one operation, where Helium has a better one than the generic.

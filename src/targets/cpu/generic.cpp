@@ -130,15 +130,18 @@ Text generic_repeated(const VectorOp& op) {
 
 /// Truncation rounds, once the float just under a half is added. A NaN fails every comparison, and becomes zero.
 /// The sign comes from a shift: with a comparison, clang 14 never finishes compiling this for WebAssembly.
+/// A sum with 2^23 has no fraction, and takes ties to even.
 Text generic_steps(const VectorOp& op) {
-  return {for_each_register(op.count, "$to# = @count_steps($a#, $scale);"),
-          {fmt::format(R"(@INLINE @ints @count_steps(@floats a, float scale) {{
+  const bool to_even = op.op == ir::Op::rint;
+  const std::string_view name = to_even ? "count_steps_to_even" : "count_steps";
+  return {for_each_register(op.count, fmt::format("$to# = @{}($a#, $scale);", name)),
+          {fmt::format(R"(@INLINE @ints @{}(@floats a, float scale) {{
   const @floats steps = a / scale, size = (@floats)((@ints)steps & INT32_MAX), most = @splat({}.0f);
   const @floats limited = (@floats)@pick(size < most, (@ints)size, (@ints)most & (size >= most));
-  const @ints whole = __builtin_convertvector(limited + 0.49999997f, @ints), sign = (@ints)steps >> 31;
+  const @ints whole = __builtin_convertvector(limited + {}, @ints), sign = (@ints)steps >> 31;
   return (whole ^ sign) - sign;
 }})",
-                       beyond_any_type)}};
+                       name, beyond_any_type, to_even ? "8388608.0f - 8388608.0f" : "0.49999997f")}};
 }
 
 /// Its sizes are constants wherever it is inlined.

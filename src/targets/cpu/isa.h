@@ -85,7 +85,7 @@ struct VectorOp {
     limit,              ///< to = op(bound, a), for min or max with one float, which is most often a constant
     logistic,           ///< to = 1 / (1 + e^-a)
     select_by_sign,     ///< to = a < 0 ? below : others
-    count_steps,        ///< to = the whole number nearest to a / scale
+    count_steps,        ///< to = op(a / scale) as an integer, for `round` or `rint`
     to_floats,          ///< to = a
     transpose,          ///< to[row, column] = from[column, row], for `times` rows of `count` floats in memory
     reduce_run,         ///< sum = op(sum, from[0], from[1], ...), for `count` floats in memory

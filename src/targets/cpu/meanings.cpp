@@ -94,7 +94,8 @@ class Meaning {
       }
       case Kind::count_steps: {
         const Operand scale = operand(in, "scale", float32, {});
-        return giving("count_steps", {held(out, "to", int32), a, scale}, steps_in(a(lane_), scale()));
+        return giving(op_.op == Op::rint ? "count_steps_to_even" : "count_steps", {held(out, "to", int32), a, scale},
+                      steps_in(a(lane_), scale(), op_.op));
       }
       case Kind::to_floats: return giving("to_floats", {held(out, "to", float32), a}, cast(float32, a(lane_)));
       case Kind::transpose: return transpose();
@@ -303,7 +304,7 @@ void add_lane_operations(const Isa& isa, int64_t count, std::vector<VectorOp>& a
     if (count % width == 0 && count > width)
       all.push_back({.kind = Kind::load_repeated, .count = count, .times = width, .stride = width});
   add(Kind::select_by_sign, {int32});
-  add(Kind::count_steps, {float32});
+  for (const Op op : {Op::round, Op::rint}) all.push_back({Kind::count_steps, count, float32, op});
   add(Kind::to_floats, {int32});
   add(Kind::logistic, {float32});
   for (const Op op : {Op::min, Op::max}) all.push_back({Kind::limit, count, float32, op});

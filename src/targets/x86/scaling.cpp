@@ -72,16 +72,23 @@ Text saturating_store(const Spelling& s, DType dtype) {
                        name_of(dtype), dtype == int8 ? "s" : "us")}};
 }
 
-/// Truncation rounds each sign's part, once the float just under a half is added. A NaN leaves both parts zero.
-Text count_steps() {
-  return {"$to = @count_steps($a, $scale);",
-          {fmt::format(R"(static inline __mVi @count_steps(__mV a, float scale) {{
-  const __mV steps = _mm_V_div_ps(a, _mm_V_set1_ps(scale)), half = _mm_V_set1_ps(0.49999997f);
+/// A NaN leaves both signs' parts zero. Truncation rounds each, once the float just under a half is added; and a sum
+/// with 1.5 * 2^23 has no fraction, and takes ties to even.
+Text count_steps(Op rounding) {
+  const bool to_even = rounding == Op::rint;
+  const std::string_view name = to_even ? "count_steps_to_even" : "count_steps";
+  return {
+      fmt::format("$to = @{}($a, $scale);", name),
+      {fmt::format(R"(static inline __mVi @{1}(__mV a, float scale) {{
+  const __mV steps = _mm_V_div_ps(a, _mm_V_set1_ps(scale)), bias = _mm_V_set1_ps({2}f);
   const __mV above = _mm_V_min_ps(_mm_V_max_ps(steps, _mm_V_setzero_ps()), _mm_V_set1_ps({0}.0f));
   const __mV below = _mm_V_max_ps(_mm_V_min_ps(steps, _mm_V_setzero_ps()), _mm_V_set1_ps(-{0}.0f));
-  return _mm_V_add_epi32(_mm_V_cvttps_epi32(_mm_V_add_ps(above, half)), _mm_V_cvttps_epi32(_mm_V_sub_ps(below, half)));
+  return {3};
 }})",
-                       beyond_any_type)}};
+                   beyond_any_type, name, to_even ? "12582912.0" : "0.49999997",
+                   to_even ? "_mm_V_cvttps_epi32(_mm_V_sub_ps(_mm_V_add_ps(_mm_V_add_ps(above, below), bias), bias))"
+                           : "_mm_V_add_epi32(_mm_V_cvttps_epi32(_mm_V_add_ps(above, bias)), "
+                             "_mm_V_cvttps_epi32(_mm_V_sub_ps(below, bias)))")}};
 }
 
 }  // namespace
@@ -90,7 +97,7 @@ std::optional<Text> scaling_text(const Spelling& s, const VectorOp& op) {
   using Kind = VectorOp::Kind;
   switch (op.kind) {
     case Kind::select_by_sign: return select_by_sign(s);
-    case Kind::count_steps: return count_steps();
+    case Kind::count_steps: return count_steps(op.op);
     case Kind::to_floats: return Text{"$to = _mm_V_cvtepi32_ps($a);"};
     case Kind::store_saturated: return saturating_store(s, op.dtype);
     // On AVX2 that is also the quickest way to store what is in range.
