@@ -106,6 +106,15 @@ ConvShape ConvShape::of(const graph::Graph& graph, const graph::Node& node) {
           out[3] / op.groups};
 }
 
+ConvShape ConvShape::transposed() const {
+  ConvShape shape = *this;
+  std::swap(shape.op.rows, shape.op.columns);
+  std::swap(shape.in_rows, shape.in_columns);
+  std::swap(shape.rows, shape.columns);
+  std::swap(shape.taps_down, shape.taps_across);
+  return shape;
+}
+
 bool has_constant_weights(const graph::Graph& graph, const graph::Node& node) {
   return std::all_of(node.inputs.begin() + 1, node.inputs.end(),
                      [&](graph::ValueId id) { return graph.value(id).constant.has_value(); });

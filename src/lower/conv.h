@@ -14,6 +14,9 @@ struct ConvShape {
 
   static ConvShape of(const graph::Graph& graph, const graph::Node& node);
 
+  /// The same layer with its rows for its columns.
+  ConvShape transposed() const;
+
   /// Whether each of several groups has one input channel, with any number of filters; and with just one.
   bool is_channelwise() const { return op.groups > 1 && in_channels == 1; }
   bool is_depthwise() const { return is_channelwise() && out_channels == 1; }

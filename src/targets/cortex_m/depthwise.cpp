@@ -26,10 +26,7 @@ struct Oriented {
   static Oriented of(const ConvShape& shape, bool may_turn = true) {
     Oriented view{.shape = shape};
     if (!may_turn || shape.in_columns != 1 || shape.op.columns.pads()) return view;
-    std::swap(view.shape.op.rows, view.shape.op.columns);
-    std::swap(view.shape.in_rows, view.shape.in_columns);
-    std::swap(view.shape.rows, view.shape.columns);
-    std::swap(view.shape.taps_down, view.shape.taps_across);
+    view.shape = shape.transposed();
     std::swap(view.loops.y, view.loops.x);
     std::swap(view.loops.ry, view.loops.rx);
     std::swap(view.down, view.across);

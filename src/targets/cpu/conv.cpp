@@ -30,15 +30,6 @@ bool has_pairs(const ConvShape& shape) {
   return shape.out_channels > 1 && (shape.columns % 2 == 0 || (is_pointwise && shape.rows * shape.columns > 1));
 }
 
-/// The same layer with its rows for its columns.
-ConvShape transposed(ConvShape shape) {
-  std::swap(shape.op.rows, shape.op.columns);
-  std::swap(shape.in_rows, shape.in_columns);
-  std::swap(shape.rows, shape.columns);
-  std::swap(shape.taps_down, shape.taps_across);
-  return shape;
-}
-
 /// Makes one group of as many as fill a vector, and returns their number. It takes no more steps, and fewer stores.
 int64_t join_narrow_groups(ConvShape& shape, int64_t lanes) {
   int64_t joined = shape.in_channels > 1 ? std::max<int64_t>(lanes / shape.out_channels, 1) : 1;
@@ -110,7 +101,7 @@ Lowered schedule_conv(const Machine& machine, const graph::Graph& graph, const g
   constexpr int64_t long_row = 256;
   const bool is_one_row =
       shape.rows == 1 && shape.columns >= long_row && shape.op.groups == 1 && layer.bands == 1 && dot.pixels == 1;
-  const ConvShape banded = is_one_row ? transposed(shape) : shape;
+  const ConvShape banded = is_one_row ? shape.transposed() : shape;
   ConvPlan plan = plan_conv(isa, banded, dot, sharers, machine.choice);
   form.only_products = is_wide;
   const bool by_lane = is_wide || machine.finishes_by_lane;
